@@ -1,0 +1,28 @@
+"""What a backend is made of. `docs/backends.md` shows how to write one."""
+
+from graphir.backends.base import (
+    Backend,
+    Handles,
+    Options,
+    Partition,
+    QueueDescriptor,
+    Step,
+    Workload,
+)
+from graphir.backends.handles import HOST_MEMORY, TensorHandle, TensorHandleFactory
+from graphir.backends.registry import available_backends, get_backend
+
+__all__ = [
+    "HOST_MEMORY",
+    "Backend",
+    "Handles",
+    "Options",
+    "Partition",
+    "QueueDescriptor",
+    "Step",
+    "TensorHandle",
+    "TensorHandleFactory",
+    "Workload",
+    "available_backends",
+    "get_backend",
+]

@@ -1,0 +1,61 @@
+"""Packs blocks with known lifetimes into one stretch of memory."""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Sequence
+
+import attrs
+
+
+@attrs.define(eq=False)
+class Block:
+    """`size` bytes that are in use from step `first` to step `last`, both included."""
+
+    size: int
+    first: int
+    last: int
+    offset: int = 0
+
+
+def pack(blocks: Sequence[Block], alignment: int) -> int:
+    """Sets the offsets so that no two live blocks overlap, and returns the bytes needed.
+
+    Steps are replayed in order, and each block takes the smallest gap that holds it. Memory
+    that was just freed is soon used again, while it is still in the cache.
+    """
+    starting, ending = defaultdict(list), defaultdict(list)
+    for block in blocks:
+        if block.size:
+            starting[block.first].append(block)
+            ending[block.last].append(block)
+    gaps: list[tuple[int, int]] = []  # (start, end), sorted and never touching
+    top = 0
+    for step in sorted(starting.keys() | ending.keys()):
+        for block in sorted(starting[step], key=lambda block: -block.size):
+            size = _round_up(block.size, alignment)
+            fitting = [gap for gap in gaps if gap[1] - gap[0] >= size]
+            if fitting:
+                start, end = min(fitting, key=lambda gap: gap[1] - gap[0])
+                at = bisect.bisect_left(gaps, (start, end))
+                gaps[at : at + 1] = [(start + size, end)] if start + size < end else []
+            else:
+                start = gaps.pop()[0] if gaps and gaps[-1][1] == top else top
+                top = start + size
+            block.offset = start
+        for block in ending[step]:
+            _free(gaps, block.offset, block.offset + _round_up(block.size, alignment))
+    return top
+
+
+def _free(gaps: list[tuple[int, int]], start: int, end: int) -> None:
+    at = bisect.bisect_left(gaps, (start, end))
+    if at < len(gaps) and gaps[at][0] == end:
+        end = gaps.pop(at)[1]
+    if at and gaps[at - 1][1] == start:
+        at -= 1
+        start = gaps.pop(at)[0]
+    gaps.insert(at, (start, end))
+
+
+def _round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple

@@ -1,0 +1,119 @@
+"""The interface between the scheduler and a backend."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import attrs
+
+from graphir.backends.handles import HOST_MEMORY, TensorHandle, TensorHandleFactory
+from graphir.graph import Node, Value
+from graphir.layers import Layer
+from graphir.rewrite import Rule
+
+Workload: TypeAlias = Callable[[], None]
+"""Computes its outputs from its inputs. One thread calls it at a time."""
+
+
+@attrs.frozen(kw_only=True)
+class Options:
+    """What the user asked of `compile`. All the shapes of one model get the same object."""
+
+    threads: int = 1
+    exact: bool = False
+    shared: dict[str, Any] = attrs.field(factory=dict, repr=False, eq=False)
+    """A place, under its name, for what a backend keeps between the shapes of one model."""
+
+
+@attrs.frozen
+class Handles:
+    """The tensors of one workload. Look them up on each run: they can be replaced in between."""
+
+    inputs: list[TensorHandle]
+    outputs: list[TensorHandle]
+    scratch: TensorHandle | None
+    """The bytes that the step asked for. They do not last from one run to the next."""
+
+
+@attrs.frozen
+class QueueDescriptor(Handles):
+    """One layer, with the handles of its inputs and outputs."""
+
+    node: Node[Any]
+
+    @property
+    def layer(self) -> Any:
+        return self.node.layer
+
+
+@attrs.frozen
+class Partition:
+    """Nodes of one backend that can run back to back, in this order."""
+
+    nodes: tuple[Node[Layer], ...]
+
+    @property
+    def inputs(self) -> list[Value]:
+        """What the nodes read from outside, constants aside."""
+        inside = set(self.nodes)
+        values = dict.fromkeys(value for node in self.nodes for value in node.inputs)
+        return [value for value in values if value.node not in inside and value.constant is None]
+
+    @property
+    def outputs(self) -> list[Value]:
+        """What the nodes make that is read outside."""
+        inside = set(self.nodes)
+        values = (value for node in self.nodes for value in node.outputs)
+        return [value for value in values if not inside.issuperset(value.users)]
+
+
+@attrs.frozen(kw_only=True)
+class Step:
+    """Compiled work, which many calls share: `create` binds it to the memory of one."""
+
+    inputs: Sequence[Value]
+    outputs: Sequence[Value]
+    create: Callable[[Handles], Workload]
+    scratch_bytes: int = 0
+
+
+class Backend(ABC):
+    """Runs layers. Write `name`, `why_not` and `create_workload`; the rest has defaults."""
+
+    name: str
+
+    @abstractmethod
+    def why_not(self, node: Node[Layer]) -> str | None:
+        """None if this backend runs the node; else what it found, and what would do."""
+
+    def create_workload(self, queue: QueueDescriptor) -> Workload:
+        """The workload of one layer that `why_not` accepted."""
+        raise NotImplementedError(f"backend {self.name!r} must define create_workload")
+
+    def handle_factories(self) -> Sequence[TensorHandleFactory]:
+        """The memories that its workloads can use, best first."""
+        return (HOST_MEMORY,)
+
+    def fusion_rules(self) -> Sequence[Rule]:
+        """Rules that run on this backend's nodes after assignment. What they add stays here."""
+        return ()
+
+    def compile(self, partition: Partition, options: Options) -> Sequence[Step]:
+        """The steps that compute a partition: by default, one for each layer.
+
+        Only the values that steps list get memory, so one step for the whole partition keeps
+        its inner tensors to itself.
+        """
+        return [
+            Step(inputs=node.inputs, outputs=node.outputs, create=partial(self._bind, node))
+            for node in partition.nodes
+        ]
+
+    def _bind(self, node: Node[Layer], handles: Handles) -> Workload:
+        return self.create_workload(QueueDescriptor(handles.inputs, handles.outputs, None, node))
+
+    def __repr__(self) -> str:
+        return f"<backend {self.name!r}>"

@@ -1,0 +1,100 @@
+"""Tensor handles: a tensor's memory, wherever that is."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
+
+import numpy as np
+
+from graphir.errors import BackendError
+from graphir.tensor import Array, TensorInfo
+
+
+class TensorHandle(ABC):
+    """The memory of one tensor, in row-major order."""
+
+    info: TensorInfo
+
+    @abstractmethod
+    def map(self) -> AbstractContextManager[Array]:
+        """The tensor as a numpy array, to read or write until the context ends."""
+
+    @abstractmethod
+    def sub_tensor(self, offset: int, info: TensorInfo) -> TensorHandle:
+        """A handle on part of this memory, `offset` bytes in."""
+
+    def copy_in(self, array: Array) -> None:
+        with self.map() as mine:
+            mine[...] = array
+
+    def copy_out(self) -> Array:
+        with self.map() as mine:
+            return mine.copy()
+
+
+class TensorHandleFactory(ABC):
+    """A kind of memory. Backends that list the same factory pass tensors without a copy."""
+
+    name: str
+    alignment: int = 64
+    """Sub-tensors start at multiples of this many bytes."""
+
+    @abstractmethod
+    def allocate(self, info: TensorInfo) -> TensorHandle:
+        """New memory, with any content."""
+
+    def import_array(self, array: Array, info: TensorInfo) -> TensorHandle | None:
+        """A handle on the array's own memory, or None if it would have to be copied."""
+        return None
+
+    def __repr__(self) -> str:
+        return f"<memory {self.name!r}>"
+
+
+class HostHandle(TensorHandle):
+    """A tensor in a numpy array."""
+
+    def __init__(self, array: Array, info: TensorInfo) -> None:
+        self.array = array
+        self.info = info
+
+    def map(self) -> AbstractContextManager[Array]:
+        return nullcontext(self.array)
+
+    def sub_tensor(self, offset: int, info: TensorInfo) -> HostHandle:
+        part = self.array.reshape(-1).view(np.uint8)[offset : offset + info.nbytes]
+        return HostHandle(part.view(info.dtype.numpy).reshape(info.shape), info)
+
+    def copy_in(self, array: Array) -> None:
+        self.array[...] = array
+
+    def copy_out(self) -> Array:
+        return self.array.copy()
+
+
+class HostMemory(TensorHandleFactory):
+    """The process's own memory."""
+
+    name = "host"
+
+    def allocate(self, info: TensorInfo) -> HostHandle:
+        data = aligned_bytes(info.nbytes, self.alignment)
+        return HostHandle(data.view(info.dtype.numpy).reshape(info.shape), info)
+
+    def import_array(self, array: Array, info: TensorInfo) -> HostHandle | None:
+        flags = array.flags
+        return HostHandle(array, info) if flags.c_contiguous and flags.aligned else None
+
+
+HOST_MEMORY = HostMemory()
+
+
+def aligned_bytes(count: int, alignment: int = 64) -> Array:
+    """Uninitialised bytes that start at a multiple of `alignment`."""
+    try:
+        block = np.empty(count + alignment, np.uint8)
+    except (MemoryError, ValueError):
+        raise BackendError(f"out of memory for {count:,} bytes; try smaller inputs") from None
+    start = -block.ctypes.data % alignment
+    return block[start : start + count]

@@ -1,0 +1,29 @@
+"""The `ref` backend."""
+
+from contextlib import ExitStack
+
+from graphir.backends.base import Backend, QueueDescriptor, Workload
+from graphir.backends.ref.dispatch import Tensor, compute, has_kernel
+from graphir.errors import error_context
+from graphir.graph import Node
+from graphir.layers import Layer
+
+
+class RefBackend(Backend):
+    """Runs every layer in numpy: slowly, and as its definition says."""
+
+    name = "ref"
+
+    def why_not(self, node: Node[Layer]) -> str | None:
+        return None if has_kernel(node.layer) else f"has no numpy kernel for {node.layer.kind}"
+
+    def create_workload(self, queue: QueueDescriptor) -> Workload:
+        def run() -> None:
+            with error_context(f"layer {queue.node.name!r}"), ExitStack() as mapped:
+                inputs = [Tensor(mapped.enter_context(x.map()), x.info) for x in queue.inputs]
+                results = compute(queue.layer, inputs, [y.info for y in queue.outputs])
+                for handle, result in zip(queue.outputs, results, strict=True):
+                    assert result.shape == handle.info.shape, (queue.node, result.shape)
+                    handle.copy_in(result)
+
+        return run

@@ -1,0 +1,49 @@
+"""Finds backends by name, and imports each when it is first asked for."""
+
+import pkgutil
+from functools import cache
+
+from graphir.backends.base import Backend
+from graphir.errors import BackendError
+
+ENTRY_POINT_GROUP = "graphir.backends"
+
+# These are entry points too. Knowing them here spares most programs a scan of every installed
+# package, and lets a checkout run without being installed.
+BUILT_IN = {
+    "cpu_simd": "graphir.backends.cpu_simd:CpuSimdBackend",
+    "ref": "graphir.backends.ref:RefBackend",
+}
+
+
+def _registered() -> dict[str, str]:
+    from importlib.metadata import entry_points
+
+    return {point.name: point.value for point in entry_points(group=ENTRY_POINT_GROUP)} | BUILT_IN
+
+
+def available_backends() -> list[str]:
+    """The names of the installed backends."""
+    return sorted(_registered())
+
+
+@cache
+def _backend_class(name: str) -> type[Backend]:
+    location = BUILT_IN.get(name) or _registered().get(name)
+    if location is None:
+        known = ", ".join(available_backends())
+        raise BackendError(f"there is no backend called {name!r}; the installed ones are {known}")
+    try:
+        found: type[Backend] = pkgutil.resolve_name(location)
+    except (ImportError, AttributeError, OSError) as error:
+        raise BackendError(f"backend {name!r} ({location}) failed to load: {error}") from error
+    return found
+
+
+def get_backend(backend: str | Backend) -> Backend:
+    """The backend of that name, with its default options. A Backend is returned as it is."""
+    if isinstance(backend, Backend):
+        return backend
+    if not isinstance(backend, str):
+        raise BackendError(f"a backend is a name or a Backend object, not {backend!r}")
+    return _backend_class(backend)()

@@ -1,0 +1,46 @@
+"""Every error that a file, a graph or an input can cause."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class GraphirError(Exception):
+    """The base of graphir's errors. The message names the cause and what to do."""
+
+
+class FileError(GraphirError):
+    """A file is missing, damaged or of another format."""
+
+
+class UnsupportedError(GraphirError):
+    """A valid model needs something that graphir, or the chosen backends, cannot do."""
+
+
+class GraphError(GraphirError):
+    """A graph, or a layer's parameters, make no sense."""
+
+
+class ShapeError(GraphError):
+    """A layer's inputs do not fit it, in shape or in type."""
+
+
+class InputError(GraphirError):
+    """An argument has the wrong name, shape, type or value."""
+
+
+class BackendError(GraphirError):
+    """A backend is unknown, or cannot work on this machine."""
+
+
+class FallbackWarning(UserWarning):
+    """Some layers run on the slow `ref` backend."""
+
+
+@contextmanager
+def error_context(where: str) -> Iterator[None]:
+    """Puts `where` before the message of a GraphirError raised inside."""
+    try:
+        yield
+    except GraphirError as error:
+        error.args = (f"{where}: {error}",)
+        raise

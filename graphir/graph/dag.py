@@ -1,0 +1,281 @@
+"""The Graph: named nodes in a networkx DAG."""
+
+from __future__ import annotations
+
+import inspect
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import networkx as nx
+import numpy as np
+
+from graphir.errors import GraphError, ShapeError, error_context
+from graphir.graph.node import L, Node, Operand, Value
+from graphir.layers import Constant, Input, Layer, Output
+from graphir.tensor import Array, DType, Quantization, TensorInfo
+
+if TYPE_CHECKING:
+    from graphir.template import Template
+
+
+@attrs.define
+class _Scope:
+    name: str
+    origins: tuple[str, ...]
+    added: list[Node[Layer]] = attrs.Factory(list)
+
+
+class Graph:
+    """Layers wired into a DAG, with every tensor's shape and type known.
+
+    `dag` is the networkx view, for reading: its nodes are Node objects, and an edge's key is
+    the consumer's input slot. Edit through the methods here, which keep it valid.
+    """
+
+    def __init__(self) -> None:
+        self.dag: nx.MultiDiGraph[Node[Layer]] = nx.MultiDiGraph()
+        self.template: Template | None = None
+        """What builds this graph for other input shapes. Any edit drops it."""
+        self._by_name: dict[str, Node[Layer]] = {}
+        self._name_counts: Counter[str] = Counter()
+        self._ports: dict[tuple[bool, str], Node[Layer]] = {}
+        self._scopes: list[_Scope] = []
+
+    def __len__(self) -> int:
+        return len(self._by_name)
+
+    def __contains__(self, node: Node[Layer]) -> bool:
+        return self._by_name.get(node.name) is node
+
+    def __getitem__(self, name: str) -> Node[Layer]:
+        if name not in self._by_name:
+            raise GraphError(f"the graph has no layer called {name!r}")
+        return self._by_name[name]
+
+    def __iter__(self) -> Iterator[Node[Layer]]:
+        """All nodes, each after its inputs: depth first from the outputs, then unused ones."""
+        return iter(ancestors_first([*self._ports.values(), *self.dag]))
+
+    @property
+    def inputs(self) -> dict[str, Value]:
+        """What the caller feeds, by name, in order."""
+        return {
+            node.layer.name: node.output
+            for node in self._ports.values()
+            if isinstance(node.layer, Input) and node.layer.initial is None
+        }
+
+    @property
+    def outputs(self) -> dict[str, Value]:
+        """What the caller gets, by name, in order."""
+        return {
+            node.layer.name: node.inputs[0]
+            for node in self._ports.values()
+            if isinstance(node.layer, Output) and not node.layer.is_state
+        }
+
+    @property
+    def states(self) -> dict[str, tuple[Value, Value]]:
+        """Each state's value at the start of a call and at its end."""
+        pairs = {}
+        for node in self._ports.values():
+            if isinstance(node.layer, Input) and node.layer.initial is not None:
+                update = self._ports.get((False, node.layer.name))
+                pairs[node.layer.name] = node.output, update.inputs[0] if update else node.output
+        return pairs
+
+    def add(self, layer: Layer, *inputs: Value, name: str | None = None) -> Value:
+        """Adds a layer that has one output, and returns that."""
+        return self.add_node(layer, *inputs, name=name).output
+
+    def add_node(self, layer: L, *inputs: Value, name: str | None = None) -> Node[L]:
+        """Adds any layer. A name that is taken gets a number."""
+        scope = self._scopes[-1] if self._scopes else None
+        kind = layer.kind.lower()
+        name = self._free_name(name or (f"{scope.name}/{kind}" if scope else kind))
+        with error_context(layer.kind if scope else f"layer {name!r} ({layer.kind})"):
+            infos = self._infer(layer, inputs)
+        node = Node(self, name, layer, inputs, origins=scope.origins if scope else (name,))
+        node.outputs = tuple(Value(node, slot, info) for slot, info in enumerate(infos))
+        self._insert(node)
+        if scope:
+            scope.added.append(node)
+        return node
+
+    def constant(
+        self, data: Array, quantization: Quantization | None = None, name: str | None = None
+    ) -> Value:
+        """Adds `data` without copying it: nobody may write to it afterwards."""
+        view = np.asarray(data).view()
+        view.flags.writeable = False
+        return self.add(Constant(data=view, quantization=quantization), name=name)
+
+    def operands(self, *operands: Operand, like: Value) -> list[Value]:
+        """The operands as values. Numbers are copied into constants of `like`'s type."""
+        return [
+            x if isinstance(x, Value) else self.constant(*_numbers_like(x, like.info))
+            for x in operands
+        ]
+
+    @contextmanager
+    def scope(self, name: str, origins: Sequence[str] = ()) -> Iterator[list[Node[Layer]]]:
+        """Nodes added inside stand for `origins` (by default `name`) and are named after `name`.
+
+        Yields the growing list of those nodes.
+        """
+        scope = _Scope(name, tuple(origins) or (name,))
+        self._scopes.append(scope)
+        try:
+            yield scope.added
+        finally:
+            self._scopes.pop()
+
+    def rename(self, node: Node[Layer], name: str) -> None:
+        """A name that is taken gets a number."""
+        del self._by_name[node.name]
+        node.name = self._free_name(name)
+        self._by_name[node.name] = node
+
+    def set_input(self, node: Node[Layer], slot: int, value: Value) -> None:
+        """Feeds one input of `node` from `value`, which must be of the same shape and type."""
+        old = node.inputs[slot]
+        if value.info != old.info:
+            raise ShapeError(f"{value.info} cannot stand in for {old.name!r}, which is {old.info}")
+        self.dag.remove_edge(old.node, node, slot)
+        self.dag.add_edge(value.node, node, slot)
+        node.inputs = (*node.inputs[:slot], value, *node.inputs[slot + 1 :])
+        self.template = None
+
+    def replace(self, old: Value, new: Value, users: Iterable[Node[Layer]] | None = None) -> None:
+        """Makes the users of `old` (all of them, by default) read `new` instead."""
+        for user in old.users if users is None else users:
+            for slot, value in enumerate(user.inputs):
+                if value is old:
+                    self.set_input(user, slot, new)
+
+    def prune(self, nodes: Iterable[Node[Layer]] | None = None) -> list[Node[Layer]]:
+        """Removes those of `nodes` (all, by default) that nothing uses, and what only they used.
+
+        Returns the removed nodes, which have lost their outputs. Inputs and outputs stay.
+        """
+        pending, removed = list(self.dag if nodes is None else nodes), []
+        while pending:
+            node = pending.pop()
+            if node in self and not self.dag.succ[node] and not _port(node.layer):
+                self.dag.remove_node(node)
+                del self._by_name[node.name]
+                pending += [value.node for value in node.inputs]
+                # With the reference cycle broken, large weights are freed at once.
+                node.outputs = ()
+                removed.append(node)
+        return removed
+
+    def copy(self) -> Graph:
+        """A graph that can be edited apart from this one. Layers and weights are shared."""
+        graph = Graph()
+        twins: dict[Node[Layer], Node[Layer]] = {}
+        for node in self:
+            inputs = tuple(twins[value.node].outputs[value.slot] for value in node.inputs)
+            twin = attrs.evolve(node, graph=graph, inputs=inputs, refusals=dict(node.refusals))
+            twin.outputs = tuple(attrs.evolve(value, node=twin) for value in node.outputs)
+            graph._insert(twin)
+            twins[node] = twin
+        return graph
+
+    def __str__(self) -> str:
+        return "\n".join(map(_describe, self))
+
+    def __repr__(self) -> str:
+        return f"<Graph of {len(self)} nodes: {list(self.inputs)} -> {list(self.outputs)}>"
+
+    def _free_name(self, wanted: str) -> str:
+        name = wanted
+        while name in self._by_name:
+            self._name_counts[wanted] += 1
+            name = f"{wanted}_{self._name_counts[wanted]}"
+        return name
+
+    def _infer(self, layer: Layer, inputs: tuple[Value, ...]) -> tuple[TensorInfo, ...]:
+        for value in inputs:
+            if not isinstance(value, Value):
+                raise GraphError(f"an input is a {type(value).__name__}, not a value of the graph")
+            if value.node not in self:
+                raise GraphError(f"input {value.name!r} is not part of this graph")
+        if (port := _port(layer)) in self._ports:
+            raise GraphError(f"the graph already has an {layer.kind.lower()} called {port[1]!r}")
+        if isinstance(layer, Output) and layer.is_state and inputs:
+            state = self.states.get(layer.name)
+            if state is None or state[0].info != inputs[0].info:
+                raise GraphError(f"there is no state {layer.name!r} of type {inputs[0].info}")
+        try:
+            return layer.infer(*(value.info for value in inputs))
+        except TypeError:
+            signature = inspect.signature(layer.infer)
+            try:
+                signature.bind(*inputs)
+            except TypeError:
+                names = ", ".join(signature.parameters)
+                raise GraphError(f"takes the inputs ({names}), but got {len(inputs)}") from None
+            raise
+
+    def _insert(self, node: Node[Layer]) -> None:
+        self._by_name[node.name] = node
+        self.dag.add_node(node)
+        for slot, value in enumerate(node.inputs):
+            self.dag.add_edge(value.node, node, slot)
+        if port := _port(node.layer):
+            self._ports[port] = node
+        self.template = None
+
+
+def ancestors_first(roots: Iterable[Node[Layer]]) -> list[Node[Layer]]:
+    """The roots and all that they depend on, each after its inputs.
+
+    Depth first, so a tensor is used soon after it is made; and without recursion, so depth
+    has no limit.
+    """
+    order: list[Node[Layer]] = []
+    seen: set[Node[Layer]] = set()
+    stack = [(node, False) for node in reversed(list(roots))]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            stack += [(value.node, False) for value in reversed(node.inputs)]
+    return order
+
+
+def _port(layer: Layer) -> tuple[bool, str] | None:
+    return (isinstance(layer, Input), layer.name) if isinstance(layer, Input | Output) else None
+
+
+def _numbers_like(numbers: Any, like: TensorInfo) -> tuple[Array, Quantization | None]:
+    if like.quantization is not None:
+        raise GraphError(f"numbers beside {like} need a quantization: make a constant of them")
+    try:
+        given = np.asarray(numbers)
+    except ValueError as error:
+        raise GraphError(f"cannot make a constant of these numbers: {error}") from None
+    DType.of(given.dtype)
+    with np.errstate(all="ignore"):
+        data = given.astype(like.dtype.numpy)
+    if not like.dtype.is_float and not np.array_equal(data, given):
+        raise GraphError(f"{numbers!r} does not fit in {like.dtype}; cast the other operand")
+    return data, None
+
+
+def _describe(node: Node[Layer]) -> str:
+    layer = node.layer
+    arguments = [value.name for value in node.inputs]
+    for field in attrs.fields(type(layer)):
+        if field.repr and (setting := getattr(layer, field.name)) != field.default:
+            arguments.append(f"{field.name}={setting}")
+    call = f"{type(layer).__name__}({', '.join(arguments)})"
+    results = ", ".join(f"{value.name}: {value.info}" for value in node.outputs)
+    return (f"{results} = " if results else "") + call + (f" @{node.backend}" * bool(node.backend))

@@ -1,0 +1,196 @@
+"""A layer's place in a graph, and the tensors that flow between such places."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, cast
+
+import attrs
+import numpy.typing as npt
+
+from graphir.errors import ShapeError
+from graphir.layers import Binary, Constant, Layer, MatMul, Reshape, Slice, Transpose, Unary
+from graphir.layers.elementwise import BinaryFunction
+from graphir.tensor import Array, Shape, TensorInfo
+
+if TYPE_CHECKING:
+    from graphir.graph.dag import Graph
+
+L = TypeVar("L", bound=Layer)
+L_co = TypeVar("L_co", bound=Layer, covariant=True)
+
+Operand: TypeAlias = "Value | npt.ArrayLike"
+"""A tensor of the graph, or numbers that become a constant."""
+
+
+@attrs.define(eq=False, repr=False)
+class Node(Generic[L_co]):
+    """A layer with its inputs and outputs. Change its wiring only through its Graph."""
+
+    graph: Graph
+    name: str
+    layer: L_co
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...] = ()
+    origins: tuple[str, ...] = ()
+    """The layers of the user's file or builder that this node stands for."""
+    hint: str | None = None
+    """A backend to try before the others."""
+    backend: str | None = None
+    refusals: dict[str, str] = attrs.Factory(dict)
+    """Why each backend that was asked before `backend` declined."""
+
+    @property
+    def output(self) -> Value:
+        """The output of a layer that has exactly one."""
+        (value,) = self.outputs
+        return value
+
+    def __repr__(self) -> str:
+        return f"<{self.layer.kind} {self.name!r}>"
+
+
+@attrs.define(eq=False, repr=False)
+class Value:
+    """One output of a node. Arithmetic and slicing on it add layers to its graph."""
+
+    node: Node[Layer]
+    slot: int
+    info: TensorInfo
+    label: str | None = None
+    """The tensor's name in the user's file, if it has one."""
+
+    # Makes `array + value` call __radd__ once, not once for each element.
+    __array_ufunc__ = None
+
+    @property
+    def name(self) -> str:
+        return self.label or (f"{self.node.name}:{self.slot}" if self.slot else self.node.name)
+
+    @property
+    def graph(self) -> Graph:
+        return self.node.graph
+
+    @property
+    def shape(self) -> Shape:
+        return self.info.shape
+
+    @property
+    def constant(self) -> Array | None:
+        """The data, if a Constant layer makes this value."""
+        layer = self.node.layer
+        return layer.data if isinstance(layer, Constant) else None
+
+    def made_by(self, kind: type[L]) -> Node[L] | None:
+        """The node that makes this value, if its layer is a `kind`."""
+        return cast(Node[L], self.node) if isinstance(self.node.layer, kind) else None
+
+    @property
+    def users(self) -> list[Node[Layer]]:
+        """The nodes that read this value, each once. A graph output counts."""
+        return list(self._users())
+
+    @property
+    def sole_user(self) -> Node[Layer] | None:
+        """The node that reads this value, if no other does."""
+        users = self._users()
+        first = next(users, None)
+        return first if next(users, None) is None else None
+
+    def _users(self) -> Iterator[Node[Layer]]:
+        successors = self.graph.dag.successors(self.node)
+        if len(self.node.outputs) == 1:
+            return successors
+        return (user for user in successors if self in user.inputs)
+
+    def reshape(self, shape: Sequence[int]) -> Value:
+        """This value in another shape, of which one size may be -1."""
+        sizes = [int(size) for size in shape]
+        if sizes.count(-1) == 1 and (known := -math.prod(sizes)) > 0:
+            if self.info.size % known:
+                raise ShapeError(f"cannot reshape {self.shape} to {tuple(sizes)}")
+            sizes[sizes.index(-1)] = self.info.size // known
+        if tuple(sizes) == self.shape:
+            return self
+        return self.graph.add(Reshape(shape=tuple(sizes)), self)
+
+    def transpose(self, perm: Sequence[int]) -> Value:
+        """This value with its axes in the order `perm`."""
+        axes = tuple(self.info.axis(int(axis)) for axis in perm)
+        if axes == tuple(range(self.info.rank)):
+            return self
+        return self.graph.add(Transpose(perm=axes), self)
+
+    def __getitem__(self, key: Any) -> Value:
+        """numpy's basic indexing: integers, slices, None and an ellipsis."""
+        layer, shape = _basic_index(self.shape, key if isinstance(key, tuple) else (key,))
+        whole = layer.sizes == self.shape and not any(layer.starts)
+        return (self if whole else self.graph.add(layer, self)).reshape(shape)
+
+    def _binary(self, function: BinaryFunction, x: Operand, y: Operand) -> Value:
+        return self.graph.add(Binary(function=function), *self.graph.operands(x, y, like=self))
+
+    def __add__(self, other: Operand) -> Value:
+        return self._binary("add", self, other)
+
+    def __radd__(self, other: Operand) -> Value:
+        return self._binary("add", other, self)
+
+    def __sub__(self, other: Operand) -> Value:
+        return self._binary("sub", self, other)
+
+    def __rsub__(self, other: Operand) -> Value:
+        return self._binary("sub", other, self)
+
+    def __mul__(self, other: Operand) -> Value:
+        return self._binary("mul", self, other)
+
+    def __rmul__(self, other: Operand) -> Value:
+        return self._binary("mul", other, self)
+
+    def __truediv__(self, other: Operand) -> Value:
+        return self._binary("div", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Value:
+        return self._binary("div", other, self)
+
+    def __pow__(self, other: Operand) -> Value:
+        return self._binary("pow", self, other)
+
+    def __matmul__(self, other: Operand) -> Value:
+        return self.graph.add(MatMul(), *self.graph.operands(self, other, like=self))
+
+    def __neg__(self) -> Value:
+        return self.graph.add(Unary(function="neg"), self)
+
+    def __repr__(self) -> str:
+        return f"<{self.name!r}: {self.info}>"
+
+
+def _basic_index(shape: Shape, key: tuple[Any, ...]) -> tuple[Slice, Shape]:
+    """The Slice that `key` makes, and the shape that numpy would give the result."""
+    spare = len(shape) - sum(item is not None and item is not ... for item in key)
+    ellipses = [position for position, item in enumerate(key) if item is ...]
+    if spare < 0 or len(ellipses) > 1:
+        raise ShapeError(f"index {key} has too many parts for shape {shape}")
+    at = ellipses[0] if ellipses else len(key)
+    picks: list[range] = []
+    result: list[int] = []
+    for item in (*key[:at], *[slice(None)] * spare, *key[at + 1 :]):
+        if item is None:
+            result.append(1)
+            continue
+        try:
+            pick = range(shape[len(picks)])[item]
+        except (IndexError, TypeError, ValueError):
+            raise ShapeError(f"cannot index axis {len(picks)} of {shape} with {item!r}") from None
+        if isinstance(pick, range):
+            result.append(len(pick))
+        picks.append(pick if isinstance(pick, range) else range(pick, pick + 1))
+    layer = Slice(
+        starts=tuple(pick.start if pick else 0 for pick in picks),
+        sizes=tuple(map(len, picks)),
+        steps=tuple(pick.step if len(pick) > 1 else 1 for pick in picks),
+    )
+    return layer, tuple(result)

@@ -1,0 +1,68 @@
+"""Where tensors enter and leave a graph, or a memory."""
+
+import attrs
+
+from graphir.errors import ShapeError
+from graphir.layers.base import Layer, Movement
+from graphir.tensor import Array, Quantization, TensorInfo
+
+
+@attrs.frozen(kw_only=True)
+class Boundary(Layer):
+    """A layer that the run time provides itself, so no backend runs it."""
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Input(Boundary):
+    """A tensor that the caller feeds.
+
+    With `initial` it is state instead: it starts from that value, and each later call finds
+    in it what the call before left in the state Output of the same name.
+    """
+
+    name: str
+    info: TensorInfo
+    initial: Array | None = attrs.field(default=None, repr=False)
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def infer(self) -> tuple[TensorInfo]:
+        if not self.info.is_static:
+            raise ShapeError(f"a graph's shapes are static, but {self.name!r} is {self.info}")
+        if self.initial is not None and self.initial.shape != self.info.shape:
+            raise ShapeError(f"state {self.info} starts from shape {self.initial.shape}")
+        return (self.info,)
+
+
+@attrs.frozen(kw_only=True)
+class Output(Boundary):
+    """A tensor that the caller gets, or the next value of the state called `name`."""
+
+    name: str
+    is_state: bool = False
+
+    def infer(self, x: TensorInfo) -> tuple[()]:
+        return ()
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Constant(Boundary):
+    """A tensor known before the run. `data` may be strided, and is never written to."""
+
+    data: Array = attrs.field(repr=False)
+    quantization: Quantization | None = None
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def infer(self) -> tuple[TensorInfo]:
+        return (TensorInfo(self.data.shape, self.data.dtype, self.quantization),)
+
+
+@attrs.frozen(kw_only=True)
+class Copy(Boundary, Movement):
+    """Carries a tensor from one backend's memory to another's."""
+
+    def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
+        return (x,)

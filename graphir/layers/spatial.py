@@ -1,0 +1,151 @@
+"""Layers that slide a window over the one to three axes between batch and channels."""
+
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+import attrs
+
+from graphir.errors import GraphError, ShapeError
+from graphir.layers.base import Arithmetic, check_real, check_weights, one_of, positive
+from graphir.tensor import Shape, TensorInfo
+
+Padding: TypeAlias = tuple[tuple[int, int], ...]
+PoolFunction: TypeAlias = Literal["max", "average", "l2"]
+
+
+def reach(size: int, dilation: int) -> int:
+    """How many input positions a dilated window spans."""
+    return (size - 1) * dilation + 1
+
+
+def same_padding(
+    sizes: Sequence[int], window: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
+) -> Padding:
+    """The padding that gives ceil(size / stride) outputs; an odd element goes after."""
+    totals = (
+        max(0, (-(-size // stride) - 1) * stride + reach(k, dilation) - size)
+        for size, k, stride, dilation in zip(sizes, window, strides, dilations, strict=True)
+    )
+    return tuple((total // 2, total - total // 2) for total in totals)
+
+
+@attrs.frozen(kw_only=True)
+class Windowed(Arithmetic):
+    """Holds a stride, a dilation and a (before, after) padding for each spatial axis."""
+
+    strides: Shape = attrs.field(validator=positive)
+    dilations: Shape = attrs.field(validator=positive)
+    padding: Padding
+
+    def __attrs_post_init__(self) -> None:
+        if not 1 <= len(self.strides) == len(self.dilations) == len(self.padding) <= 3:
+            raise GraphError(
+                f"strides {self.strides}, dilations {self.dilations} and padding {self.padding} "
+                "must each cover the same one to three axes"
+            )
+
+    def _spatial(self, x: TensorInfo, first: str = "N", last: str = "C") -> Shape:
+        return x.dims(first + "DHW"[-len(self.strides) :] + last)[1:-1]
+
+    def _window(self, w: TensorInfo) -> Shape:
+        if 0 in w.shape:
+            raise ShapeError(f"weights of shape {w.shape} are empty")
+        return self._spatial(w, "O", "I")
+
+    def _slide(self, x: TensorInfo, window: Shape, ceil: bool = False) -> Shape:
+        """How many places the window takes along each axis."""
+        counts = []
+        axes = zip(
+            self._spatial(x), window, self.strides, self.dilations, self.padding, strict=True
+        )
+        for size, k, stride, dilation, (before, after) in axes:
+            if before < 0 or after < 0:
+                raise ShapeError(f"padding {self.padding} is negative")
+            room = size + before + after - reach(k, dilation)
+            count = (room + (stride - 1 if ceil else 0)) // stride + 1
+            if ceil and (count - 1) * stride >= size + before:
+                count -= 1
+            if count < 1 and size:
+                raise ShapeError(
+                    f"window {window} with dilations {self.dilations} does not fit in an image "
+                    f"of {self._spatial(x)} with padding {self.padding}"
+                )
+            counts.append(max(count, 0))
+        return tuple(counts)
+
+
+@attrs.frozen(kw_only=True)
+class Conv(Windowed):
+    """Convolution of x [N, ..., C] with weights [O, ..., C / groups], plus an optional bias [O].
+
+    Depthwise convolution is the case groups = C. A quantized bias is in units of the input's
+    scale times the weights'.
+    """
+
+    groups: int = attrs.field(default=1, validator=positive)
+
+    def infer(
+        self, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None
+    ) -> tuple[TensorInfo]:
+        sizes = self._slide(x, self._window(w))
+        _check_channels(x, w, bias, self.groups)
+        return self.result(x, (x.shape[0], *sizes, w.shape[0]))
+
+
+@attrs.frozen(kw_only=True)
+class TransposeConv(Windowed):
+    """Each input pixel adds its product with weights [O, ..., C / groups] to an output window.
+
+    `padding` is cut from the full result. Where it is negative the result grows instead, by
+    positions that hold the bias alone.
+    """
+
+    groups: int = attrs.field(default=1, validator=positive)
+
+    def infer(
+        self, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None
+    ) -> tuple[TensorInfo]:
+        axes = self._spatial(x), self._window(w), self.strides, self.dilations, self.padding
+        sizes = [
+            (size - 1) * stride + reach(k, dilation) - sum(padding)
+            for size, k, stride, dilation, padding in zip(*axes, strict=True)
+        ]
+        _check_channels(x, w, bias, self.groups)
+        return self.result(x, (x.shape[0], *sizes, w.shape[0]))
+
+
+@attrs.frozen(kw_only=True)
+class Pool(Windowed):
+    """The maximum, mean or root mean square of each window.
+
+    Padding never supplies a value; with `count_padding` it counts in a mean's divisor. With
+    `ceil`, a last window that starts inside the image may overhang the padding, and the
+    overhang never counts.
+    """
+
+    function: PoolFunction = attrs.field(validator=one_of(PoolFunction))
+    window: Shape = attrs.field(validator=positive)
+    ceil: bool = False
+    count_padding: bool = False
+
+    def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
+        if len(self.window) != len(self.strides):
+            raise ShapeError(f"window {self.window} and strides {self.strides} differ in length")
+        if self.function != "max":
+            check_real(x)
+        return self.result(x, (x.shape[0], *self._slide(x, self.window, self.ceil), x.shape[-1]))
+
+    @property
+    def kind(self) -> str:
+        return f"{self.function}_pool"
+
+
+def _check_channels(x: TensorInfo, w: TensorInfo, bias: TensorInfo | None, groups: int) -> None:
+    if x.shape[-1] != w.shape[-1] * groups:
+        raise ShapeError(
+            f"input {x.shape} has {x.shape[-1]} channels (the last axis), but weights {w.shape} "
+            f"in {groups} group(s) take {w.shape[-1] * groups}"
+        )
+    if w.shape[0] % groups:
+        raise ShapeError(f"{groups} groups do not divide {w.shape[0]} output channels")
+    check_weights(x, w, bias, w.shape[0])

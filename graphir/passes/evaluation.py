@@ -1,0 +1,56 @@
+"""Computes constant parts of a graph on `ref`."""
+
+from graphir.backends import HOST_MEMORY, QueueDescriptor, TensorHandle, get_backend
+from graphir.backends.handles import HostHandle
+from graphir.errors import UnsupportedError
+from graphir.graph import Node, Value
+from graphir.graph.dag import ancestors_first
+from graphir.layers import Constant, Input, Layer
+from graphir.template import ValuesNeeded
+from graphir.tensor import Array
+
+# A model is compiled anew for each value of an input that decides a shape, which makes sense
+# for sizes, axes and small weights, but not for data.
+_LARGEST_DECIDING_INPUT = 1 << 16
+
+
+def run_on_ref(node: Node[Layer], inputs: list[Array]) -> list[Array]:
+    """The outputs of one node, given its inputs' data."""
+    sources: list[TensorHandle] = [
+        HostHandle(data, value.info) for data, value in zip(inputs, node.inputs, strict=True)
+    ]
+    results = [HOST_MEMORY.allocate(value.info) for value in node.outputs]
+    get_backend("ref").create_workload(QueueDescriptor(sources, [*results], None, node))()
+    return [handle.array for handle in results]
+
+
+class Evaluator:
+    """Gives a frontend the data of values that decide shapes or parameters, while it builds.
+
+    It remembers what it has computed, so use one for each graph.
+    """
+
+    def __init__(self) -> None:
+        self._known: dict[Value, Array] = {}
+
+    def __call__(self, value: Value) -> Array:
+        """The stored numbers of `value`. Raises ValuesNeeded if they depend on graph inputs."""
+        if (data := self._known.get(value, value.constant)) is not None:
+            return data
+        nodes = ancestors_first([value.node])
+        inputs = {n.layer.name: n.layer for n in nodes if isinstance(n.layer, Input)}
+        for name, layer in inputs.items():
+            if layer.info.size > _LARGEST_DECIDING_INPUT or layer.initial is not None:
+                raise UnsupportedError(
+                    f"{value.name!r} must be known before the run, but it depends on the data "
+                    f"in {name!r}"
+                )
+        if inputs:
+            raise ValuesNeeded(inputs)
+        for node in nodes:
+            if isinstance(node.layer, Constant):
+                self._known[node.output] = node.layer.data
+            elif node.outputs[0] not in self._known:
+                results = run_on_ref(node, [self._known[x] for x in node.inputs])
+                self._known.update(zip(node.outputs, results, strict=True))
+        return self._known[value]

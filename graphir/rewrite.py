@@ -1,0 +1,164 @@
+"""Rewrite rules, and the driver that runs them to a fixed point."""
+
+from __future__ import annotations
+
+import typing
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+
+from graphir.errors import GraphError, error_context
+from graphir.graph import Graph, Node, Value
+from graphir.layers import Constant, Layer
+from graphir.tensor import Array, Quantization
+
+Pass: TypeAlias = Callable[[Graph], None]
+"""A function that edits a graph in place, and keeps what it computes."""
+
+Replacement: TypeAlias = Value | Sequence[Value] | None
+
+
+@attrs.frozen
+class Rewriter:
+    """What a rule adds nodes through. Nodes that end up unused are dropped again."""
+
+    graph: Graph
+
+    def add(self, layer: Layer, *inputs: Value) -> Value:
+        """Adds a layer that has one output."""
+        return self.graph.add(layer, *inputs)
+
+    def constant(self, data: Array, quantization: Quantization | None = None) -> Value:
+        return self.graph.constant(data, quantization)
+
+
+@attrs.frozen
+class Rule:
+    """A function that offers a replacement for a node whose layer is one of `kinds`."""
+
+    name: str
+    kinds: Any
+    function: Callable[[Node[Any], Rewriter], Replacement] = attrs.field(repr=False)
+
+
+def rule(function: Callable[[Node[Any], Rewriter], Replacement]) -> Rule:
+    """Makes a Rule of `function(node: Node[SomeLayer], edit: Rewriter)`.
+
+    The annotation picks the nodes. The function returns what replaces the node's outputs, or
+    None to leave it. The driver rewires users, carries names over and drops dead nodes.
+    """
+    first = function.__code__.co_varnames[0]
+    kinds = typing.get_args(typing.get_type_hints(function).get(first))
+    if not kinds:
+        raise GraphError(f"rule {function.__name__}: annotate `{first}` as Node[SomeLayer]")
+    return Rule(function.__name__, kinds[0], function)
+
+
+@attrs.frozen
+class RewritePass:
+    """A pass that applies its rules until none has anything to offer."""
+
+    name: str
+    rules: tuple[Rule, ...] = attrs.field(repr=False)
+
+    def __call__(self, graph: Graph) -> None:
+        apply_rules(graph, self.rules)
+
+
+def rewrite_pass(name: str, rules: Iterable[Rule]) -> RewritePass:
+    """A pass of `rules`. On each node, the first rule that offers a replacement wins."""
+    return RewritePass(name, tuple(rules))
+
+
+# Real pipelines need a few rewrites for each node; rules that undo each other never end.
+_REWRITES_PER_NODE = 100
+
+
+def apply_rules(graph: Graph, rules: Sequence[Rule], backend: str | None = None) -> None:
+    """Runs rules to a fixed point: on every node, or on those assigned to `backend`."""
+    graph.prune()
+    pending = deque(graph)
+    queued = set(pending)
+    budget = _REWRITES_PER_NODE * (len(pending) + 10)
+    while pending:
+        node = pending.popleft()
+        queued.discard(node)
+        if node not in graph or (backend is not None and node.backend != backend):
+            continue
+        for each in rules:
+            if isinstance(node.layer, each.kinds) and (touched := try_rule(node, each)) is not None:
+                fresh = [near for near in dict.fromkeys(touched) if near not in queued]
+                pending.extendleft(reversed(fresh))
+                queued.update(fresh)
+                if (budget := budget - 1) < 0:
+                    raise GraphError(f"rule {each.name} never settles: it keeps rewriting {node}")
+                break
+
+
+def try_rule(node: Node[Layer], each: Rule) -> list[Node[Layer]] | None:
+    """Applies one rule to one node. Returns the nodes worth another look, or None if no match."""
+    graph = node.graph
+    with error_context(f"{each.name} at layer {node.name!r}"):
+        with graph.scope(node.name, node.origins) as added:
+            offer = each.function(node, Rewriter(graph))
+        values = [offer] if isinstance(offer, Value) else offer
+        if values is None or tuple(values) == node.outputs:
+            graph.prune(added)
+            return None
+        return substitute(node, values, added)
+
+
+def substitute(
+    node: Node[Layer], values: Sequence[Value], added: Sequence[Node[Layer]]
+) -> list[Node[Layer]]:
+    """Puts `values`, made with the `added` nodes, in place of the outputs of `node`.
+
+    Returns the nodes around the change, inputs first.
+    """
+    graph, new = node.graph, set(added)
+    if len(values) != len(node.outputs):
+        raise GraphError(f"{len(values)} values cannot replace {len(node.outputs)} outputs")
+    users: list[Node[Layer]] = []
+    for old, value in zip(node.outputs, values, strict=True):
+        # A replacement may be built on the old value; its own nodes keep reading that.
+        readers = [user for user in old.users if user not in new]
+        graph.replace(old, value, readers)
+        users += readers
+        if value.node in new:
+            value.label = old.label
+    removed = [gone for gone in graph.prune([*added, node]) if gone not in new]
+    kept = [each for each in added if each in graph]
+    _inherit(kept, node, removed, values[0].node)
+    # A value that lost a user may now have a sole one, which some rule was waiting for.
+    freed = [value for gone in removed for value in gone.inputs if value.node in graph]
+    return [*kept, *users, *filter(None, (value.sole_user for value in freed))]
+
+
+def _inherit(
+    kept: Sequence[Node[Layer]],
+    root: Node[Layer],
+    removed: Sequence[Node[Layer]],
+    last: Node[Layer],
+) -> None:
+    """Gives new nodes the origins, placement and names of the nodes that they replace."""
+    gone = [node for node in reversed(removed) if not isinstance(node.layer, Constant)]
+    if root not in gone:
+        gone.append(root)
+    origins = tuple(dict.fromkeys(origin for node in gone for origin in node.origins))
+    hint = next((node.hint for node in gone if node.hint), None)
+    unclaimed = [node for node in gone if node not in node.graph]
+    unnamed = []
+    for node in kept:
+        node.origins = origins
+        if not isinstance(node.layer, Constant):
+            node.hint, node.backend, node.refusals = hint, root.backend, dict(root.refusals)
+        twin = next((old for old in unclaimed if old.layer.kind == node.layer.kind), None)
+        if twin is None:
+            unnamed.append(node)
+        else:
+            unclaimed.remove(twin)
+            node.graph.rename(node, twin.name)
+    if root in unclaimed and last in unnamed:
+        last.graph.rename(last, root.name)

@@ -1,0 +1,51 @@
+"""A model whose graph depends on its inputs' shapes, or on some inputs' values."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+
+import attrs
+
+from graphir.graph import Graph
+from graphir.tensor import Array, Shape, TensorInfo
+
+
+class ValuesNeeded(Exception):  # noqa: N818 (a request, not a fault)
+    """Raised by `Template.specialise` to be called again with the values of these inputs."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.names = frozenset(names)
+        super().__init__(sorted(self.names))
+
+
+@attrs.define(kw_only=True, eq=False)
+class Template(ABC):
+    """What a frontend makes of a file: its interface, and a way to build graphs from it."""
+
+    inputs: dict[str, TensorInfo]
+    """The inputs that must be fed, with None for each open size."""
+    outputs: dict[str, TensorInfo]
+    """As far as the file tells, with None for each size that it leaves open."""
+    optional_inputs: dict[str, TensorInfo] = attrs.Factory(dict)
+    """Inputs that have a default. They are constants unless they are fed."""
+    stored_shapes: dict[str, Shape] = attrs.Factory(dict)
+    """Shapes that the file suggests for inputs with open sizes."""
+
+    @abstractmethod
+    def specialise(self, shapes: Mapping[str, Shape], values: Mapping[str, Array]) -> Graph:
+        """A static graph with an Input for each name in `shapes`, in that order.
+
+        `shapes` has every required input, and the optional ones that are fed. An input that is
+        in `values` too keeps its Input node, but the graph computes with the constant.
+        """
+
+    def usual_shapes(self) -> dict[str, Shape]:
+        """Shapes for the inputs that need no guess: static, stored, or open in the batch alone."""
+        shapes = {}
+        for name, info in self.inputs.items():
+            if name in self.stored_shapes:
+                shapes[name] = self.stored_shapes[name]
+            elif info.is_static:
+                shapes[name] = info.shape
+            elif info.rank > 1 and None not in info.shape[1:]:
+                shapes[name] = (1, *info.shape[1:])
+        return shapes

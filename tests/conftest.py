@@ -1,0 +1,27 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+# The peers must not phone home.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+sys.modules["openvino_telemetry"] = None
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of third-party models and conformance cases, beside the checkout."""
+    if not SHARED.is_dir():
+        pytest.skip("needs the third-party test data in ../shared")
+    return SHARED
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_disk_cache(tmp_path_factory):
+    """Keeps tests out of the user's cache. Workers of one run share theirs."""
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+    os.environ.setdefault("GRAPHIR_CACHE_DIR", str(root / "graphir-cache"))
