@@ -1,0 +1,1 @@
+"""Kernels that work on quantized codes. `docs/quantization.md` gives the rules."""
