@@ -1,7 +1,8 @@
 """The layers that a graph is made of. `docs/layers.md` lists them."""
 
+from graphir.layers.attention import Attention
 from graphir.layers.base import Arithmetic, Layer, Movement
-from graphir.layers.blocks import DepthToSpace, SpaceToDepth
+from graphir.layers.blocks import BatchToSpace, DepthToSpace, SpaceToBatch, SpaceToDepth
 from graphir.layers.boundary import Boundary, Constant, Copy, Input, Output
 from graphir.layers.elementwise import (
     Binary,
@@ -14,18 +15,21 @@ from graphir.layers.elementwise import (
     Select,
     Unary,
 )
-from graphir.layers.indexing import Gather
+from graphir.layers.indexing import Gather, GatherElements, GatherNd, ScatterElements, ScatterNd
 from graphir.layers.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Tile, Transpose
-from graphir.layers.normalization import BatchNorm
+from graphir.layers.normalization import BatchNorm, L2Normalize, LocalResponseNorm, Normalize
 from graphir.layers.products import FullyConnected, MatMul
-from graphir.layers.reduction import ArgReduce, Reduce, Softmax
+from graphir.layers.quantizing import DynamicQuantize, FakeQuantize
+from graphir.layers.reduction import ArgReduce, CumSum, Reduce, Softmax, TopK
 from graphir.layers.resize import Resize
 from graphir.layers.spatial import Conv, Pool, TransposeConv
 
 __all__ = [
     "ArgReduce",
     "Arithmetic",
+    "Attention",
     "BatchNorm",
+    "BatchToSpace",
     "Binary",
     "Boundary",
     "BroadcastTo",
@@ -36,15 +40,23 @@ __all__ = [
     "Constant",
     "Conv",
     "Copy",
+    "CumSum",
     "DepthToSpace",
     "Dequantize",
+    "DynamicQuantize",
     "Elementwise",
+    "FakeQuantize",
     "FullyConnected",
     "Gather",
+    "GatherElements",
+    "GatherNd",
     "Input",
+    "L2Normalize",
     "Layer",
+    "LocalResponseNorm",
     "MatMul",
     "Movement",
+    "Normalize",
     "Output",
     "Pad",
     "Pool",
@@ -52,11 +64,15 @@ __all__ = [
     "Reduce",
     "Reshape",
     "Resize",
+    "ScatterElements",
+    "ScatterNd",
     "Select",
     "Slice",
     "Softmax",
+    "SpaceToBatch",
     "SpaceToDepth",
     "Tile",
+    "TopK",
     "Transpose",
     "TransposeConv",
     "Unary",

@@ -104,6 +104,24 @@ def check_axes(x: TensorInfo, *axes: int) -> None:
         raise ShapeError(f"axes {axes} are not distinct axes, from 0 up, of shape {x.shape}")
 
 
+def check_each_axis(x: TensorInfo, **fields: tuple[object, ...]) -> None:
+    for name, values in fields.items():
+        if len(values) != x.rank:
+            raise ShapeError(f"{name} {values} must have an entry for each axis of {x.shape}")
+
+
+def check_fits(shape: Shape, target: Shape) -> None:
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    if len(shape) > len(target) or any(size not in (1, wanted) for size, wanted in pairs):
+        raise ShapeError(f"cannot broadcast {shape} to {target}")
+
+
+def check_one_scale(x: TensorInfo) -> None:
+    """For a layer that would move raw codes away from their channel's scale."""
+    if x.quantization is not None and x.quantization.axis is not None:
+        raise ShapeError(f"cannot rearrange {x}; dequantize it first")
+
+
 def check_weights(x: TensorInfo, w: TensorInfo, bias: TensorInfo | None, channels: int) -> None:
     """Checks the types of a product's operands, and the shape of its bias."""
     if x.dtype is DType.BOOL:

@@ -1,14 +1,17 @@
-"""Layers that trade image size for channels."""
+"""Layers that trade image size for channels, or for batch size."""
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 import attrs
 
 from graphir.errors import ShapeError
-from graphir.layers.base import Movement, positive
-from graphir.tensor import TensorInfo
+from graphir.layers.base import Movement, check_one_scale, positive
+from graphir.layers.movement import Pad
+from graphir.layers.spatial import Padding
+from graphir.tensor import Shape, TensorInfo
 
 if TYPE_CHECKING:
     from graphir.graph import Value
@@ -61,3 +64,75 @@ class DepthToSpace(Movement):
         else:
             patches = x.reshape((n, h, w, b, b, c)).transpose((0, 1, 3, 2, 4, 5))
         return patches.reshape((n, h * b, w * b, c))
+
+
+@attrs.frozen(kw_only=True)
+class SpaceToBatch(Movement):
+    """Pads the axes after the first with zeros, and splits them into interleaved images.
+
+    There is a block size and a (before, after) padding for each of those axes; later ones stay.
+    The new batch is ordered as (offset in the block, old batch).
+    """
+
+    blocks: Shape = attrs.field(validator=positive)
+    padding: Padding
+
+    def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
+        sizes, rest = _split_shape(x, self.blocks, self.padding)
+        padded = [size + sum(pair) for size, pair in zip(sizes, self.padding, strict=True)]
+        if any(size % block for size, block in zip(padded, self.blocks, strict=True)):
+            raise ShapeError(f"blocks {self.blocks} do not divide the padded sizes {padded}")
+        counts = (size // block for size, block in zip(padded, self.blocks, strict=True))
+        return (x.with_shape((x.shape[0] * math.prod(self.blocks), *counts, *rest)),)
+
+    def decompose(self, x: Value) -> Value:
+        (result,) = self.infer(x.info)
+        n = len(self.blocks)
+        counts, rest = result.shape[1 : n + 1], result.shape[n + 1 :]
+        padded = x.graph.add(Pad(padding=((0, 0), *self.padding, *[(0, 0)] * len(rest))), x)
+        pairs = (size for pair in zip(counts, self.blocks, strict=True) for size in pair)
+        cells = padded.reshape((x.shape[0], *pairs, math.prod(rest)))
+        order = (*range(2, 2 * n + 1, 2), 0, *range(1, 2 * n + 2, 2))
+        return cells.transpose(order).reshape(result.shape)
+
+
+@attrs.frozen(kw_only=True)
+class BatchToSpace(Movement):
+    """Undoes SpaceToBatch: interleaves images, and cuts (before, after) `crops` from each axis."""
+
+    blocks: Shape = attrs.field(validator=positive)
+    crops: Padding
+
+    def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
+        counts, rest = _split_shape(x, self.blocks, self.crops)
+        batch, spare = divmod(x.shape[0], math.prod(self.blocks))
+        if spare:
+            raise ShapeError(f"blocks {self.blocks} do not divide a batch of {x.shape[0]}")
+        axes = zip(counts, self.blocks, self.crops, strict=True)
+        sizes = [count * block - sum(pair) for count, block, pair in axes]
+        if min(sizes) < 0:
+            raise ShapeError(f"crops {self.crops} exceed {counts} blocks of {self.blocks}")
+        return (x.with_shape((batch, *sizes, *rest)),)
+
+    def decompose(self, x: Value) -> Value:
+        counts, rest = _split_shape(x.info, self.blocks, self.crops)
+        n, batch = len(self.blocks), x.shape[0] // math.prod(self.blocks)
+        cells = x.reshape((*self.blocks, batch, *counts, math.prod(rest)))
+        order = (n, *(axis for i in range(n) for axis in (n + 1 + i, i)), 2 * n + 1)
+        sizes = [count * block for count, block in zip(counts, self.blocks, strict=True)]
+        whole = cells.transpose(order).reshape((batch, *sizes, *rest))
+        kept = (slice(a, size - b) for size, (a, b) in zip(sizes, self.crops, strict=True))
+        return whole[(slice(None), *kept)]
+
+
+def _split_shape(x: TensorInfo, blocks: Shape, margins: Padding) -> tuple[Shape, Shape]:
+    """The sizes of the axes that have blocks, and of those after them."""
+    check_one_scale(x)
+    if not 0 < len(blocks) == len(margins) < x.rank:
+        raise ShapeError(
+            f"blocks {blocks} and margins {margins} must cover the same axes of {x.shape}, "
+            "from the second on"
+        )
+    if min(map(min, margins)) < 0:
+        raise ShapeError(f"margins {margins} are negative")
+    return x.shape[1 : len(blocks) + 1], x.shape[len(blocks) + 1 :]

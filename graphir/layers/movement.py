@@ -9,8 +9,10 @@ from graphir.errors import ShapeError
 from graphir.layers.base import (
     Arithmetic,
     Movement,
-    broadcast_shapes,
     check_axes,
+    check_each_axis,
+    check_fits,
+    check_one_scale,
     check_same_type,
     one_of,
 )
@@ -18,12 +20,6 @@ from graphir.layers.spatial import Padding
 from graphir.tensor import Shape, TensorInfo
 
 PadMode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
-
-
-def _check_each_axis(x: TensorInfo, **fields: tuple[object, ...]) -> None:
-    for name, values in fields.items():
-        if len(values) != x.rank:
-            raise ShapeError(f"{name} {values} must have an entry for each axis of {x.shape}")
 
 
 @attrs.frozen(kw_only=True)
@@ -67,7 +63,7 @@ class Slice(Movement):
     steps: Shape
 
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
-        _check_each_axis(x, starts=self.starts, sizes=self.sizes, steps=self.steps)
+        check_each_axis(x, starts=self.starts, sizes=self.sizes, steps=self.steps)
         for n, start, size, step in zip(x.shape, self.starts, self.sizes, self.steps, strict=True):
             if not step or (size and not (0 <= start < n and 0 <= start + (size - 1) * step < n)):
                 raise ShapeError(f"{size} elements from {start} in steps of {step} leave {x.shape}")
@@ -104,7 +100,7 @@ class Pad(Movement):
     value: float = 0.0
 
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
-        _check_each_axis(x, padding=self.padding)
+        check_each_axis(x, padding=self.padding)
         for size, pair in zip(x.shape, self.padding, strict=True):
             if min(pair) < 0:
                 raise ShapeError(f"padding {self.padding} is negative; use a slice to crop")
@@ -120,7 +116,7 @@ class Tile(Movement):
     repeats: Shape
 
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
-        _check_each_axis(x, repeats=self.repeats)
+        check_each_axis(x, repeats=self.repeats)
         return (x.with_shape(n * r for n, r in zip(x.shape, self.repeats, strict=True)),)
 
 
@@ -131,6 +127,6 @@ class BroadcastTo(Movement):
     shape: Shape
 
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
-        if broadcast_shapes(x.shape, self.shape) != self.shape:
-            raise ShapeError(f"cannot broadcast {x.shape} to {self.shape}")
+        check_fits(x.shape, self.shape)
+        check_one_scale(x)
         return (x.with_shape(self.shape),)

@@ -1,15 +1,28 @@
 """Layers that combine the elements along some axes."""
 
-from typing import Literal, TypeAlias
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import attrs
+import numpy as np
 
 from graphir.errors import ShapeError
-from graphir.layers.base import Arithmetic, Layer, check_axes, check_real, one_of
+from graphir.layers.base import Arithmetic, Layer, check_axes, check_one_scale, check_real, one_of
+from graphir.layers.composing import cast, unary, widen
 from graphir.tensor import DType, Shape, TensorInfo
+
+if TYPE_CHECKING:
+    from graphir.graph import Value
 
 ReduceFunction: TypeAlias = Literal["sum", "mean", "max", "min", "prod"]
 Extreme: TypeAlias = Literal["max", "min"]
+
+
+def _indices(shape: Shape, dtype: DType, length: int) -> TensorInfo:
+    if not dtype.is_integer or np.iinfo(dtype.numpy).max < length - 1:
+        raise ShapeError(f"{dtype} cannot hold indices into {length} elements")
+    return TensorInfo(shape, dtype)
 
 
 def _reduced(x: TensorInfo, axes: Shape, keep_dims: bool) -> Shape:
@@ -21,18 +34,28 @@ def _reduced(x: TensorInfo, axes: Shape, keep_dims: bool) -> Shape:
 
 @attrs.frozen(kw_only=True)
 class Reduce(Arithmetic):
-    """Combines the elements along `axes`. On bool, max is "any" and min is "all"."""
+    """Combines the elements along `axes`. On bool, max is "any" and min is "all".
+
+    The mean of plain integers rounds toward zero. With nothing to combine, max and min give the
+    type's lowest and highest value.
+    """
 
     function: ReduceFunction = attrs.field(validator=one_of(ReduceFunction))
     axes: Shape
     keep_dims: bool = False
 
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
+        if x.dtype is DType.BOOL and self.function not in ("max", "min"):
+            raise ShapeError(f"takes numbers, not {x}")
         return self.result(x, _reduced(x, self.axes, self.keep_dims))
 
     @property
     def kind(self) -> str:
         return f"reduce_{self.function}"
+
+
+def reduce_keeping_dims(function: ReduceFunction, x: Value, axes: Shape) -> Value:
+    return x.graph.add(Reduce(function=function, axes=axes, keep_dims=True), x)
 
 
 @attrs.frozen(kw_only=True)
@@ -49,9 +72,7 @@ class ArgReduce(Layer):
         shape = _reduced(x, (self.axis,), self.keep_dims)
         if x.shape[self.axis] == 0:
             raise ShapeError(f"axis {self.axis} of shape {x.shape} is empty")
-        if not self.dtype.is_integer:
-            raise ShapeError(f"indices are integers, not {self.dtype}")
-        return (TensorInfo(shape, self.dtype),)
+        return (_indices(shape, self.dtype, x.shape[self.axis]),)
 
     @property
     def kind(self) -> str:
@@ -69,4 +90,52 @@ class Softmax(Arithmetic):
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
         check_real(x)
         check_axes(x, self.axis)
+        return self.result(x, x.shape)
+
+    def decompose(self, x: Value) -> Value:
+        logits = widen(x) if self.beta == 1 else widen(x) * self.beta
+        shifted = logits - reduce_keeping_dims("max", logits, (self.axis,))
+        powers = unary("exp", shifted)
+        total = reduce_keeping_dims("sum", powers, (self.axis,))
+        return cast(shifted - unary("log", total) if self.log else powers / total, x.info.dtype)
+
+
+@attrs.frozen(kw_only=True)
+class TopK(Layer):
+    """The `k` largest (or smallest) elements along `axis`, in order, and then their indices.
+
+    Among equals the lower index comes first, and NaN counts as the largest.
+    """
+
+    k: int
+    axis: int
+    largest: bool = True
+    dtype: DType = attrs.field(converter=DType.of, default=DType.INT32)
+
+    def infer(self, x: TensorInfo) -> tuple[TensorInfo, TensorInfo]:
+        check_axes(x, self.axis)
+        check_one_scale(x)
+        if not 0 <= self.k <= x.shape[self.axis]:
+            raise ShapeError(f"cannot pick {self.k} elements along axis {self.axis} of {x.shape}")
+        shape = (*x.shape[: self.axis], self.k, *x.shape[self.axis + 1 :])
+        return x.with_shape(shape), _indices(shape, self.dtype, x.shape[self.axis])
+
+
+@attrs.frozen(kw_only=True)
+class CumSum(Arithmetic):
+    """The running sum along `axis`, or with `product` the running product.
+
+    It runs from the end if `reverse`, and leaves each element out of its own total if
+    `exclusive`.
+    """
+
+    axis: int
+    exclusive: bool = False
+    reverse: bool = False
+    product: bool = False
+
+    def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
+        check_axes(x, self.axis)
+        if x.dtype is DType.BOOL:
+            raise ShapeError(f"takes numbers, not {x}")
         return self.result(x, x.shape)
