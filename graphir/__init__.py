@@ -1,0 +1,44 @@
+"""Neural-network inference in pure Python, compiled to vector machine code."""
+
+from graphir import backends, layers, passes
+from graphir.errors import (
+    BackendError,
+    FallbackWarning,
+    FileError,
+    GraphError,
+    GraphirError,
+    InputError,
+    ShapeError,
+    UnsupportedError,
+)
+from graphir.frontends.loading import load
+from graphir.graph import Graph, Node, Value
+from graphir.runtime.compiler import compile
+from graphir.runtime.model import Model
+from graphir.tensor import DType, Quantization, TensorInfo
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BackendError",
+    "DType",
+    "FallbackWarning",
+    "FileError",
+    "Graph",
+    "GraphBuilder",
+    "GraphError",
+    "GraphirError",
+    "InputError",
+    "Model",
+    "Node",
+    "Quantization",
+    "ShapeError",
+    "TensorInfo",
+    "UnsupportedError",
+    "Value",
+    "backends",
+    "compile",
+    "layers",
+    "load",
+    "passes",
+]

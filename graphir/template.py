@@ -38,6 +38,16 @@ class Template(ABC):
         in `values` too keeps its Input node, but the graph computes with the constant.
         """
 
+    @property
+    def is_static(self) -> bool:
+        """Whether there is only one signature: no open size and no optional input."""
+        return not self.optional_inputs and all(info.is_static for info in self.inputs.values())
+
+    @property
+    def input_order(self) -> list[str]:
+        """The inputs that positional arguments go to."""
+        return [*self.inputs, *self.optional_inputs]
+
     def usual_shapes(self) -> dict[str, Shape]:
         """Shapes for the inputs that need no guess: static, stored, or open in the batch alone."""
         shapes = {}

@@ -165,6 +165,11 @@ class TensorInfo:
     def is_static(self) -> bool:
         return None not in self.shape
 
+    def admits(self, shape: Shape) -> bool:
+        """Whether `shape` is this one, but for the open sizes."""
+        pairs = zip(self.shape, shape, strict=False)
+        return len(shape) == self.rank and all(mine in (None, size) for mine, size in pairs)
+
     def dims(self, layout: str) -> Shape:
         """The shape, checked to have one axis for each letter of `layout`."""
         if self.rank != len(layout):

@@ -1,0 +1,1 @@
+"""Readers that turn a model of another framework into a Graph."""

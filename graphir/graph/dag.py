@@ -165,13 +165,21 @@ class Graph:
         while pending:
             node = pending.pop()
             if node in self and not self.dag.succ[node] and not _port(node.layer):
-                self.dag.remove_node(node)
-                del self._by_name[node.name]
+                self.discard([node])
                 pending += [value.node for value in node.inputs]
-                # With the reference cycle broken, large weights are freed at once.
-                node.outputs = ()
                 removed.append(node)
         return removed
+
+    def discard(self, nodes: Sequence[Node[Layer]]) -> None:
+        """Removes exactly these nodes, which come inputs first and which no others use."""
+        for node in reversed(nodes):
+            if self.dag.succ[node]:
+                raise GraphError(f"cannot remove layer {node.name!r}: its result is used")
+            self.dag.remove_node(node)
+            del self._by_name[node.name]
+            # With the reference cycle broken, large weights are freed at once.
+            node.outputs = ()
+            self.template = None
 
     def copy(self) -> Graph:
         """A graph that can be edited apart from this one. Layers and weights are shared."""

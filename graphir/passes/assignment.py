@@ -1,0 +1,114 @@
+"""Gives each layer the first backend that takes it, and lets backends fuse their own."""
+
+from collections import deque
+from collections.abc import Sequence
+
+from graphir.backends import Backend
+from graphir.errors import BackendError, UnsupportedError
+from graphir.graph import Graph, Node, Value
+from graphir.layers import Boundary, Layer
+from graphir.passes.evaluation import run_on_ref
+from graphir.rewrite import Rewriter, apply_rules, rule, substitute, try_rule
+
+_LAYERS_LISTED = 8
+
+
+def assign_backends(graph: Graph, backends: Sequence[Backend]) -> None:
+    """Sets every computing node's `backend`, and keeps the reasons of those that declined.
+
+    A backend that declines a composite layer is offered its decomposition before the next
+    backend is asked.
+    """
+    graph.prune()
+    homeless = []
+    for node in graph:
+        if isinstance(node.layer, Boundary):
+            continue
+        node.backend, node.refusals = None, {}
+        for backend in _in_order_of_preference(node, backends):
+            if (reason := why_not_even_in_parts(node, backend)) is None:
+                _hand_over(node, backend)
+                break
+            node.refusals[backend.name] = reason
+        else:
+            homeless.append(node)
+    if homeless:
+        raise UnsupportedError(_explain(homeless))
+
+
+def fuse(graph: Graph, backends: Sequence[Backend]) -> None:
+    for backend in backends:
+        if rules := backend.fusion_rules():
+            apply_rules(graph, rules, backend.name)
+
+
+def why_not_even_in_parts(node: Node[Layer], backend: Backend) -> str | None:
+    """None if the backend takes the node, or all that it decomposes into; else its reason."""
+    if (reason := backend.why_not(node)) is None:
+        return None
+    graph = node.graph
+    with graph.scope(node.name) as parts:
+        possible = _decomposition(node) is not None
+    known = {value for value in node.inputs if value.constant is not None}
+    computed = []
+    for part in parts:
+        if known.issuperset(part.inputs):
+            known.update(part.outputs)
+        else:
+            computed.append(part)
+    possible = possible and not any(why_not_even_in_parts(part, backend) for part in computed)
+    graph.discard(parts)
+    return None if possible else reason
+
+
+def _decomposition(node: Node[Layer]) -> Value | Sequence[Value] | None:
+    if any(value.info.quantization for value in (*node.inputs, *node.outputs)):
+        return None
+    parts: Value | Sequence[Value] | None = node.layer.decompose(*node.inputs)
+    return parts
+
+
+@rule
+def _fold(node: Node[Layer], edit: Rewriter) -> Sequence[Value] | None:
+    inputs = [value.constant for value in node.inputs if value.constant is not None]
+    if len(inputs) < len(node.inputs):
+        return None
+    results = zip(run_on_ref(node, inputs), node.outputs, strict=True)
+    return [edit.constant(data, value.info.quantization) for data, value in results]
+
+
+def _hand_over(whole: Node[Layer], backend: Backend) -> None:
+    whole.backend = backend.name
+    pending = deque([whole])
+    while pending:
+        node = pending.popleft()
+        if node not in node.graph or isinstance(node.layer, Boundary):
+            continue
+        if node is not whole and try_rule(node, _fold) is not None:
+            continue
+        if backend.why_not(node) is not None:
+            with node.graph.scope(node.name, node.origins) as parts:
+                offer = _decomposition(node)
+            assert offer is not None, "the backend was found to take this node in parts"
+            substitute(node, [offer] if isinstance(offer, Value) else offer, parts)
+            pending.extendleft(reversed(parts))
+
+
+def _in_order_of_preference(node: Node[Layer], backends: Sequence[Backend]) -> Sequence[Backend]:
+    if node.hint is None:
+        return backends
+    if node.hint not in (names := [backend.name for backend in backends]):
+        raise BackendError(f"layer {node.name!r} asks for {node.hint!r}, which is not in {names}")
+    return sorted(backends, key=lambda backend: backend.name != node.hint)
+
+
+def _explain(homeless: Sequence[Node[Layer]]) -> str:
+    lines = [
+        f"layer {node.name!r} ({node.layer.kind}): "
+        + "; ".join(f"{backend} {reason}" for backend, reason in node.refusals.items())
+        for node in homeless[:_LAYERS_LISTED]
+    ]
+    if len(homeless) > _LAYERS_LISTED:
+        lines.append(f"and {len(homeless) - _LAYERS_LISTED} more")
+    advice = "" if "ref" in homeless[0].refusals else ' (add "ref" to the backends)'
+    return f"no backend takes {len(homeless)} layer(s){advice}:\n  " + "\n  ".join(lines)

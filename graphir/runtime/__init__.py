@@ -1,0 +1,1 @@
+"""From a graph to answers: compiling, scheduling and calling."""

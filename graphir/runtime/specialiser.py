@@ -1,0 +1,50 @@
+"""Compiles a dynamic model for each signature that it is called with."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping
+
+from graphir.errors import error_context
+from graphir.graph import Graph
+from graphir.runtime.program import Program
+from graphir.template import Template, ValuesNeeded
+from graphir.tensor import Array, Shape
+
+_PROGRAMS_KEPT = 16
+
+
+class Specialiser:
+    """A signature is the inputs' shapes, and the values of those that decide the graph."""
+
+    def __init__(self, template: Template, build: Callable[[Graph], Program]) -> None:
+        self.template = template
+        self.deciding: frozenset[str] = frozenset()
+        """The inputs whose values have been found to matter."""
+        self._build = build
+        self._programs: OrderedDict[Hashable, Program] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def program(self, shapes: Mapping[str, Shape], arrays: Mapping[str, Array]) -> Program:
+        """Raises ValuesNeeded if the graph depends on an input that is not among `arrays`."""
+        with self._lock:
+            while True:
+                values = {name: x for name, x in arrays.items() if name in self.deciding}
+                key = tuple(shapes.items()), tuple((n, x.tobytes()) for n, x in values.items())
+                if key in self._programs:
+                    self._programs.move_to_end(key)
+                    return self._programs[key]
+                try:
+                    self._programs[key] = self._compile(shapes, values)
+                except ValuesNeeded as need:
+                    self.deciding |= need.names
+                    if not (need.names & arrays.keys()) - values.keys():
+                        raise
+                if len(self._programs) > _PROGRAMS_KEPT:
+                    self._programs.popitem(last=False)
+
+    def _compile(self, shapes: Mapping[str, Shape], values: Mapping[str, Array]) -> Program:
+        described = ", ".join(f"{name!r} of shape {shape}" for name, shape in shapes.items())
+        with error_context(f"with input {described}" if described else "with no input"):
+            # The values become constants, which must not change with the caller's arrays.
+            graph = self.template.specialise(shapes, {n: x.copy() for n, x in values.items()})
+        return self._build(graph)
