@@ -1,0 +1,24 @@
+"""Reads TensorFlow Lite (LiteRT) files."""
+
+from pathlib import Path
+
+from graphir.frontends.tflite import (  # noqa: F401 (they register their converters)
+    elementwise,
+    movement,
+    products,
+    reduction,
+    spatial,
+)
+from graphir.frontends.tflite.conversion import CONVERTERS
+from graphir.frontends.tflite.file import File
+from graphir.frontends.tflite.template import read_template
+from graphir.template import Template
+
+
+def read(data: bytes, path: Path) -> Template:
+    """The model in `data`. Its weights are views of those bytes."""
+    return read_template(File(data))
+
+
+def operator_names() -> list[str]:
+    return sorted(CONVERTERS)

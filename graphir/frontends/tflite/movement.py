@@ -1,0 +1,182 @@
+"""Operators that reshape, cut, join and pad."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from graphir.errors import FileError, ShapeError, error_context
+from graphir.frontends.tflite.conversion import Operator, converts
+from graphir.graph import Value
+from graphir.layers import BroadcastTo, Concat, Pad, Tile
+from graphir.layers.spatial import Padding
+
+
+def along(x: Value, axis: int, index: int | slice) -> Value:
+    return x[(slice(None),) * axis + (index,)]
+
+
+def _with_new_axis(x: Value, axis: int) -> Value:
+    at = x.info.with_shape((*x.shape, 1)).axis(axis)
+    return x.reshape((*x.shape[:at], 1, *x.shape[at:]))
+
+
+@converts("RESHAPE")
+def reshape(op: Operator) -> Value:
+    x, target = op.input(0), op.optional(1)
+    if target is not None and target.info.rank == 1:
+        shape, source = op.integers(1), f"the shape in {target.name!r}"
+    else:
+        shape, source = op.option("new_shape", ()), "the option new_shape"
+        shape = () if shape == (0,) else shape  # How early converters wrote a scalar's.
+    with error_context(source):
+        return x.reshape(shape)
+
+
+@converts("SQUEEZE")
+def squeeze(op: Operator) -> Value:
+    x = op.input()
+    ones = {axis for axis, size in enumerate(x.shape) if size == 1}
+    axes = {x.info.axis(axis) for axis in op.option("squeeze_dims", ())} or ones
+    if not axes <= ones:
+        raise ShapeError(f"axes {sorted(axes)} of shape {x.shape} are not all of size 1")
+    return x.reshape([size for axis, size in enumerate(x.shape) if axis not in axes])
+
+
+@converts("EXPAND_DIMS")
+def expand_dims(op: Operator) -> Value:
+    return _with_new_axis(op.input(0), op.integer(1))
+
+
+@converts("TRANSPOSE")
+def transpose(op: Operator) -> Value:
+    x = op.input(0)
+    return x.transpose(op.integers(1, x.info.rank))
+
+
+@converts("CONCATENATION")
+def concatenation(op: Operator) -> Value:
+    parts = op.inputs()
+    layer = Concat(axis=parts[0].info.axis(op.option("axis")), quantization=op.quantization)
+    return op.activated(op.add(layer, *parts))
+
+
+@converts("PACK")
+def pack(op: Operator) -> Value:
+    axis = op.option("axis")
+    parts = [_with_new_axis(x, axis) for x in op.inputs()]
+    if len({x.shape for x in parts}) > 1:
+        raise ShapeError(f"cannot stack shapes {[x.shape for x in op.inputs()]}")
+    return op.add(Concat(axis=parts[0].info.axis(axis)), *parts)
+
+
+@converts("UNPACK")
+def unpack(op: Operator) -> list[Value]:
+    x, count = op.input(), len(op.record.outputs)
+    axis = x.info.axis(op.option("axis"))
+    if x.shape[axis] != count:
+        raise ShapeError(f"cannot unpack axis {axis} of {x.shape} into {count} tensors")
+    return [along(x, axis, index) for index in range(count)]
+
+
+def _split(x: Value, axis: int, sizes: list[int]) -> list[Value]:
+    if sum(sizes) != x.shape[axis] or min(sizes, default=0) < 0:
+        raise ShapeError(f"cannot split axis {axis} of {x.shape} into {len(sizes)} parts {sizes}")
+    edges = itertools.accumulate(sizes, initial=0)
+    return [along(x, axis, slice(start, end)) for start, end in itertools.pairwise(edges)]
+
+
+@converts("SPLIT")
+def split(op: Operator) -> list[Value]:
+    x = op.input(1)
+    axis, outputs = x.info.axis(op.integer(0)), op.record.outputs
+    return _split(x, axis, [x.shape[axis] // len(outputs) for _ in outputs])
+
+
+@converts("SPLIT_V")
+def split_v(op: Operator) -> list[Value]:
+    x, sizes = op.input(0), list(op.integers(1, len(op.record.outputs)))
+    axis = x.info.axis(op.integer(2))
+    if -1 in sizes:
+        sizes[sizes.index(-1)] = x.shape[axis] - sum(sizes) - 1
+    return _split(x, axis, sizes)
+
+
+@converts("SLICE")
+def slice_(op: Operator) -> Value:
+    x = op.input(0)
+    starts, sizes = op.integers(1, x.info.rank), op.integers(2, x.info.rank)
+    key = []
+    for n, start, size in zip(x.shape, starts, sizes, strict=True):
+        end = n if size == -1 else start + size
+        if not 0 <= start <= end <= n:
+            raise ShapeError(f"a slice of {sizes} from {starts} leaves shape {x.shape}")
+        key.append(slice(start, end))
+    return x[tuple(key)]
+
+
+@converts("STRIDED_SLICE")
+def strided_slice(op: Operator) -> Value:
+    starts = op.integers(1)
+    ends, steps = op.integers(2, len(starts)), op.integers(3, len(starts))
+
+    def flagged(mask: str, position: int) -> bool:
+        return bool(op.option(f"{mask}_mask") >> position & 1)
+
+    key: list[Any] = []
+    for position, (start, end, step) in enumerate(zip(starts, ends, steps, strict=True)):
+        first = None if flagged("begin", position) else start
+        last = end + start if op.option("offset") else end
+        if flagged("ellipsis", position):
+            key.append(...)
+        elif flagged("new_axis", position):
+            key.append(None)
+        elif flagged("shrink_axis", position):
+            key.append(first or 0)
+        else:
+            key.append(slice(first, None if flagged("end", position) else last, step))
+    return op.input(0)[tuple(key)]
+
+
+@converts("REVERSE_V2")
+def reverse(op: Operator) -> Value:
+    x = op.input(0)
+    axes = {x.info.axis(axis) for axis in op.integers(1)}
+    return x[tuple(slice(None, None, -1 if axis in axes else 1) for axis in range(x.info.rank))]
+
+
+def pairs(op: Operator, slot: int, count: int) -> Padding:
+    """An input of `count` (before, after) rows."""
+    numbers = op.integers(slot, 2 * count)
+    return tuple(zip(numbers[::2], numbers[1::2], strict=True))
+
+
+@converts("PAD", "PADV2")
+def pad(op: Operator) -> Value:
+    x, value = op.input(0), 0.0
+    if op.has(2):
+        if op.input(2).info.size != 1:
+            raise ShapeError(f"pads with one value, not with {op.input(2).info}")
+        value = op.data(2).item()
+        if quantization := x.info.quantization:
+            value = float(np.float32(quantization.scale) * (value - quantization.zero_point))
+    return op.add(Pad(padding=pairs(op, 1, x.info.rank), value=value), x)
+
+
+@converts("MIRROR_PAD")
+def mirror_pad(op: Operator) -> Value:
+    x, symmetric = op.input(0), op.option("mode")
+    if symmetric not in (0, 1):
+        raise FileError(f"mode number {symmetric} is neither REFLECT nor SYMMETRIC")
+    padding = pairs(op, 1, x.info.rank)
+    return op.add(Pad(padding=padding, mode="symmetric" if symmetric else "reflect"), x)
+
+
+@converts("TILE")
+def tile(op: Operator) -> Value:
+    return op.add(Tile(repeats=op.integers(1)), op.input(0))
+
+
+@converts("BROADCAST_TO")
+def broadcast_to(op: Operator) -> Value:
+    return op.add(BroadcastTo(shape=op.integers(1)), op.input(0))
