@@ -20,11 +20,15 @@ from graphir.layers.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Ti
 from graphir.layers.normalization import BatchNorm, L2Normalize, LocalResponseNorm, Normalize
 from graphir.layers.products import FullyConnected, MatMul
 from graphir.layers.quantizing import DynamicQuantize, FakeQuantize
+from graphir.layers.recurrent import Gru, Recurrent, Rnn
+from graphir.layers.recurrent_activation import Activation
+from graphir.layers.recurrent_lstm import Int8Lstm, Lstm, Uint8Lstm
 from graphir.layers.reduction import ArgReduce, CumSum, Reduce, Softmax, TopK
 from graphir.layers.resize import Resize
 from graphir.layers.spatial import Conv, Pool, TransposeConv
 
 __all__ = [
+    "Activation",
     "ArgReduce",
     "Arithmetic",
     "Attention",
@@ -50,10 +54,13 @@ __all__ = [
     "Gather",
     "GatherElements",
     "GatherNd",
+    "Gru",
     "Input",
+    "Int8Lstm",
     "L2Normalize",
     "Layer",
     "LocalResponseNorm",
+    "Lstm",
     "MatMul",
     "Movement",
     "Normalize",
@@ -61,9 +68,11 @@ __all__ = [
     "Pad",
     "Pool",
     "Quantize",
+    "Recurrent",
     "Reduce",
     "Reshape",
     "Resize",
+    "Rnn",
     "ScatterElements",
     "ScatterNd",
     "Select",
@@ -75,5 +84,6 @@ __all__ = [
     "TopK",
     "Transpose",
     "TransposeConv",
+    "Uint8Lstm",
     "Unary",
 ]
