@@ -92,6 +92,11 @@ def check_real(*infos: TensorInfo) -> None:
             raise ShapeError(f"takes floating-point or quantized tensors, not {info}")
 
 
+def check_numbers(x: TensorInfo) -> None:
+    if x.dtype is DType.BOOL:
+        raise ShapeError(f"takes numbers, not {x}")
+
+
 def check_same_type(first: TensorInfo, *others: TensorInfo) -> None:
     for other in others:
         same_kind = (other.quantization is None) == (first.quantization is None)
@@ -124,8 +129,7 @@ def check_one_scale(x: TensorInfo) -> None:
 
 def check_weights(x: TensorInfo, w: TensorInfo, bias: TensorInfo | None, channels: int) -> None:
     """Checks the types of a product's operands, and the shape of its bias."""
-    if x.dtype is DType.BOOL:
-        raise ShapeError(f"takes numbers, not {x}")
+    check_numbers(x)
     if bias is not None and bias.shape != (channels,):
         raise ShapeError(f"bias has shape {bias.shape}, but there are {channels} output channels")
     if x.quantization is None:

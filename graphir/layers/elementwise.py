@@ -11,6 +11,7 @@ from graphir.layers.base import (
     Layer,
     Rounding,
     broadcast_shapes,
+    check_numbers,
     check_real,
     check_same_type,
     one_of,
@@ -58,8 +59,8 @@ class Unary(Elementwise, Arithmetic):
             check_real(x)
         elif self.function == "not":
             _check_bits(x)
-        elif x.dtype is DType.BOOL:
-            raise ShapeError(f"takes numbers, not {x}")
+        else:
+            check_numbers(x)
         return self.result(x, x.shape)
 
 
@@ -75,6 +76,7 @@ class Clip(Elementwise, Arithmetic):
             raise GraphError(f"low ({self.low}) must not exceed high ({self.high})")
 
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
+        check_numbers(x)
         return self.result(x, x.shape)
 
 
@@ -82,9 +84,9 @@ class Clip(Elementwise, Arithmetic):
 class Binary(Elementwise, Arithmetic):
     """A function of two tensors of one type.
 
-    On plain integers `div` rounds toward zero. `floor_mod` has the divisor's sign and
-    `trunc_mod` the dividend's. prelu(x, slope) is slope * x below 0. `and`, `or` and `xor` are
-    logical on bool and bitwise on integers.
+    On plain integers `div` and `pow` round toward zero, and dividing by 0 gives 0. `floor_mod`
+    has the divisor's sign and `trunc_mod` the dividend's. prelu(x, slope) is slope * x below 0.
+    `and`, `or` and `xor` are logical on bool and bitwise on integers.
     """
 
     function: BinaryFunction = attrs.field(validator=one_of(BinaryFunction))
@@ -93,8 +95,10 @@ class Binary(Elementwise, Arithmetic):
         check_same_type(x, y)
         if self.function in get_args(BitFunction):
             _check_bits(x)
-        if x.dtype is DType.BOOL and self.function not in ("and", "or", "xor"):
-            raise ShapeError(f"takes numbers, not {x}")
+        if self.function == "atan2":
+            check_real(x)
+        if self.function not in ("and", "or", "xor"):
+            check_numbers(x)
         return self.result(x, broadcast_shapes(x.shape, y.shape))
 
 
@@ -122,10 +126,11 @@ class Select(Elementwise, Arithmetic):
 
 @attrs.frozen(kw_only=True)
 class Cast(Elementwise):
-    """Converts the stored numbers, ignoring the input's quantization. Floats round toward zero.
+    """Converts the stored numbers, ignoring the input's quantization.
 
-    The result is labelled with `quantization`, so a cast to the same type turns plain integers
-    into quantized codes, or back.
+    On the way to an integer type, floats round toward zero and saturate (NaN becomes 0), and
+    integers wrap round. The result is labelled with `quantization`, so a cast to the same type
+    turns plain integers into quantized codes, or back.
     """
 
     dtype: DType = attrs.field(converter=DType.of)

@@ -12,11 +12,12 @@ from graphir.layers.base import (
     Arithmetic,
     Movement,
     check_axes,
+    check_numbers,
     check_one_scale,
     check_same_type,
     one_of,
 )
-from graphir.tensor import DType, Shape, TensorInfo
+from graphir.tensor import Shape, TensorInfo
 
 ScatterReduction: TypeAlias = Literal["none", "add", "sub", "mul", "max", "min"]
 
@@ -85,8 +86,8 @@ class Scatter(Arithmetic):
         check_same_type(x, updates)
         if updates.shape != picked:
             raise ShapeError(f"the indices call for updates of shape {picked}, not {updates.shape}")
-        if x.dtype is DType.BOOL and self.reduction == "sub":
-            raise ShapeError(f"subtracts numbers, not {x}")
+        if self.reduction == "sub":
+            check_numbers(x)
         return self.result(x, x.shape)
 
 

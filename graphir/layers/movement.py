@@ -67,9 +67,9 @@ class Slice(Movement):
         for n, start, size, step in zip(x.shape, self.starts, self.sizes, self.steps, strict=True):
             if not step or (size and not (0 <= start < n and 0 <= start + (size - 1) * step < n)):
                 raise ShapeError(f"{size} elements from {start} in steps of {step} leave {x.shape}")
-        if x.quantization is not None and (axis := x.quantization.axis) is not None:
-            if self.sizes[axis] != x.shape[axis] or self.steps[axis] < 0:
-                raise ShapeError(f"cannot slice the quantized axis of {x}")
+        axis = x.quantization and x.quantization.axis
+        if axis is not None and (self.sizes[axis] != x.shape[axis] or self.steps[axis] < 0):
+            raise ShapeError(f"cannot slice the quantized axis of {x}")
         return (x.with_shape(self.sizes),)
 
 

@@ -8,7 +8,15 @@ import attrs
 import numpy as np
 
 from graphir.errors import ShapeError
-from graphir.layers.base import Arithmetic, Layer, check_axes, check_one_scale, check_real, one_of
+from graphir.layers.base import (
+    Arithmetic,
+    Layer,
+    check_axes,
+    check_numbers,
+    check_one_scale,
+    check_real,
+    one_of,
+)
 from graphir.layers.composing import cast, unary, widen
 from graphir.tensor import DType, Shape, TensorInfo
 
@@ -45,8 +53,8 @@ class Reduce(Arithmetic):
     keep_dims: bool = False
 
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
-        if x.dtype is DType.BOOL and self.function not in ("max", "min"):
-            raise ShapeError(f"takes numbers, not {x}")
+        if self.function not in ("max", "min"):
+            check_numbers(x)
         return self.result(x, _reduced(x, self.axes, self.keep_dims))
 
     @property
@@ -136,6 +144,5 @@ class CumSum(Arithmetic):
 
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
         check_axes(x, self.axis)
-        if x.dtype is DType.BOOL:
-            raise ShapeError(f"takes numbers, not {x}")
+        check_numbers(x)
         return self.result(x, x.shape)

@@ -52,12 +52,10 @@ class Windowed(Arithmetic):
             raise ShapeError(f"weights of shape {w.shape} are empty")
         return self._spatial(w, "O", "I")
 
-    def _slide(self, x: TensorInfo, window: Shape, ceil: bool = False) -> Shape:
-        """How many places the window takes along each axis."""
+    def output_sizes(self, sizes: Shape, window: Shape, ceil: bool = False) -> Shape:
+        """How many places the window takes along each axis of an image of these sizes."""
         counts = []
-        axes = zip(
-            self._spatial(x), window, self.strides, self.dilations, self.padding, strict=True
-        )
+        axes = zip(sizes, window, self.strides, self.dilations, self.padding, strict=True)
         for size, k, stride, dilation, (before, after) in axes:
             if before < 0 or after < 0:
                 raise ShapeError(f"padding {self.padding} is negative")
@@ -68,7 +66,7 @@ class Windowed(Arithmetic):
             if count < 1 and size:
                 raise ShapeError(
                     f"window {window} with dilations {self.dilations} does not fit in an image "
-                    f"of {self._spatial(x)} with padding {self.padding}"
+                    f"of {sizes} with padding {self.padding}"
                 )
             counts.append(max(count, 0))
         return tuple(counts)
@@ -87,7 +85,7 @@ class Conv(Windowed):
     def infer(
         self, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None
     ) -> tuple[TensorInfo]:
-        sizes = self._slide(x, self._window(w))
+        sizes = self.output_sizes(self._spatial(x), self._window(w))
         _check_channels(x, w, bias, self.groups)
         return self.result(x, (x.shape[0], *sizes, w.shape[0]))
 
@@ -105,13 +103,17 @@ class TransposeConv(Windowed):
     def infer(
         self, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None
     ) -> tuple[TensorInfo]:
-        axes = self._spatial(x), self._window(w), self.strides, self.dilations, self.padding
-        sizes = [
-            (size - 1) * stride + reach(k, dilation) - sum(padding)
-            for size, k, stride, dilation, padding in zip(*axes, strict=True)
-        ]
+        sizes = self.output_sizes(self._spatial(x), self._window(w))
         _check_channels(x, w, bias, self.groups)
         return self.result(x, (x.shape[0], *sizes, w.shape[0]))
+
+    def output_sizes(self, sizes: Shape, window: Shape, ceil: bool = False) -> Shape:
+        """How far the windows of an image of these sizes spread along each axis."""
+        axes = zip(sizes, window, self.strides, self.dilations, self.padding, strict=True)
+        spread = tuple((n - 1) * stride + reach(k, d) - sum(pair) for n, k, stride, d, pair in axes)
+        if min(spread) < 0:
+            raise ShapeError(f"padding {self.padding} cuts more than an image of {sizes} gives")
+        return spread
 
 
 @attrs.frozen(kw_only=True)
@@ -133,7 +135,8 @@ class Pool(Windowed):
             raise ShapeError(f"window {self.window} and strides {self.strides} differ in length")
         if self.function != "max":
             check_real(x)
-        return self.result(x, (x.shape[0], *self._slide(x, self.window, self.ceil), x.shape[-1]))
+        sizes = self.output_sizes(self._spatial(x), self.window, self.ceil)
+        return self.result(x, (x.shape[0], *sizes, x.shape[-1]))
 
     @property
     def kind(self) -> str:

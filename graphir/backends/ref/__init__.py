@@ -1,5 +1,16 @@
 """numpy kernels, written to be read: the definition of each layer."""
 
+from graphir.backends.ref import (  # noqa: F401 (importing a module registers its kernels)
+    elementwise,
+    indexing,
+    movement,
+    normalization,
+    products,
+    quantizing,
+    reduction,
+    resize,
+    spatial,
+)
 from graphir.backends.ref.backend import RefBackend
 
 __all__ = ["RefBackend"]
