@@ -104,9 +104,13 @@ class Binary(Elementwise, Arithmetic):
 
 @attrs.frozen(kw_only=True)
 class Compare(Elementwise):
-    """Compares the real values of two tensors of one type."""
+    """Compares the real values of two tensors of one type.
+
+    With "fixed_point", quantized values are first rounded to steps of 1/256, as in TFLite.
+    """
 
     function: Comparison = attrs.field(validator=one_of(Comparison))
+    rounding: Rounding = attrs.field(default="half_even", validator=one_of(Rounding))
 
     def infer(self, x: TensorInfo, y: TensorInfo) -> tuple[TensorInfo]:
         check_same_type(x, y)

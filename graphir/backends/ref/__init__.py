@@ -6,6 +6,7 @@ from graphir.backends.ref import (  # noqa: F401 (importing a module registers i
     movement,
     normalization,
     products,
+    quantized,
     quantizing,
     reduction,
     resize,

@@ -14,12 +14,21 @@ def dequantize(codes: Array, quantization: Quantization) -> Array:
 def quantize(real: Array, info: TensorInfo, rounding: Rounding) -> Array:
     """The nearest codes of `info`, saturated. NaN becomes the zero point."""
     assert info.quantization is not None
-    scale, zero = info.quantization.broadcast(real.ndim)
-    steps = np.nan_to_num(real / scale).astype(np.float64)
+    steps = real / info.quantization.broadcast(real.ndim)[0]
     nearest = np.rint(steps) if rounding == "half_even" else round_half_away(steps)
+    return saturated_codes(nearest, info)
+
+
+def saturated_codes(steps: Array, info: TensorInfo) -> Array:
+    """The codes that lie whole `steps` from the zero point of `info`, or its type's limits."""
+    assert info.quantization is not None
+    _, zero = info.quantization.broadcast(steps.ndim)
     limits = np.iinfo(info.dtype.numpy)
-    return np.asarray(np.clip(nearest + zero, limits.min, limits.max)).astype(info.dtype)
+    codes = np.clip(np.nan_to_num(steps) + zero, limits.min, limits.max)
+    return np.asarray(codes).astype(info.dtype)
 
 
 def round_half_away(x: Array) -> Array:
-    return np.asarray(np.trunc(x + np.copysign(0.5, x)))
+    """The nearest whole numbers, as C's `round` finds them."""
+    fraction, whole = np.modf(x)
+    return np.asarray(whole + np.trunc(2 * fraction))

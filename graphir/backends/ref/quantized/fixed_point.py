@@ -15,6 +15,10 @@ import numpy.typing as npt
 from graphir.backends.ref.codes import round_half_away
 from graphir.tensor import Array
 
+# The coefficients, in Q0, of TFLite's approximation to the logarithm.
+_LOG_NUMERATOR = 117049297
+_LOG_DENOMINATOR = (1057819769, 638450708, 127690142)
+
 
 def saturate(x: Array | int, bits: int = 32) -> Array:
     return np.asarray(np.clip(x, -(1 << bits - 1), (1 << bits - 1) - 1), np.int64)
@@ -67,6 +71,15 @@ class Multiplier:
         kept = exponent + carry >= -31
         return Multiplier(np.where(kept, mantissa >> carry, 0), np.where(kept, exponent + carry, 0))
 
+    @property
+    def short_mantissa(self) -> Array:
+        """The mantissa as a 16-bit word."""
+        return saturate(shift_right(self.mantissa, 16), 16)
+
+    def shifted(self, count: Array | int) -> Multiplier:
+        """The factor times 2**count."""
+        return Multiplier(self.mantissa, self.exponent + count)
+
     def rescale(self, x: Array) -> Array:
         """32-bit numbers times the factor. It rounds twice: in the product and in the shift."""
         product = multiply(shift_left(x, np.maximum(self.exponent, 0)), self.mantissa)
@@ -74,7 +87,7 @@ class Multiplier:
 
     def rescale_wide(self, x: Array) -> Array:
         """48-bit numbers times the factor, cut to a 15-bit mantissa. It rounds once, upward."""
-        product = saturate(x, 48) * np.minimum((self.mantissa + (1 << 15)) >> 16, 32767)
+        product = saturate(x, 48) * self.short_mantissa
         count = np.maximum(15 - self.exponent, 0)
         return shift_left((product + (1 << count >> 1)) >> count, np.maximum(self.exponent - 15, 0))
 
@@ -99,9 +112,9 @@ def one_over_one_plus(x: Array, bits: int = 32) -> Array:
 
 
 def reciprocal(x: Array, integer_bits: int) -> Multiplier:
-    """1 / x, for positive 32-bit words."""
+    """1 / x, for positive x."""
     length = bit_length(x)
-    mantissa = one_over_one_plus((x << 32 - length) - (1 << 31))
+    mantissa = one_over_one_plus(_shift(x, 32 - length) - (1 << 31))
     return Multiplier(mantissa, 32 - integer_bits - length)
 
 
@@ -123,8 +136,7 @@ def inverse_sqrt(x: Array) -> Multiplier:
     """1 / sqrt(x), for 32-bit whole numbers. Zero is taken for one."""
     # Powers of four bring x between 2**27 and 2**29, where Newton's method starts well from 1.
     pairs = (bit_length(x) - 28) >> 1
-    scaled = np.where(pairs > 0, x >> 2 * np.abs(pairs), x << 2 * np.abs(pairs))
-    half = shift_right(scaled >> 1, 1)
+    half = shift_right(_shift(x, -2 * pairs) >> 1, 1)
     y = _constant(1, 3, 32)
     for _ in range(5):
         cube = shift_left(multiply(multiply(y, y), y), 6)
@@ -135,6 +147,31 @@ def inverse_sqrt(x: Array) -> Multiplier:
         np.where(x > 1, y << np.maximum(exponent, 0), _constant(1, 0, 32)),
         np.where(x > 1, np.minimum(exponent, 0), 0),
     )
+
+
+def log(x: Array, integer_bits: int, result_bits: int) -> Array:
+    """ln(x) with `result_bits` integer bits, for x >= 1."""
+    # x is r * 2**(quarters / 4), with r near 2**(-1/4), where a ratio of cubics gives ln(r).
+    root_half, centre = _constant(2**-0.5, 0, 32), _constant(2**-0.25, 0, 32)
+    length = bit_length(x)
+    mantissa = _shift(x, 31 - length)
+    lowered = bit_length(multiply(saturate(x), root_half))
+    r = np.minimum(shift_left(multiply(mantissa, root_half), 1), shift_left(x, 31 - lowered))
+    quarters = np.maximum(4 * length - 3, 4 * lowered - 1) - 4 * (31 - integer_bits)
+
+    mean, q = (r + centre + 1) >> 1, 2 * (r - centre)
+    q2 = multiply(q, q)
+    numerator = multiply(q, r) + multiply(multiply(q, q2), _LOG_NUMERATOR)
+    constant, linear, square = _LOG_DENOMINATOR
+    denominator = multiply(mean, constant + q + multiply(square, q2)) + multiply(linear, q)
+    near = multiply(shift_right(numerator, result_bits + 1), one_over_one_plus(denominator))
+    far = multiply(quarters << 28 - result_bits, _constant(math.log(2), 0, 32))
+    return shift_left(far + near, 1)
+
+
+def _shift(x: Array, count: Array) -> Array:
+    """x * 2**count, rounded down, for a count of either sign."""
+    return np.where(count < 0, x >> np.abs(count), x << np.abs(count))
 
 
 def _constant(real: float, integer_bits: int, bits: int) -> Array:

@@ -1,0 +1,50 @@
+"""Layers that keep real values and may change their encoding."""
+
+import numpy as np
+
+from graphir.backends.ref.codes import quantize, round_half_away
+from graphir.backends.ref.dispatch import Tensor, stored_kernel
+from graphir.backends.ref.quantized.fixed_point import Multiplier
+from graphir.backends.ref.quantized.operands import (
+    Encoding,
+    centred,
+    fixed_point_output,
+    output_of,
+    scale_of,
+)
+from graphir.layers import Clip, Concat, Quantize
+from graphir.tensor import Array
+
+
+@stored_kernel
+def quantize_or_requantize(layer: Quantize, x: Tensor) -> Array:
+    if (y := fixed_point_output(layer, x)) is None:
+        return quantize(x.real, output_of(layer, x), layer.rounding)
+    return y.codes(Multiplier.of(float(scale_of(x)) / float(y.scale)).rescale(centred(x)))
+
+
+@stored_kernel
+def clip(layer: Clip, x: Tensor) -> Array | None:
+    if (y := fixed_point_output(layer, x)) is None:
+        return None
+    bounds = np.array([layer.low, layer.high], np.float32)
+    low, high = quantize(bounds, output_of(layer, x).with_shape([2]), layer.rounding)
+    if y == Encoding.of(x.info):
+        return np.asarray(np.clip(x.data, low, high))
+    steps = Multiplier.of(scale_of(x) / y.scale).rescale(centred(x))
+    return np.asarray(np.clip(y.codes(steps), low, high))
+
+
+@stored_kernel
+def concat(layer: Concat, *parts: Tensor) -> Array | None:
+    if (y := fixed_point_output(layer, *parts)) is None:
+        return None
+    return np.concatenate([_joined(x, y) for x in parts], layer.axis)
+
+
+def _joined(x: Tensor, y: Encoding) -> Array:
+    encoding = Encoding.of(x.info)
+    if encoding == y:
+        return x.data
+    ratio = encoding.scale * (1 / y.scale)
+    return y.codes(round_half_away(x.data * ratio - encoding.zero * ratio))

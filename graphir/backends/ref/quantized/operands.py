@@ -1,0 +1,86 @@
+"""What the quantized kernels share: their view of a tensor, and of the real-valued kernels."""
+
+from __future__ import annotations
+
+import math
+
+import attrs
+import numpy as np
+
+from graphir.backends.ref.dispatch import Tensor, compute
+from graphir.layers import Arithmetic, Compare, Quantize
+from graphir.tensor import Array, DType, TensorInfo
+
+TFLITE_TYPES = (DType.UINT8, DType.INT8, DType.INT16)
+
+
+@attrs.frozen
+class Encoding:
+    """A type with one scale and one zero point.
+
+    The scale is a float32, so arithmetic on it rounds as TFLite's does; `float(scale)` marks
+    the places where TFLite widens it.
+    """
+
+    dtype: DType
+    scale: np.float32
+    zero: int
+
+    @staticmethod
+    def of(info: TensorInfo) -> Encoding:
+        assert info.quantization is not None
+        scale, zero = info.quantization.scale, info.quantization.zero_point
+        return Encoding(info.dtype, np.float32(scale), zero)
+
+    @property
+    def lowest(self) -> int:
+        return int(np.iinfo(self.dtype.numpy).min)
+
+    @property
+    def highest(self) -> int:
+        return int(np.iinfo(self.dtype.numpy).max)
+
+    def codes(self, steps: Array) -> Array:
+        """The saturated codes that lie `steps` from the zero point."""
+        return np.asarray(np.clip(steps + self.zero, self.lowest, self.highest))
+
+    def is_about(self, scale: float, zero: int) -> bool:
+        """Whether this is an output encoding that TFLite fixes. Old files have 1/255 for 1/256."""
+        return self.zero == zero and math.isclose(self.scale, scale, rel_tol=1 / 250)
+
+
+def fixed_point_output(layer: Arithmetic | Quantize, *inputs: Tensor) -> Encoding | None:
+    """The output's encoding, if the layer asks for TFLite's arithmetic and it covers the types."""
+    if not follows_tflite(layer, *(x.info for x in inputs)):
+        return None
+    output = output_of(layer, *inputs)
+    return Encoding.of(output) if follows_tflite(layer, output) else None
+
+
+def follows_tflite(layer: Arithmetic | Compare | Quantize, *infos: TensorInfo) -> bool:
+    return layer.rounding == "fixed_point" and all(
+        info.dtype in TFLITE_TYPES and info.quantization and len(info.quantization.scales) == 1
+        for info in infos
+    )
+
+
+def output_of(layer: Arithmetic | Quantize, *inputs: Tensor) -> TensorInfo:
+    (output,) = layer.infer(*(x.info for x in inputs))
+    return output
+
+
+def scale_of(x: Tensor) -> np.float32:
+    return Encoding.of(x.info).scale
+
+
+def centred(x: Tensor) -> Array:
+    """The codes less their zero point: the real values, in steps of the scale."""
+    assert x.info.quantization is not None
+    return np.asarray(x.data - x.info.quantization.broadcast(x.info.rank)[1])
+
+
+def in_float64(layer: Arithmetic, *arrays: Array) -> Array:
+    """The layer's real-valued kernel in float64, where sums of codes are exact."""
+    plain = attrs.evolve(layer, quantization=None)
+    inputs = [Tensor(x.astype(np.float64), TensorInfo(x.shape, DType.FLOAT64)) for x in arrays]
+    return compute(plain, inputs, [output_of(plain, *inputs)])[0]

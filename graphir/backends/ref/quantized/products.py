@@ -1,0 +1,64 @@
+"""Convolutions and matrix products: an exact sum of codes, brought to the output's scale."""
+
+import numpy as np
+
+from graphir.backends.ref.codes import round_half_away, saturated_codes
+from graphir.backends.ref.dispatch import Tensor, stored_kernel
+from graphir.backends.ref.quantized.fixed_point import Multiplier
+from graphir.backends.ref.quantized.operands import centred, in_float64, output_of
+from graphir.errors import UnsupportedError
+from graphir.layers import Conv, FullyConnected, MatMul, TransposeConv
+from graphir.tensor import Array, DType, TensorInfo
+
+Product = Conv | TransposeConv | FullyConnected | MatMul
+
+
+@stored_kernel
+def product(layer: Product, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Array | None:
+    if x.info.quantization is None:
+        return None
+    output = output_of(layer, x, w)
+    x_scale, w_scale = _operand_scales(layer, x.info, w.info)
+    if x_scale is None or w_scale is None:
+        if bias is None:
+            return None
+        raise UnsupportedError(
+            f"the bias has no unit, since the scales of {x.info} and {w.info} vary along a "
+            "summed axis; use one scale for the input, and one for each output channel"
+        )
+    sums = in_float64(layer, centred(x), centred(w))
+    if bias is not None:
+        sums = sums + bias.data
+    assert output.quantization is not None
+    y_scale, _ = output.quantization.broadcast(output.rank)
+
+    if layer.rounding == "half_even":
+        steps = np.rint(sums.astype(np.float32) * (x_scale * w_scale / y_scale))
+        return saturated_codes(steps, output)
+
+    factor = x_scale.astype(np.float64) * w_scale / y_scale
+    if isinstance(layer, FullyConnected) or x.info.dtype.itemsize > 2:
+        return saturated_codes(round_half_away(sums * factor), output)
+    if isinstance(layer, MatMul) or x.info.dtype is DType.UINT8:
+        factor = (x_scale * w_scale).astype(np.float64) / y_scale
+    multiplier = Multiplier.of(factor)
+    wide = x.info.dtype.itemsize == 2 and (bias is None or bias.info.dtype is DType.INT64)
+    rescale = multiplier.rescale_wide if wide else multiplier.rescale
+    return saturated_codes(rescale(sums.astype(np.int64)), output)
+
+
+def _operand_scales(
+    layer: Product, x: TensorInfo, w: TensorInfo
+) -> tuple[Array | None, Array | None]:
+    """Each operand's scales, shaped to fit the output; None if they vary within one sum."""
+    if isinstance(layer, MatMul):
+        return _scales_outside(x, x.rank - 1), _scales_outside(w, w.rank - 2)
+    w_scale = _scales_outside(w, *range(1, w.rank))
+    x_scale = _scales_outside(x, *range(x.rank > 1, x.rank))
+    return x_scale, None if w_scale is None else w_scale.ravel()
+
+
+def _scales_outside(info: TensorInfo, *summed: int) -> Array | None:
+    assert info.quantization is not None
+    scales, _ = info.quantization.broadcast(info.rank)
+    return None if any(scales.shape[axis] > 1 for axis in summed) else scales

@@ -1,0 +1,71 @@
+"""Layers that combine many elements. Maxima and minima need no arithmetic of their own."""
+
+import math
+
+import numpy as np
+
+from graphir.backends.ref.codes import round_half_away
+from graphir.backends.ref.dispatch import Tensor, stored_kernel
+from graphir.backends.ref.quantized.fixed_point import Multiplier, inverse_sqrt
+from graphir.backends.ref.quantized.operands import (
+    Encoding,
+    centred,
+    fixed_point_output,
+    in_float64,
+    output_of,
+    scale_of,
+)
+from graphir.layers import L2Normalize, Pool, Reduce
+from graphir.tensor import Array, DType, Shape
+
+
+@stored_kernel
+def pool(layer: Pool, x: Tensor) -> Array | None:
+    y = fixed_point_output(layer, x)
+    if layer.function != "average" or y is None or y != Encoding.of(x.info):
+        return None
+    # The zero point comes first: halves round away from code 0, not from the real 0.
+    return round_half_away(np.nan_to_num(in_float64(layer, centred(x))) + y.zero)
+
+
+@stored_kernel
+def reduce(layer: Reduce, x: Tensor) -> Array | None:
+    y = fixed_point_output(layer, x)
+    if y is None or x.info.size == 0 or layer.function in ("max", "min"):
+        return None
+    if layer.function == "prod":
+        steps = _product(centred(x), layer.axes, scale_of(x), y)
+    else:
+        multiplier = Multiplier.of(scale_of(x) / y.scale)
+        if layer.function == "mean":
+            multiplier = _over(multiplier, math.prod(x.info.shape[axis] for axis in layer.axes))
+        steps = multiplier.rescale(centred(x).sum(layer.axes))
+    return y.codes(steps).reshape(output_of(layer, x).shape)
+
+
+@stored_kernel
+def l2_normalize(layer: L2Normalize, x: Tensor) -> Array | None:
+    y = fixed_point_output(layer, x)
+    if y is None or y.dtype is DType.INT16 or not y.is_about(1 / 128, y.lowest + 128):
+        return None
+    steps = centred(x)
+    inverse_norm = inverse_sqrt((steps * steps).sum(layer.axes, keepdims=True))
+    if y.dtype is DType.UINT8:
+        return y.codes(inverse_norm.rescale(steps << 7))
+    return y.codes(inverse_norm.shifted(7).rescale(steps))
+
+
+def _over(multiplier: Multiplier, count: int) -> Multiplier:
+    shift = min(count.bit_length() - 1, 32, 31 + int(multiplier.exponent))
+    return Multiplier((multiplier.mantissa << shift) // count, multiplier.exponent - shift)
+
+
+def _product(x: Array, axes: Shape, scale: np.float32, y: Encoding) -> Array:
+    """Rescales after each of n factors by the n-th root of the whole factor, to stay in range."""
+    leading = np.moveaxis(x, sorted(axes), range(len(axes)))
+    factors = leading.reshape(-1, *leading.shape[len(axes) :])
+    multiplier = Multiplier.of(float(scale) / float(y.scale) ** (1 / len(factors)))
+    product = factors[0]
+    for factor in factors[1:]:
+        product = multiplier.rescale_wide(product * factor)
+    return multiplier.rescale_wide(product)

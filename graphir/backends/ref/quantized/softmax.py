@@ -1,0 +1,78 @@
+"""Softmax and its logarithm."""
+
+import math
+
+import numpy as np
+
+from graphir.backends.ref.dispatch import Tensor, stored_kernel
+from graphir.backends.ref.quantized import tables
+from graphir.backends.ref.quantized.fixed_point import (
+    Multiplier,
+    bit_length,
+    exp,
+    log,
+    multiply,
+    reciprocal,
+    shift_right,
+)
+from graphir.backends.ref.quantized.operands import Encoding, centred, fixed_point_output, scale_of
+from graphir.layers import Softmax
+from graphir.tensor import Array, DType
+
+
+@stored_kernel
+def softmax(layer: Softmax, x: Tensor) -> Array | None:
+    y = fixed_point_output(layer, x)
+    if y is None or not 0 < layer.beta < math.inf:
+        return None
+    below_top = centred(x) - centred(x).max(layer.axis, keepdims=True)
+    beta, scale = np.float32(layer.beta), scale_of(x)
+    if y.dtype is DType.INT16:
+        if not layer.log and y.is_about(2**-15, 0):
+            return y.codes(_softmax_of_16_bits(below_top, float(beta * scale), layer.axis))
+    elif layer.log and y.is_about(1 / 16, y.highest):
+        return y.codes(_log_softmax(below_top, float(beta) * float(scale), layer.axis))
+    elif not layer.log and y.is_about(1 / 256, y.lowest):
+        return y.codes(_softmax(below_top, float(beta) * float(scale), layer.axis))
+    return None
+
+
+def _to_q5(scale: float) -> Multiplier:
+    return Multiplier.of(min(scale * 2**26, 2**31 - 1))
+
+
+def _sum_in_q12(powers: Array, axis: int) -> Array:
+    return np.asarray(shift_right(powers, 12).sum(axis, keepdims=True))
+
+
+def _softmax(below_top: Array, scale: float, axis: int) -> Array:
+    powers = exp(_to_q5(scale).rescale(below_top), 5)
+    inverse = reciprocal(_sum_in_q12(powers, axis), 12)
+    return shift_right(multiply(powers, inverse.mantissa), 31 - 8 - inverse.exponent)
+
+
+def _log_softmax(below_top: Array, scale: float, axis: int) -> Array:
+    to_q5 = _to_q5(scale)
+    logits = to_q5.rescale(below_top)
+    steps = shift_right(logits - log(_sum_in_q12(exp(logits, 5), axis), 12, 5), 26 - 4)
+    # What could not be shifted into Q5 without passing -31 counts as minus infinity.
+    return np.where(below_top * 2.0**to_q5.exponent < -31 * 2**26, -256, steps)
+
+
+def _softmax_of_16_bits(below_top: Array, scale: float, axis: int) -> Array:
+    """Goes through a table of exp on [-10, 0], and one of 1 / (1 + x) on [0, 1]."""
+    exponents = Encoding(DType.INT16, np.float32(10 / 65535), 32767)
+    fractions = Encoding(DType.INT16, np.float32(1 / 65535), -32768)
+    results = Encoding(DType.INT16, np.float32(2 / 65535), 0)
+    exp_table = tables.tabulate(
+        lambda x: np.exp(x, dtype=np.float64).astype(np.float32), exponents, results
+    )
+    inverse_table = tables.tabulate(lambda x: 1 / (1 + x), fractions, results)
+
+    logits = Multiplier.of(scale / (10 / 65535)).rescale(below_top)
+    powers = tables.look_up(exp_table, exponents.codes(logits))
+    total = powers.sum(axis, keepdims=True)
+    length = bit_length(total)
+    fraction = shift_right(total << 17, length) - 65536
+    inverse = tables.look_up(inverse_table, fractions.codes(fraction))
+    return shift_right(powers * inverse, length - 1)

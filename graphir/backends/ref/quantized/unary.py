@@ -1,0 +1,98 @@
+"""Functions of one tensor."""
+
+from functools import partial
+
+import numpy as np
+
+from graphir.backends.ref.codes import round_half_away
+from graphir.backends.ref.dispatch import Tensor, stored_kernel
+from graphir.backends.ref.quantized import tables
+from graphir.backends.ref.quantized.fixed_point import (
+    Multiplier,
+    divide,
+    inverse_sqrt,
+    multiply,
+    shift_left,
+    shift_right,
+)
+from graphir.backends.ref.quantized.operands import (
+    Encoding,
+    centred,
+    fixed_point_output,
+    in_float64,
+    scale_of,
+)
+from graphir.layers import Unary
+from graphir.tensor import Array, DType
+
+
+@stored_kernel
+def unary(layer: Unary, x: Tensor) -> Array | None:
+    if (y := fixed_point_output(layer, x)) is None:
+        return None
+    steps = _steps(layer, x, y)
+    return None if steps is None else y.codes(steps)
+
+
+def _steps(layer: Unary, x: Tensor, y: Encoding) -> Array | None:
+    """The result in steps of the output's scale, or None where TFLite has no answer."""
+    if layer.function == "abs":
+        return Multiplier.of(scale_of(x) / y.scale).rescale(np.abs(centred(x)))
+    if layer.function == "leaky_relu":
+        factors = np.array([1, layer.alpha], np.float32) * scale_of(x) / y.scale
+        above, below = (Multiplier.of(factor).rescale(centred(x)) for factor in factors)
+        return np.where(centred(x) >= 0, above, below)
+    return (_steps_of_16_bits if y.dtype is DType.INT16 else _steps_of_8_bits)(layer, x, y)
+
+
+def _steps_of_8_bits(layer: Unary, x: Tensor, y: Encoding) -> Array | None:
+    match layer.function:
+        case "hard_swish":
+            return _hard_swish(centred(x), scale_of(x), y)
+        case "rsqrt":
+            return _rsqrt(centred(x), scale_of(x), y)
+        case "sigmoid" | "tanh" | "elu" | "exp" | "log" | "gelu" | "gelu_tanh":
+            return round_half_away(_tabulated(layer, y, x.real) * (1 / y.scale))
+    return None
+
+
+def _steps_of_16_bits(layer: Unary, x: Tensor, y: Encoding) -> Array | None:
+    match layer.function:
+        case "sigmoid" if y.is_about(2**-15, 0):
+            return tables.sigmoid(centred(x), scale_of(x))
+        case "tanh" if y.is_about(2**-15, 0):
+            return tables.tanh(centred(x), scale_of(x))
+        case "exp" | "log" | "rsqrt" | "gelu" | "gelu_tanh" if y.zero == 0:
+            table = tables.tabulate(partial(_tabulated, layer, y), Encoding.of(x.info), y)
+            return tables.look_up(table, x.data.astype(np.int64))
+    return None
+
+
+def _tabulated(layer: Unary, y: Encoding, real: Array) -> Array:
+    """The float32 values that TFLite fills a table from. Outside the domain they saturate."""
+    values = in_float64(layer, real).astype(np.float32)
+    if layer.function in ("log", "rsqrt"):
+        limit = y.lowest if layer.function == "log" else y.highest
+        return np.where(real > 0, values, y.scale * (limit - y.zero))
+    return values
+
+
+def _hard_swish(x: Array, scale: np.float32, y: Encoding) -> Array | None:
+    """x * (clip(x / 3, -1, 1) + 1) / 2, in 16-bit words."""
+    x, scale = x << 7, scale / 128
+    to_output, to_thirds = Multiplier.of(scale / y.scale), Multiplier.of(scale / (3 / 32768))
+    if to_output.exponent > 0:
+        return None
+    # The last doubling comes after the product, which halves at most, so that it saturates right.
+    exponent = int(to_thirds.exponent)
+    thirds = multiply(shift_left(x, max(exponent - 1, 0), 16), to_thirds.short_mantissa, 16)
+    thirds = shift_left(thirds, 1, 16) if exponent > 0 else shift_right(thirds, -exponent)
+    gate = (thirds + 32768) >> 1
+    gated = divide(gate * multiply(x, to_output.short_mantissa, 16), 32768)
+    return shift_right(gated, -to_output.exponent)
+
+
+def _rsqrt(x: Array, scale: np.float32, y: Encoding) -> Array:
+    root = inverse_sqrt(np.maximum(x, 1)).shifted(20).rescale(np.ones_like(x))
+    steps = Multiplier.of(1 / float(np.sqrt(scale) * y.scale)).shifted(-20).rescale(root)
+    return np.where(x > 0, steps, y.highest - y.zero)
