@@ -1,0 +1,83 @@
+"""Composite operators, through the bodies that the standard defines them by."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import attrs
+import onnx
+from onnx import helper
+
+from graphir.errors import FileError, UnsupportedError
+from graphir.frontends.onnx.program import Body, Call, Decoder
+from graphir.frontends.onnx.tensors import TensorReader
+from graphir.tensor import TensorInfo
+
+# fmt: off
+COMPOSITES = frozenset({
+    "AffineGrid", "Attention", "BlackmanWindow", "CausalConvWithState", "Celu", "CenterCropPad",
+    "GeGLU", "GroupedMatMul", "HammingWindow", "HannWindow", "LinearAttention", "LogCumSumExp",
+    "MeanVarianceNormalization", "Mish", "NegativeLogLikelihoodLoss", "Pack", "RotaryEmbedding",
+    "SoftmaxCrossEntropyLoss", "SwiGLU", "Swish",
+    "Unpack",
+})
+# fmt: on
+
+
+def definition(call: Call, inputs: Sequence[TensorInfo | None]) -> Body:
+    """The function that `call` stands for. It may depend on the attributes and input types."""
+    try:
+        schema = onnx.defs.get_schema(call.operator, call.opset)
+    except onnx.defs.SchemaError:
+        raise FileError(f"opset {call.opset} has no such operator") from None
+    try:
+        function = _function(schema, call, inputs)
+    except (onnx.checker.ValidationError, RuntimeError, TypeError) as error:
+        raise FileError(str(error).strip().splitlines()[0]) from None
+    if not function.node:
+        raise UnsupportedError("the standard does not define it for these attributes and types")
+    decoder = Decoder(TensorReader(b"", Path()), {"": call.opset})
+    defaults = (a.default_value for a in schema.attributes.values() if a.default_value.name)
+    return attrs.evolve(decoder.function(function), defaults=decoder.attributes(defaults))
+
+
+def _function(
+    schema: onnx.defs.OpSchema, call: Call, inputs: Sequence[TensorInfo | None]
+) -> onnx.FunctionProto:
+    node = _checked_node(schema, call)
+    if schema.has_function:
+        version = _nearest(schema.function_opset_versions, call.opset)
+        return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))
+    version = _nearest(schema.context_dependent_function_opset_versions, call.opset)
+    types = [_type(info).SerializeToString() for info in inputs]
+    return onnx.FunctionProto.FromString(
+        schema.get_context_dependent_function_with_opset_version(
+            version, node.SerializeToString(), types
+        )
+    )
+
+
+def _nearest(versions: Sequence[int], opset: int) -> int:
+    if not versions:
+        raise UnsupportedError(f"opset {opset} does not define it; export with a later one")
+    return max((version for version in versions if version <= opset), default=min(versions))
+
+
+def _checked_node(schema: onnx.defs.OpSchema, call: Call) -> onnx.NodeProto:
+    """The native code that writes a body trusts its node, so that is verified first."""
+    node = helper.make_node(call.operator, call.inputs, call.outputs)
+    for name, setting in call.attributes.items():
+        if name not in schema.attributes:
+            raise FileError(f"attribute {name!r} is not one of this operator's")
+        kind = schema.attributes[name].type.value
+        node.attribute.append(helper.make_attribute(name, setting, attr_type=kind))
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": call.opset}
+    onnx.checker.check_node(node, context)
+    return node
+
+
+def _type(info: TensorInfo | None) -> onnx.TypeProto:
+    if info is None:
+        return onnx.TypeProto()
+    code = helper.np_dtype_to_tensor_dtype(info.dtype.numpy)
+    return helper.make_tensor_type_proto(code, info.shape)

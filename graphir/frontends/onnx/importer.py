@@ -1,0 +1,146 @@
+"""Builds one static graph from a model's calls, with functions and branches written out."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+
+import attrs
+
+from graphir.errors import FileError, GraphError, UnsupportedError, error_context
+from graphir.frontends.importing import operator_scope
+from graphir.frontends.onnx.converting import Operator, find_converter
+from graphir.frontends.onnx.definitions import definition
+from graphir.frontends.onnx.program import Body, Call, Reference
+from graphir.graph import Graph, Value
+from graphir.layers import Dequantize
+from graphir.passes.evaluation import Evaluator
+from graphir.tensor import Array
+
+# Results this small are shapes, axes and scales. Larger ones are left to the passes.
+_LARGEST_FOLDED = 64
+_DEEPEST_NESTING = 64
+
+
+@attrs.frozen(kw_only=True)
+class _Frame:
+    """What the calls of one body can see. Weights join the graph when they are first read."""
+
+    tensors: ChainMap[str, Value | Array | None]
+    attributes: Mapping[str, object] = attrs.Factory(dict)
+    prefix: str = ""
+    depth: int = 0
+    is_in_file: bool = True
+    """False inside the standard's definition of an operator, whose names mean nothing to users."""
+
+
+class Importer:
+    """Adds the layers of a model to `graph`."""
+
+    def __init__(self, graph: Graph, functions: Mapping[str, Body]) -> None:
+        self._graph = graph
+        self._functions = functions
+        self._evaluate = Evaluator()
+
+    def run(self, main: Body, inputs: Mapping[str, Value]) -> list[Value]:
+        """The model's outputs. An input takes the place of a weight of the same name."""
+        return self._run(main, _Frame(tensors=ChainMap({**main.weights, **inputs})))
+
+    def _run(self, body: Body, frame: _Frame) -> list[Value]:
+        if frame.depth > _DEEPEST_NESTING:
+            raise UnsupportedError(f"functions and branches nest over {_DEEPEST_NESTING} deep")
+        for call in body.calls:
+            inputs = [self._find(name, frame) if name else None for name in call.inputs]
+            results = self._run_call(_resolved(call, frame), inputs, frame)
+            for name, value in zip(call.outputs, results, strict=False):
+                frame.tensors[name] = value
+                if frame.is_in_file and name and value.label is None:
+                    value.label = frame.prefix + name
+        outputs = [self._find(name, frame) for name in body.outputs]
+        if None in outputs:
+            raise FileError(f"output {body.outputs[outputs.index(None)]!r} is an omitted input")
+        return [value for value in outputs if value is not None]
+
+    def _find(self, name: str, frame: _Frame) -> Value | None:
+        owner = next(tensors for tensors in frame.tensors.maps if name in tensors)
+        found = owner[name]
+        if found is None or isinstance(found, Value):
+            return found
+        value = owner[name] = self._graph.constant(found, name=name)
+        value.label = name
+        return value
+
+    def _run_call(self, call: Call, inputs: list[Value | None], frame: _Frame) -> Sequence[Value]:
+        name = frame.prefix + call.name
+        with (
+            operator_scope(self._graph, name, call.operator)
+            if frame.is_in_file
+            else error_context(f"{call.operator} in its definition")
+        ):
+            if frame.is_in_file and (function := self._functions.get(call.operator)):
+                results: Sequence[Value] = self._run_function(function, call, inputs, frame)
+            else:
+                results = self._convert(call, inputs, frame)
+            if any(call.outputs[len(results) :]):
+                raise FileError(f"gives {len(results)} output(s), not {len(call.outputs)}")
+            return results
+
+    def _run_function(
+        self, function: Body, call: Call, inputs: list[Value | None], frame: _Frame
+    ) -> list[Value]:
+        if (omitted := len(function.inputs) - len(inputs)) < 0:
+            raise FileError(f"takes at most {len(function.inputs)} inputs, but has {len(inputs)}")
+        inner = attrs.evolve(
+            frame,
+            tensors=ChainMap(dict(zip(function.inputs, inputs + [None] * omitted, strict=True))),
+            attributes={**function.defaults, **call.attributes},
+            prefix=f"{frame.prefix}{call.name}/",
+            depth=frame.depth + 1,
+        )
+        return self._run(function, inner)
+
+    def _convert(self, call: Call, inputs: list[Value | None], frame: _Frame) -> Sequence[Value]:
+        def inline(branch: Body) -> list[Value]:
+            if any(name not in branch.weights for name in branch.inputs):
+                raise FileError(f"a branch takes no inputs, but one has {branch.inputs}")
+            tensors = frame.tensors.new_child(dict(branch.weights))
+            return self._run(branch, attrs.evolve(frame, tensors=tensors, depth=frame.depth + 1))
+
+        def expand() -> list[Value]:
+            body = definition(call, [None if x is None else x.info for x in inputs])
+            return self._run_function(body, call, inputs, attrs.evolve(frame, is_in_file=False))
+
+        op = Operator(
+            graph=self._graph, call=call, evaluate=self._evaluate, inline=inline, expand=expand
+        )
+        converter = find_converter(call.operator, call.opset)
+        try:
+            results = converter(op, inputs) if converter else expand()
+        except (ArithmeticError, IndexError, MemoryError, ValueError) as error:
+            # Python and numpy find the nonsense that no converter checks for by name.
+            given = ", ".join("none" if x is None else str(x.info) for x in inputs)
+            raise GraphError(f"its attributes and inputs ({given}) do not fit: {error}") from error
+        is_constant = all(x is None or x.constant is not None for x in inputs)
+        # A branch also reads tensors that are not among the operator's inputs.
+        if is_constant and not any(isinstance(a, Body) for a in call.attributes.values()):
+            return [self._folded(value) for value in results]
+        return results
+
+    def _folded(self, value: Value) -> Value:
+        # Quantized weights and biases stay so, for the layers that will use their codes.
+        if value.constant is not None or value.made_by(Dequantize):
+            return value
+        if value.info.size > _LARGEST_FOLDED:
+            return value
+        return self._graph.constant(self._evaluate(value))
+
+
+def _resolved(call: Call, frame: _Frame) -> Call:
+    """`call` with the attributes that its function was given. Those not given are omitted."""
+    if not any(isinstance(setting, Reference) for setting in call.attributes.values()):
+        return call
+    settings = {
+        name: frame.attributes.get(setting.name) if isinstance(setting, Reference) else setting
+        for name, setting in call.attributes.items()
+    }
+    return attrs.evolve(call, attributes={k: v for k, v in settings.items() if v is not None})

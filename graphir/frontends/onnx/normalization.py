@@ -1,0 +1,149 @@
+"""Normalisations and the softmax family."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+from graphir.errors import ShapeError, UnsupportedError
+from graphir.frontends.onnx.converting import Operator, converts
+from graphir.frontends.onnx.indexing import counting
+from graphir.frontends.onnx.movement import flatten
+from graphir.frontends.onnx.windows import channels_first, channels_last, image_size
+from graphir.graph import Value
+from graphir.layers import ArgReduce, BatchNorm, LocalResponseNorm, Normalize, Softmax
+from graphir.layers.composing import widen
+from graphir.layers.reduction import reduce_keeping_dims
+from graphir.tensor import DType
+
+
+@converts("BatchNormalization", since=7)
+def batch_norm(
+    op: Operator,
+    x: Value,
+    scale: Value,
+    offset: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: bool = True,
+    training_mode: bool = False,
+) -> Value:
+    if training_mode or any(op.call.outputs[1:]):
+        raise UnsupportedError("is in training mode; export the model for inference")
+    parameters = [scale, offset, mean, variance]
+    dtype = widen(x).info.dtype if any(p.info.dtype != x.info.dtype for p in parameters) else None
+    y = op.cast(x, dtype or x.info.dtype)
+    if not spatial or x.info.rank == 1:
+        y = flatten(op, y)
+        parameters = [p.reshape((p.info.size,)) for p in parameters]
+    y = op.add(
+        BatchNorm(axis=1, epsilon=epsilon), y, *(op.cast(p, y.info.dtype) for p in parameters)
+    )
+    return op.cast(y.reshape(x.shape), x.info.dtype)
+
+
+@converts("InstanceNormalization")
+def instance_norm(
+    op: Operator, x: Value, scale: Value, offset: Value, *, epsilon: float = 1e-5
+) -> Value:
+    layer = Normalize(axes=tuple(range(1, x.info.rank - 1)), epsilon=epsilon)
+    return channels_first(op.add(layer, channels_last(op, x), scale, offset))
+
+
+@converts("GroupNormalization")
+def group_norm(
+    op: Operator,
+    x: Value,
+    scale: Value,
+    offset: Value,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: DType = DType.FLOAT32,
+) -> Value:
+    batch, channels = x.shape[:2]
+    if num_groups < 1 or channels % num_groups:
+        raise ShapeError(f"{num_groups} groups do not divide {channels} channels")
+    groups = x.reshape((batch, num_groups, channels // num_groups, math.prod(x.shape[2:])))
+    # Opset 18 has a scale for each group, and opset 21 one for each channel.
+    parameters = (p.reshape((num_groups, -1, 1)) for p in (scale, offset))
+    return op.add(Normalize(axes=(2, 3), epsilon=epsilon), groups, *parameters).reshape(x.shape)
+
+
+@converts("LayerNormalization")
+def layer_norm(
+    op: Operator,
+    x: Value,
+    scale: Value,
+    offset: Value | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: DType = DType.FLOAT32,
+) -> Sequence[Value]:
+    axes = tuple(range(x.info.axis(axis), x.info.rank))
+    y = op.add(Normalize(axes=axes, epsilon=epsilon), x, scale, offset)
+    if not (op.wants(1) or op.wants(2)):
+        return [y]
+    stashed = op.cast(x, stash_type)
+    mean = reduce_keeping_dims("mean", stashed, axes)
+    variance = reduce_keeping_dims("mean", op.binary("squared_difference", stashed, mean), axes)
+    return [y, mean, op.unary("rsqrt", variance + epsilon)]
+
+
+# ONNX Runtime's optimiser writes the second name, in the standard domain.
+@converts("RMSNormalization", "SimplifiedLayerNormalization")
+def rms_norm(
+    op: Operator,
+    x: Value,
+    scale: Value,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: DType = DType.FLOAT32,
+) -> Value:
+    axes = tuple(range(x.info.axis(axis), x.info.rank))
+    layer = Normalize(axes=axes, epsilon=epsilon, center=False)
+    if scale.info.dtype is x.info.dtype:
+        return op.add(layer, x, scale)
+    return op.cast(op.add(layer, x), scale.info.dtype) * scale
+
+
+@converts("LpNormalization")
+def lp_norm(op: Operator, x: Value, *, axis: int = -1, p: Literal[1, 2] = 2) -> Value:
+    wide = widen(x)
+    powers = op.unary("abs" if p == 1 else "square", wide)
+    total = reduce_keeping_dims("sum", powers, (x.info.axis(axis),))
+    norm = total if p == 1 else op.unary("sqrt", total)
+    return op.cast(op.select(op.compare("not_equal", norm, 0), wide / norm, 0), x.info.dtype)
+
+
+@converts("LRN")
+def local_response_norm(
+    op: Operator, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Value:
+    layer = LocalResponseNorm(
+        axes=(1 + len(image_size(x)),), size=size, alpha=alpha / max(size, 1), beta=beta, bias=bias
+    )
+    return channels_first(op.add(layer, channels_last(op, x)))
+
+
+@converts("Softmax", "LogSoftmax", "Hardmax", since=13)
+def softmax(op: Operator, x: Value, *, axis: int = -1) -> Value:
+    axis = x.info.axis(axis)
+    if op.call.operator != "Hardmax":
+        return op.add(Softmax(axis=axis, log=op.call.operator == "LogSoftmax"), x)
+    winner = op.add(ArgReduce(function="max", axis=axis, keep_dims=True, dtype=DType.INT64), x)
+    is_winner = op.compare("equal", winner, counting(op, x.shape[axis], axis, x.info.rank))
+    return op.cast(is_winner, x.info.dtype)
+
+
+@converts("Softmax", "LogSoftmax", "Hardmax")
+def softmax_of_rows(op: Operator, x: Value, *, axis: int = 1) -> Value:
+    """Before opset 13, `axis` and all the axes after it count as one."""
+    axis = x.info.axis(axis)
+    if math.prod(x.shape[axis + 1 :]) == 1:
+        return softmax(op, x, axis=axis)
+    return softmax(op, flatten(op, x, axis=axis)).reshape(x.shape)

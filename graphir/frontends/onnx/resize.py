@@ -1,0 +1,108 @@
+"""Resampling on a regular grid."""
+
+import math
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from graphir.errors import FileError, ShapeError
+from graphir.frontends.onnx.converting import Floats, Ints, Operator, converts
+from graphir.frontends.onnx.movement import distinct_axes
+from graphir.graph import Value
+from graphir.layers import Clip, Resize
+from graphir.layers.resize import Coordinates, Nearest, ResizeMethod
+from graphir.tensor import DType, Shape
+
+NearestMode: TypeAlias = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
+Policy: TypeAlias = Literal["stretch", "not_larger", "not_smaller"]
+
+_NEAREST: dict[NearestMode, Nearest] = {
+    "round_prefer_floor": "half_down",
+    "round_prefer_ceil": "half_up",
+    "floor": "floor",
+    "ceil": "ceil",
+}
+
+
+@converts("Resize", "Upsample", since=7)
+def upsample(
+    op: Operator, x: Value, scales: Floats, *, mode: Literal["nearest", "linear"] = "nearest"
+) -> Value:
+    """The form before opset 11, which picks the next pixel when it shrinks an image."""
+    shrinks = min(scales, default=1) < 1
+    return resize(
+        op,
+        x,
+        scales=scales,
+        mode=mode,
+        coordinate_transformation_mode="asymmetric",
+        nearest_mode="ceil" if shrinks else "floor",
+    )
+
+
+@converts("Resize", since=11)
+def resize(
+    op: Operator,
+    x: Value,
+    roi: Value | None = None,
+    scales: Floats = (),
+    sizes: Ints = (),
+    *,
+    antialias: bool = False,
+    axes: Ints = (),
+    coordinate_transformation_mode: Coordinates = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: bool = False,
+    extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: Policy = "stretch",
+    mode: ResizeMethod = "nearest",
+    nearest_mode: NearestMode = "round_prefer_floor",
+) -> Value:
+    every_axis = range(x.info.rank)
+    axes = distinct_axes(x.info, axes or tuple(every_axis))
+    lengths = tuple(x.shape[axis] for axis in axes)
+    sizes, scales = _sizes_and_scales(lengths, sizes, scales, keep_aspect_ratio_policy)
+    new_size, scale = dict(zip(axes, sizes, strict=True)), dict(zip(axes, scales, strict=True))
+    crop = None
+    if coordinate_transformation_mode == "tf_crop_and_resize":
+        if roi is None or roi.shape != (2 * len(axes),):
+            raise ShapeError(f"its roi needs a start and an end for each of axes {axes}")
+        spans = dict(zip(axes, op.evaluate(roi).reshape(2, -1).T.tolist(), strict=True))
+        crop = tuple(tuple(spans.get(axis, (0.0, 1.0))) for axis in every_axis)
+    layer = Resize(
+        shape=tuple(new_size.get(axis, x.shape[axis]) for axis in every_axis),
+        scales=tuple(scale.get(axis, 1.0) for axis in every_axis),
+        roi=crop,
+        method=mode,
+        coordinates=coordinate_transformation_mode,
+        nearest=_NEAREST[nearest_mode],
+        extrapolation=extrapolation_value,
+        cubic_coefficient=cubic_coeff_a,
+        exclude_outside=exclude_outside,
+        antialias=antialias,
+    )
+    if mode == "nearest" or x.info.dtype.is_float:
+        return op.add(layer, x)
+    limits = np.iinfo(x.info.dtype.numpy)
+    y = op.unary("round", op.add(layer, op.cast(x, DType.FLOAT64)))
+    return op.cast(op.add(Clip(low=limits.min, high=limits.max), y), x.info.dtype)
+
+
+def _sizes_and_scales(
+    lengths: Shape, sizes: Ints, scales: Floats, policy: Policy
+) -> tuple[Ints, Floats]:
+    """Works out the one that is not given, in float32 as the scales are stored."""
+    if bool(sizes) == bool(scales):
+        raise FileError("takes either scales or sizes")
+    if len(sizes or scales) != len(lengths):
+        raise ShapeError(f"{sizes or scales} must have an entry for each axis of {lengths}")
+    old = np.array(lengths, np.float32)
+    if scales:
+        if not all(0 < scale < math.inf for scale in scales):
+            raise ShapeError(f"scales {scales} must be positive and finite")
+        return tuple(map(int, old * np.array(scales, np.float32))), scales
+    ratios = np.divide(sizes, old, out=np.ones_like(old), where=old > 0).tolist()
+    if policy == "stretch":
+        return sizes, tuple(ratios)
+    ratio = min(ratios) if policy == "not_larger" else max(ratios)
+    return tuple(int(ratio * length + 0.5) for length in lengths), (ratio,) * len(lengths)

@@ -1,0 +1,98 @@
+"""ONNX's element types and stored tensors, wherever their data lies."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import SparseTensorProto, TensorProto
+
+from graphir.errors import FileError, UnsupportedError, error_context
+from graphir.frontends.onnx.wire import THIS_FILE
+from graphir.tensor import Array, DType, TensorInfo
+
+_DTYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in DType}
+
+
+def element_type(code: int) -> DType:
+    if code in _DTYPES:
+        return _DTYPES[code]
+    if code == TensorProto.UNDEFINED or code not in TensorProto.DataType.values():
+        raise FileError(f"{code} is not an element type of ONNX")
+    raise UnsupportedError(
+        f"element type {TensorProto.DataType.Name(code).lower()} is not supported; "
+        f"graphir takes {', '.join(DType)}"
+    )
+
+
+class TensorReader:
+    """Makes read-only arrays, which are views of the model's file or of those beside it."""
+
+    def __init__(self, data: bytes, path: Path) -> None:
+        self._folder = path.parent
+        self._real_folders = path.parent.resolve(), path.resolve().parent
+        self._files: dict[str, Array] = {THIS_FILE: np.frombuffer(data, np.uint8)}
+
+    def read(self, tensor: TensorProto | SparseTensorProto) -> Array:
+        name = tensor.name if isinstance(tensor, TensorProto) else tensor.values.name
+        with error_context(f"tensor {name!r}"):
+            try:
+                if isinstance(tensor, TensorProto):
+                    array = self._dense(tensor)
+                else:
+                    array = self._sparse(tensor)
+            except (ValueError, IndexError, TypeError, OverflowError, MemoryError) as error:
+                raise FileError(f"its data does not fit shape {tensor.dims}: {error}") from None
+        array.flags.writeable = False
+        return array
+
+    def _dense(self, tensor: TensorProto) -> Array:
+        info = TensorInfo(tensor.dims, element_type(tensor.data_type))
+        if tensor.external_data or tensor.data_location == TensorProto.EXTERNAL:
+            raw = self._external(tensor, info.nbytes)
+        elif tensor.HasField("raw_data"):
+            raw = np.frombuffer(tensor.raw_data, np.uint8)
+        else:
+            return onnx.numpy_helper.to_array(tensor)
+        if raw.size != info.nbytes:
+            raise FileError(f"{info} needs {info.nbytes:,} bytes, but {raw.size:,} are stored")
+        numbers = raw != 0 if info.dtype is DType.BOOL else raw.view(info.dtype.numpy)
+        return numbers.reshape(info.shape)
+
+    def _sparse(self, tensor: SparseTensorProto) -> Array:
+        values, indices = self._dense(tensor.values), self._dense(tensor.indices)
+        if indices.ndim == 2:
+            indices = np.ravel_multi_index(tuple(indices.T), tuple(tensor.dims))
+        dense = np.zeros(math.prod(tensor.dims), values.dtype)
+        dense[indices] = values
+        return dense.reshape(tensor.dims)
+
+    def _external(self, tensor: TensorProto, size: int) -> Array:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = entries.get("location", "")
+        if location not in self._files:
+            self._files[location] = self._map(location)
+        offset, length = int(entries.get("offset", 0)), int(entries.get("length", size))
+        if offset < 0 or length < 0:
+            raise FileError(f"its external data has offset {offset} and length {length}")
+        return self._files[location][offset : offset + length]
+
+    def _map(self, location: str) -> Array:
+        path = self._folder / location
+        try:
+            if not self._is_beside_model(location):
+                raise FileError(f"its external data {location!r} lies outside the model's folder")
+            if not path.is_file():
+                raise FileError(f"its external data {location!r} is missing; put it at {path}")
+            if path.stat().st_size == 0:
+                return np.empty(0, np.uint8)
+            return np.asarray(np.memmap(path, np.uint8, mode="r"))
+        except (OSError, RuntimeError) as error:
+            raise FileError(f"cannot read its external data {location!r}: {error}") from None
+
+    def _is_beside_model(self, location: str) -> bool:
+        """Links count by where they lead. A model may be a link too, as in download caches."""
+        if Path(location).is_absolute() or ".." in Path(location).parts:
+            return False
+        target = (self._folder / location).resolve()
+        return any(target.is_relative_to(folder) for folder in self._real_folders)
