@@ -75,6 +75,9 @@ def rewrite_pass(name: str, rules: Iterable[Rule]) -> RewritePass:
 # Real pipelines need a few rewrites for each node; rules that undo each other never end.
 _REWRITES_PER_NODE = 100
 
+# Without a limit, merging a chain of n layers one by one would take n * n steps.
+_MOST_ORIGINS = 64
+
 
 def apply_rules(graph: Graph, rules: Sequence[Rule], backend: str | None = None) -> None:
     """Runs rules to a fixed point: on every node, or on those assigned to `backend`."""
@@ -136,6 +139,14 @@ def substitute(
     return [*kept, *users, *filter(None, (value.sole_user for value in freed))]
 
 
+def joined_origins(nodes: Iterable[Node[Layer]]) -> tuple[str, ...]:
+    """The origins of all the nodes. Of very many, only the first and the last are kept."""
+    origins = tuple(dict.fromkeys(origin for node in nodes for origin in node.origins))
+    if len(origins) <= _MOST_ORIGINS:
+        return origins
+    return origins[: _MOST_ORIGINS // 2] + origins[-_MOST_ORIGINS // 2 :]
+
+
 def _inherit(
     kept: Sequence[Node[Layer]],
     root: Node[Layer],
@@ -146,7 +157,7 @@ def _inherit(
     gone = [node for node in reversed(removed) if not isinstance(node.layer, Constant)]
     if root not in gone:
         gone.append(root)
-    origins = tuple(dict.fromkeys(origin for node in gone for origin in node.origins))
+    origins = joined_origins(gone)
     hint = next((node.hint for node in gone if node.hint), None)
     unclaimed = [node for node in gone if node not in node.graph]
     unnamed = []

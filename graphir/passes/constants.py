@@ -1,0 +1,65 @@
+"""Constant folding."""
+
+import numpy as np
+
+from graphir.backends import get_backend
+from graphir.graph import Node, Value
+from graphir.layers import Boundary, BroadcastTo, Layer, Reshape, Slice, Transpose
+from graphir.passes.evaluation import run_on_ref
+from graphir.rewrite import Rewriter, rule
+from graphir.tensor import Array
+
+# Folding may always make this many elements. Beyond that it must not outgrow its inputs.
+_FREE_ELEMENTS = 1 << 22
+
+
+def without_repeats(data: Array) -> Array:
+    """A view that broadcasts to `data`: of size 1 along the axes on which that is stretched."""
+    return data[(*(slice(None if stride else 1) for stride in data.strides), ...)]
+
+
+@rule
+def fold_constants(node: Node[Layer], edit: Rewriter) -> list[Value] | None:
+    """Computes a layer whose inputs are all constant, or whose outputs are all empty."""
+    if isinstance(node.layer, Boundary) or not node.inputs or not node.outputs:
+        return None
+    results: list[Array] | None
+    if not any(y.info.size for y in node.outputs):
+        results = [np.empty(y.shape, y.info.dtype.numpy) for y in node.outputs]
+    else:
+        results = _evaluate(node)
+    if results is None:
+        return None
+    pairs = zip(results, node.outputs, strict=True)
+    return [edit.constant(data, y.info.quantization) for data, y in pairs]
+
+
+def _evaluate(node: Node[Layer]) -> list[Array] | None:
+    inputs = []
+    for x in node.inputs:
+        if (data := x.constant) is None:
+            return None
+        inputs.append(data)
+    if (view := _view(node.layer, inputs[0])) is not None:
+        return [view]
+    held = sum(without_repeats(data).size for data in inputs)
+    if any(x.info.size > max(held, _FREE_ELEMENTS) for x in (*node.inputs, *node.outputs)):
+        return None
+    if isinstance(node.layer, Reshape):
+        return [inputs[0].reshape(node.layer.shape)]
+    return None if get_backend("ref").why_not(node) else run_on_ref(node, inputs)
+
+
+def _view(layer: Layer, data: Array) -> Array | None:
+    """The layer's result in the memory of its input, if it is sure to need no copy."""
+    if isinstance(layer, Transpose):
+        return data.transpose(layer.perm)
+    if isinstance(layer, BroadcastTo):
+        return np.broadcast_to(data, layer.shape)
+    if isinstance(layer, Slice):
+        picks = zip(layer.starts, layer.steps, strict=True)
+        rest = data[(*(slice(start, None, step) for start, step in picks), ...)]
+        return rest[(*map(slice, layer.sizes), ...)]
+    if isinstance(layer, Reshape) and not any(data.strides):
+        return np.broadcast_to(data.flat[0], layer.shape)
+    return None
