@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import attrs
@@ -67,26 +66,26 @@ class Operand:
     def is_per_channel(self) -> bool:
         return self.code is OperandCode.TENSOR_QUANT8_SYMM_PER_CHANNEL
 
-    def allows(self, shape: Shape) -> bool:
-        """Whether the operand can take that shape."""
-        declared: tuple[int | None, ...] = self.info.shape
-        if self.is_tensor and not declared:
-            return True
-        pairs = zip(declared, shape, strict=False)
-        return len(shape) == len(declared) and all(size in (None, got) for size, got in pairs)
+    @property
+    def has_unknown_rank(self) -> bool:
+        return self.is_tensor and not self.info.shape
+
+    def admits(self, shape: Shape) -> bool:
+        return self.has_unknown_rank or self.info.admits(shape)
+
+    def holds_type_of(self, info: TensorInfo) -> bool:
+        return info.dtype is self.info.dtype and info.quantization == self.info.quantization
 
     def with_value(self, value: npt.ArrayLike | None) -> Operand:
-        """This operand as a constant, or omitted if `value` is None."""
+        """This operand as a constant, which may be given flat, or omitted if `value` is None."""
         data = None if value is None else _stored(value, self.info.dtype)
-        if data is not None and self.info.is_static:
+        if data is not None and not self.admits(data.shape):
             if data.size == 0:
                 data = None  # In C, too, a buffer of no bytes stands for no value.
-            elif data.shape == (math.prod(self.info.shape),) and (
-                self.info.rank or not self.is_tensor
-            ):
+            elif data.ndim <= 1 and self.info.is_static and data.size == self.info.size:
                 data = data.reshape(self.info.shape)
-        if data is not None and not self.allows(data.shape):
-            raise ShapeError(f"a value of shape {data.shape} does not fit {self.info}")
+            else:
+                raise ShapeError(f"a value of shape {data.shape} does not fit {self.info}")
         return attrs.evolve(self, value=data, omitted=data is None)
 
     def with_channel_scales(self, axis: int, scales: npt.ArrayLike) -> Operand:

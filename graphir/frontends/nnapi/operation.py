@@ -59,11 +59,15 @@ def operator_names() -> list[str]:
 
 @attrs.frozen
 class Wiring:
-    """An operation as the caller added it: its code, and the indices of its operands."""
+    """An operation as the caller added it, with the indices of its operands."""
 
+    name: str
     code: OperationCode
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
+
+    def may_omit(self, position: int) -> bool:
+        return self.code in CONVERTERS and position in CONVERTERS[self.code].optional
 
 
 @attrs.define
@@ -108,16 +112,14 @@ class Operation:
         return self.outputs[0].info.quantization
 
     def tensor(self, position: int) -> Value:
-        value = self._workspace.value(self._indices[position])
+        value = self._value(position)
         if value is None:
             raise GraphError(f"input {position} is omitted, but it is needed")
         return value
 
     def optional(self, position: int) -> Value | None:
         """None for a tensor that is omitted or empty, or that this signature lacks."""
-        if position >= len(self.inputs):
-            return None
-        value = self._workspace.value(self._indices[position])
+        value = self._value(position)
         return value if value is not None and value.info.size else None
 
     def integer(self, position: int, default: int | None = None) -> int:
@@ -159,6 +161,11 @@ class Operation:
             raise GraphError(f"int32 tensors take no fused activation, but it is {activation}")
         low, high = RELU_BOUNDS[activation]
         return self.add(Clip(low=low, high=high), x)
+
+    def _value(self, position: int) -> Value | None:
+        if position >= len(self.inputs):
+            return None
+        return self._workspace.value(self._indices[position])
 
     def _data(self, position: int, *codes: OperandCode) -> Array:
         operand = self.inputs[position]

@@ -1,0 +1,180 @@
+"""Operations that reshape, cut, join and pad tensors."""
+
+import math
+
+import numpy as np
+
+from graphir.errors import GraphError, ShapeError
+from graphir.frontends.nnapi.operation import Operation, converter
+from graphir.graph import Value
+from graphir.layers import BroadcastTo, Concat, Pad, Tile
+from graphir.layers.movement import PadMode
+from graphir.layers.spatial import Padding
+
+_MIRROR_MODES: dict[int, PadMode] = {0: "reflect", 1: "symmetric"}
+
+
+def at_least_1d(x: Value) -> Value:
+    """An NNAPI tensor that has lost its last axis has the shape (1,)."""
+    return x.reshape(x.shape or (1,))
+
+
+def _with_new_axis(x: Value, axis: int) -> Value:
+    rank = x.info.rank + 1
+    if not -rank <= axis < rank:
+        raise ShapeError(f"cannot insert axis {axis} into shape {x.shape}")
+    return x.reshape((*x.shape[: axis % rank], 1, *x.shape[axis % rank :]))
+
+
+def _along(x: Value, axis: int, part: slice) -> Value:
+    return x[(*[slice(None)] * x.info.axis(axis), part)]
+
+
+def _part_size(x: Value, axis: int, parts: int) -> int:
+    if parts < 1 or x.shape[axis] % parts:
+        raise ShapeError(f"axis {axis} of shape {x.shape} does not divide into {parts} parts")
+    return x.shape[axis] // parts
+
+
+@converter("RESHAPE", inputs=2)
+def reshape(op: Operation) -> Value:
+    return op.tensor(0).reshape(op.integers(1))
+
+
+@converter("EXPAND_DIMS", inputs=2)
+def expand_dims(op: Operation) -> Value:
+    return _with_new_axis(op.tensor(0), op.integer(1))
+
+
+@converter("SQUEEZE", inputs=2, optional=[1])
+def squeeze(op: Operation) -> Value:
+    x = op.tensor(0)
+    ones = {axis for axis, size in enumerate(x.shape) if size == 1}
+    axes = ones if op.optional(1) is None else {x.info.axis(axis) for axis in op.integers(1)}
+    if not axes <= ones:
+        raise ShapeError(f"axes {sorted(axes - ones)} of shape {x.shape} are not of size 1")
+    return at_least_1d(x.reshape([size for axis, size in enumerate(x.shape) if axis not in axes]))
+
+
+@converter("TRANSPOSE", inputs=2, optional=[1])
+def transpose(op: Operation) -> Value:
+    x = op.tensor(0)
+    return x.transpose(range(x.info.rank)[::-1] if op.optional(1) is None else op.integers(1))
+
+
+@converter("CHANNEL_SHUFFLE", inputs=3)
+def channel_shuffle(op: Operation) -> Value:
+    x, groups = op.tensor(0), op.integer(1)
+    axis = x.info.axis(op.integer(2))
+    before, after = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
+    grouped = x.reshape((before, groups, _part_size(x, axis, groups), after))
+    return grouped.transpose((0, 2, 1, 3)).reshape(x.shape)
+
+
+@converter("REVERSE", inputs=2)
+def reverse(op: Operation) -> Value:
+    (axis,) = op.integers(1, count=1)
+    return _along(op.tensor(0), axis, slice(None, None, -1))
+
+
+@converter("SLICE", inputs=3)
+def slice_(op: Operation) -> Value:
+    x = op.tensor(0)
+    starts, sizes = op.integers(1, x.info.rank), op.integers(2, x.info.rank)
+    key = []
+    for n, start, size in zip(x.shape, starts, sizes, strict=True):
+        stop = n if size == -1 else start + size
+        if not 0 <= start <= stop <= n:
+            raise ShapeError(f"a slice of {sizes} from {starts} leaves shape {x.shape}")
+        key.append(slice(start, stop))
+    return x[tuple(key)]
+
+
+@converter("STRIDED_SLICE", inputs=7)
+def strided_slice(op: Operation) -> Value:
+    x = op.tensor(0)
+    begins, ends, strides = (op.integers(position, x.info.rank) for position in (1, 2, 3))
+    begin_mask, end_mask, shrink_mask = map(op.integer, (4, 5, 6))
+    if 0 in strides:
+        raise GraphError(f"strides {strides} must not be 0")
+    key: list[slice | int] = []
+    for axis, size in enumerate(x.shape):
+        begin = None if begin_mask >> axis & 1 else begins[axis]
+        end = None if end_mask >> axis & 1 else ends[axis]
+        part = slice(begin, end, strides[axis])
+        if not shrink_mask >> axis & 1:
+            key.append(part)
+        elif len(picked := range(size)[part]) == 1 and picked.step > 0:
+            key.append(picked[0])
+        else:
+            raise ShapeError(
+                f"axis {axis} is shrunk, so it needs one element and a positive stride, "
+                f"not {len(picked)} and {picked.step}"
+            )
+    return at_least_1d(x[tuple(key)])
+
+
+@converter("SPLIT", inputs=3)
+def split(op: Operation) -> list[Value]:
+    x, parts = op.tensor(0), op.integer(2)
+    axis = x.info.axis(op.integer(1))
+    if parts != len(op.outputs):
+        raise GraphError(f"makes {parts} parts, but has {len(op.outputs)} outputs")
+    size = _part_size(x, axis, parts)
+    return [_along(x, axis, slice(i * size, (i + 1) * size)) for i in range(parts)]
+
+
+@converter("CONCATENATION", inputs=None)
+def concatenation(op: Operation) -> Value:
+    first, last = op.tensor(0), len(op.inputs) - 1
+    if first.info.rank > 4:
+        raise ShapeError(f"NNAPI joins tensors of up to 4 axes, not of shape {first.shape}")
+    layer = Concat(axis=first.info.axis(op.integer(last)), quantization=op.quantization)
+    return op.add(layer, *map(op.tensor, range(last)))
+
+
+@converter("PACK", inputs=None)
+def pack(op: Operation) -> Value:
+    axis, rank = op.integer(0), op.tensor(1).info.rank + 1
+    parts = [_with_new_axis(op.tensor(i), axis) for i in range(1, len(op.inputs))]
+    return op.add(Concat(axis=axis % rank, quantization=op.quantization), *parts)
+
+
+@converter("TILE", inputs=2)
+def tile(op: Operation) -> Value:
+    return op.add(Tile(repeats=op.integers(1)), op.tensor(0))
+
+
+def _padding(op: Operation) -> Padding:
+    sizes = op.integers(1, count=2 * op.tensor(0).info.rank)
+    return tuple(zip(sizes[::2], sizes[1::2], strict=True))
+
+
+@converter("PAD", inputs=2)
+def pad(op: Operation) -> Value:
+    return op.add(Pad(padding=_padding(op)), op.tensor(0))
+
+
+@converter("PAD_V2", inputs=3)
+def pad_with_value(op: Operation) -> Value:
+    x = op.tensor(0)
+    value = op.real(2) if x.info.dtype.is_float else float(op.integer(2))
+    if (quantization := x.info.quantization) is not None:
+        value = (value - quantization.zero_point) * quantization.scale
+    return op.add(Pad(padding=_padding(op), value=value), x)
+
+
+@converter("MIRROR_PAD", inputs=3)
+def mirror_pad(op: Operation) -> Value:
+    mode = op.choice(2, "mode", _MIRROR_MODES)
+    return op.add(Pad(padding=_padding(op), mode=mode), op.tensor(0))
+
+
+@converter("FILL", inputs=2)
+def fill(op: Operation) -> Value:
+    return op.add(BroadcastTo(shape=op.integers(0)), op.tensor(1))
+
+
+@converter("RANK", inputs=1)
+def rank(op: Operation) -> Value:
+    return op.graph.constant(np.array(op.tensor(0).info.rank, np.int32))
