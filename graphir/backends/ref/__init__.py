@@ -8,6 +8,8 @@ from graphir.backends.ref import (  # noqa: F401 (importing a module registers i
     products,
     quantized,
     quantizing,
+    recurrent,
+    recurrent_integer,
     reduction,
     resize,
     spatial,

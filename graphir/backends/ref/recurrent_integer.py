@@ -118,7 +118,7 @@ def uint8_lstm(
     cell_bits = cell_integer_bits(c.info)
 
     def step(x: Array, h: Array, c: Array) -> States:
-        sums = saturate(to_sum.rescale((np.hstack([x, h]) - 128) @ weights.T + bias.data), 16)
+        sums = _rescale_upward(to_sum, (np.hstack([x, h]) - 128) @ weights.T + bias.data)
         admit, keep, _, emit = np.split(sigmoid(sums, _SUM_BITS, 16), 4, axis=1)
         candidate = tanh(np.split(sums, 4, axis=1)[2], _SUM_BITS, 16)
         admitted = shift_right(multiply(admit, candidate, 16), cell_bits)
@@ -127,6 +127,12 @@ def uint8_lstm(
         return 128 + saturate(shift_right(multiply(emit, squashed, 16), 8), 8), c
 
     return scan(step, _wide(x), (_wide(h), _wide(c)))
+
+
+def _rescale_upward(factor: Multiplier, x: Array) -> Array:
+    """To 16 bits, as LiteRT's matrix library does it: the last shift takes halves upward."""
+    count = np.maximum(-factor.exponent, 0)
+    return saturate((factor.shifted(count).rescale(x) + (1 << count >> 1)) >> count, 16)
 
 
 def _wide(tensor: Tensor) -> Array:
