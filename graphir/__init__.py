@@ -1,6 +1,7 @@
 """Neural-network inference in pure Python, compiled to vector machine code."""
 
 from graphir import backends, layers, passes
+from graphir.builder import GraphBuilder
 from graphir.errors import (
     BackendError,
     FallbackWarning,

@@ -20,9 +20,6 @@ if TYPE_CHECKING:
 L = TypeVar("L", bound=Layer)
 L_co = TypeVar("L_co", bound=Layer, covariant=True)
 
-Operand: TypeAlias = "Value | npt.ArrayLike"
-"""A tensor of the graph, or numbers that become a constant."""
-
 
 @attrs.define(eq=False, repr=False)
 class Node(Generic[L_co]):
@@ -166,6 +163,10 @@ class Value:
 
     def __repr__(self) -> str:
         return f"<{self.name!r}: {self.info}>"
+
+
+Operand: TypeAlias = Value | npt.ArrayLike
+"""A tensor of the graph, or numbers that become a constant."""
 
 
 def _basic_index(shape: Shape, key: tuple[Any, ...]) -> tuple[Slice, Shape]:

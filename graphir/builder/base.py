@@ -1,0 +1,191 @@
+"""What the builder's families of methods share: the graph, its boundary and its constants."""
+
+from collections.abc import Sequence
+from typing import Any, TypedDict
+
+import attrs
+import numpy as np
+import numpy.typing as npt
+
+from graphir.errors import GraphError, ShapeError
+from graphir.graph import Graph, Operand, Value
+from graphir.layers import Arithmetic, Input, Layer, Output
+from graphir.layers.base import Rounding
+from graphir.tensor import Array, DType, Quantization, TensorInfo
+
+
+class LayerOptions(TypedDict, total=False):
+    """The keywords of every method that computes with real values."""
+
+    name: str | None
+    quantization: Quantization | None
+    """The output's, if the input is quantized. By default it is the first input's."""
+    rounding: Rounding
+
+
+class BuilderBase:
+    """Holds the graph under construction. Each family of methods is a subclass."""
+
+    def __init__(self) -> None:
+        self._graph = Graph()
+
+    def input(
+        self,
+        name: str,
+        shape: Sequence[int],
+        dtype: npt.DTypeLike = "float32",
+        quantization: Quantization | None = None,
+    ) -> Value:
+        """A tensor that the caller feeds. Positional inputs are in the order of these calls."""
+        info = TensorInfo(shape, dtype, checked_quantization(quantization))
+        return self._graph.add(Input(name=checked_name(name), info=info), name=name)
+
+    def output(self, name: str, value: Operand) -> None:
+        """Gives `value` to the caller. Outputs are in the order of these calls."""
+        self._graph.add_node(Output(name=checked_name(name)), self._tensor(value), name=name)
+
+    def constant(
+        self,
+        data: npt.ArrayLike,
+        dtype: npt.DTypeLike | None = None,
+        quantization: Quantization | None = None,
+        *,
+        name: str | None = None,
+    ) -> Value:
+        """Fixed numbers, or with `quantization` fixed codes. Writable data is copied.
+
+        Without a `dtype`, float64 becomes float32, and Python's ints int32 if they fit.
+        """
+        array = _private_array(data, dtype)
+        return self._graph.constant(array, checked_quantization(quantization), _layer_name(name))
+
+    def state(
+        self,
+        name: str,
+        initial: npt.ArrayLike,
+        dtype: npt.DTypeLike | None = None,
+        quantization: Quantization | None = None,
+    ) -> Value:
+        """A tensor that starts as `initial`, and keeps between calls what `update_state` sets."""
+        array = _private_array(initial, dtype)
+        info = TensorInfo(array.shape, array.dtype, checked_quantization(quantization))
+        return self._graph.add(Input(name=checked_name(name), info=info, initial=array), name=name)
+
+    def update_state(self, state: Value | str, value: Operand) -> None:
+        """Makes `value` what the next call finds in a state, given as itself or by its name."""
+        for name, (start, _) in self._graph.states.items():
+            if start is state or (isinstance(state, str) and name == state):
+                update = Output(name=name, is_state=True)
+                self._graph.add_node(update, self._like(start, value), name=f"{name}/next")
+                return
+        raise GraphError(f"{state!r} is not one of the states, {list(self._graph.states)}")
+
+    def layer(self, layer: Layer, *inputs: Operand, name: str | None = None) -> Any:
+        """Adds any layer of `graphir.layers`, or your own. Returns a Value, or a tuple of them."""
+        if not isinstance(layer, Layer):
+            raise GraphError(f"takes a Layer object, such as Unary(function='exp'), not {layer!r}")
+        node = self._graph.add_node(layer, *map(self._tensor, inputs), name=_layer_name(name))
+        return node.output if len(node.outputs) == 1 else node.outputs
+
+    def build(self) -> Graph:
+        """The graph so far, less what no output needs. Later calls do not change it."""
+        if not self._graph.outputs:
+            raise GraphError("the graph has no output; call output(name, value) before build()")
+        graph = self._graph.copy()
+        graph.prune()
+        return graph
+
+    def _add(self, layer: Layer, *inputs: Value, name: str | None) -> Value:
+        return self._graph.add(layer, *inputs, name=_layer_name(name))
+
+    def _compute(self, layer: Arithmetic, *inputs: Value, options: LayerOptions) -> Value:
+        if unknown := options.keys() - LayerOptions.__annotations__.keys():
+            raise GraphError(f"{layer.kind} has no option {', '.join(map(repr, sorted(unknown)))}")
+        layer = attrs.evolve(
+            layer,
+            quantization=checked_quantization(options.get("quantization")),
+            rounding=options.get("rounding", layer.rounding),
+        )
+        return self._add(layer, *inputs, name=options.get("name"))
+
+    def _tensor(self, x: Operand, dtype: DType | None = None) -> Value:
+        """A value of this graph as it is, or numbers as a constant."""
+        if not isinstance(x, Value):
+            return self.constant(x, dtype)
+        if x.graph is not self._graph:
+            raise GraphError(f"{x.name!r} belongs to another builder or graph")
+        return x
+
+    def _like(self, partner: Value, x: Operand) -> Value:
+        """As `_tensor`, with numbers in the type of `partner`."""
+        if partner.info.quantization is not None and not isinstance(x, Value):
+            raise GraphError(
+                f"numbers beside {partner.info} need a quantization: "
+                "pass constant(codes, quantization=...)"
+            )
+        return self._tensor(x, partner.info.dtype)
+
+    def _alike(self, *operands: Operand) -> list[Value]:
+        """All as values, with numbers in the type of the first value among them."""
+        if not operands:
+            raise ShapeError("takes at least one tensor")
+        first = next((x for x in operands if isinstance(x, Value)), operands[0])
+        partner = self._tensor(first)
+        return [partner if x is first else self._like(partner, x) for x in operands]
+
+    def _weights(self, x: Value, weights: Operand, bias: Operand | None) -> list[Value]:
+        """The operands of a product after x. The bias of a quantized x is int32, or int64."""
+        w = self._like(x, weights)
+        if bias is None:
+            return [w]
+        if x.info.quantization is None:
+            return [w, self._like(x, bias)]
+        return [w, self._tensor(bias, DType.INT64 if x.info.dtype is DType.INT16 else DType.INT32)]
+
+
+def checked_quantization(quantization: Quantization | None) -> Quantization | None:
+    if not isinstance(quantization, Quantization | None):
+        raise GraphError(f"pass Quantization(scale, zero_point), not {quantization!r}")
+    return quantization
+
+
+def checked_name(name: str) -> str:
+    if not isinstance(name, str) or not name:
+        raise GraphError(f"a name is a string that is not empty, not {name!r}")
+    return name
+
+
+def _layer_name(name: str | None) -> str | None:
+    return None if name is None else checked_name(name)
+
+
+def _private_array(data: npt.ArrayLike, dtype: npt.DTypeLike | None) -> Array:
+    """`data` as a read-only array that nobody else can write to."""
+    try:
+        given = np.asarray(data)
+    except (TypeError, ValueError) as error:
+        raise GraphError(f"cannot make a tensor of these numbers: {error}") from None
+    if given.dtype.name not in list(DType):
+        raise GraphError(f"a tensor is a Value or an array of numbers, not {data!r:.80}")
+    wanted = _usual_type(data, given) if dtype is None else DType.of(dtype)
+    with np.errstate(all="ignore"):
+        array = given.astype(wanted.numpy, copy=_is_writable(given))
+    if not wanted.is_float and array is not given and not np.array_equal(array, given):
+        raise GraphError(f"{data!r:.80} does not fit in {wanted}")
+    array.flags.writeable = False
+    return array
+
+
+def _usual_type(data: npt.ArrayLike, given: Array) -> DType:
+    dtype = DType.of(given.dtype)
+    python_ints = dtype is DType.INT64 and not isinstance(data, np.ndarray | np.generic)
+    if python_ints and np.array_equal(given.astype(np.int32), given):
+        return DType.INT32
+    return DType.FLOAT32 if dtype is DType.FLOAT64 else dtype
+
+
+def _is_writable(array: Array) -> bool:
+    """Whether the array, or the one that it is a view of, can be written to."""
+    return array.flags.writeable or (
+        isinstance(array.base, np.ndarray) and array.base.flags.writeable
+    )
