@@ -1,0 +1,1 @@
+"""Races graphir against other runtimes: `python -m benchmarks --help`."""

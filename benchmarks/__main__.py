@@ -1,0 +1,113 @@
+"""Races graphir against ONNX Runtime, OpenVINO and LiteRT.
+
+The ratio is the fastest peer's time over graphir's, so above 1 graphir wins.
+"""
+
+import argparse
+import json
+import statistics
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import attrs
+
+from benchmarks.architectures import MAIN, MORE
+from benchmarks.files import file_name, model_file
+from benchmarks.peak import fma_peak
+from benchmarks.peers import PEERS
+from benchmarks.race import US, Result, race
+from graphir.cli.samples import parse_shape
+from graphir.errors import FallbackWarning
+
+ENGINES = [US, *dict.fromkeys(name for peers in PEERS.values() for name in peers)]
+
+
+def parse_arguments() -> argparse.Namespace:
+    def counts(text: str) -> list[int]:
+        return [int(count) for count in text.split(",")]
+
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("folders", nargs="*", type=Path, metavar="FOLDER", help="more .onnx and .tflite files")
+    add("--only", default="", metavar="SUBSTRING,...", help="pick models by file name")
+    add("--more", action="store_true", help="add seeded networks of other families")
+    add("--threads", type=counts, default=[1, 2], metavar="N,...", help="default: 1,2")
+    add("--seconds", type=float, default=3.0, metavar="S", help="for each race; default: 3")
+    add("--shape", type=parse_shape, action="append", default=[], metavar="NAME=1,3,H,W")
+    add("--json", type=Path, metavar="FILE", help="write every round's times there")
+    arguments = parser.parse_args()
+    for folder in arguments.folders:
+        if not folder.exists():
+            parser.error(f"{folder} does not exist")
+    return arguments
+
+
+def chosen_models(arguments: argparse.Namespace, failures: list[str]) -> Iterator[Path]:
+    def is_wanted(name: str) -> bool:
+        return any(part in name for part in arguments.only.split(","))
+
+    for architecture in MAIN + MORE if arguments.more else MAIN:
+        if is_wanted(name := file_name(architecture)):
+            try:
+                yield model_file(architecture)
+            except Exception as error:
+                failures.append(report_failure(name, error))
+    for folder in arguments.folders:
+        files = sorted(folder.rglob("*")) if folder.is_dir() else [folder]
+        yield from (path for path in files if path.suffix in PEERS and is_wanted(path.name))
+
+
+def report_failure(model: str, error: Exception) -> str:
+    message = f"{model} failed: {type(error).__name__}: {' '.join(str(error).split())[:300]}"
+    print(message, flush=True)
+    return message
+
+
+def row(model: str, cells: Sequence[str], notes: Sequence[str] = ()) -> str:
+    columns = "".join(f"{cell:>13}" for cell in cells[: len(ENGINES)])
+    columns += "".join(f"{cell:>9}" for cell in cells[len(ENGINES) :])
+    return f"{model:<36}{columns}  {'; '.join(notes)}".rstrip()
+
+
+def result_row(result: Result, peak: float) -> str:
+    cells = [f"{result.seconds(e) * 1e3:.4g}" if e in result.rounds else "-" for e in ENGINES]
+    speed = result.operations / result.seconds(US)
+    cells += [f"{result.ratio:.2f}", f"{speed / 1e9:.1f}", f"{speed / peak / result.threads:.0%}"]
+    notes = ["needs ref"] * result.needs_ref
+    notes += [f"{engine} {fault}" for engine, fault in result.faults.items()]
+    return row(result.model, cells, notes)
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    warnings.simplefilter("ignore", FallbackWarning)
+    results: list[Result] = []
+    failures: list[str] = []
+    paths = list(chosen_models(arguments, failures))
+    if not paths:
+        sys.exit("there is no model to race; check --only, --more and the folders")
+    peak = fma_peak()
+    print(f"FMA peak of one core: {peak / 1e9:.0f} GFLOP/s")
+    for threads in arguments.threads:
+        print("\n" + row(f"{threads} thread(s), ms", [*ENGINES, "ratio", "GFLOP/s", "of peak"]))
+        for path in paths:
+            try:
+                results.append(race(path, threads, arguments.seconds, dict(arguments.shape)))
+            except Exception as error:
+                failures.append(report_failure(path.name, error))
+            else:
+                print(result_row(results[-1], peak), flush=True)
+        if ratios := [r.ratio for r in results if r.threads == threads and r.counts]:
+            mean, least = statistics.geometric_mean(ratios), min(ratios)
+            print(f"{len(ratios)} model(s): geometric mean {mean:.2f}, minimum {least:.2f}")
+    if arguments.json:
+        races = [attrs.asdict(result) | {"ratio": result.ratio} for result in results]
+        report = {"fma_peak": peak, "races": races, "failures": failures}
+        arguments.json.write_text(json.dumps(report, indent=1))
+    return int(bool(failures) or any(US in result.faults for result in results))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,145 @@
+"""One model on every engine: checks the outputs, then times the calls."""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import attrs
+import numpy as np
+
+import graphir as gi
+from benchmarks.peers import PEERS, Job
+from benchmarks.timing import interleave, keep_affinity
+from graphir.cli.samples import made_up, with_shapes
+from graphir.frontends.loading import read_template
+from graphir.layers import Attention, Conv, FullyConnected, MatMul, TransposeConv
+from graphir.template import ValuesNeeded
+from graphir.tensor import Array, Shape
+
+US = "graphir"
+FLOAT32_TOLERANCE = 1e-4
+COARSE_TOLERANCE = 0.15
+
+
+@attrs.define
+class Result:
+    model: str
+    threads: int
+    operations: int
+    rounds: dict[str, list[float]]
+    """Each engine's seconds for a call, in each round."""
+    needs_ref: bool
+    faults: dict[str, str]
+    """The engines whose answers do not count, and why."""
+
+    def seconds(self, engine: str) -> float:
+        return statistics.median(self.rounds[engine])
+
+    @property
+    def ratio(self) -> float:
+        """The fastest peer's time over ours."""
+        fastest = min(self.rounds.keys() - {US}, key=self.seconds)
+        pairs = zip(self.rounds[fastest], self.rounds[US], strict=True)
+        return statistics.median(theirs / ours for theirs, ours in pairs)
+
+    @property
+    def counts(self) -> bool:
+        return not self.needs_ref and US not in self.faults
+
+
+def race(path: Path, threads: int, seconds: float, shapes: Mapping[str, Shape]) -> Result:
+    """`shapes` applies to the inputs of those names that it fits."""
+    model = gi.compile(path, threads=threads)
+    fitting = {
+        name: shape
+        for name, info in model.inputs.items()
+        if (shape := shapes.get(name, shapes.get(""))) and info.admits(shape)
+    }
+    inputs = made_up(with_shapes(model.inputs, fitting))
+    graph = graph_for(path, inputs)
+    job = Job(path, inputs, list(model.outputs), threads)
+
+    (home, start_home), *others = PEERS[path.suffix].items()
+    calls = {home: start_home(job)}
+    expected = [np.array(y) for y in calls[home]()]
+    coarse = is_coarse(graph)
+    faults = {}
+    if fault := disagreement(list(model.run(inputs).values()), expected, coarse):
+        faults[US] = fault
+    for name, start in others:
+        try:
+            with keep_affinity():
+                call = start(job)
+                fault = disagreement(call(), expected, coarse)
+        except Exception:
+            fault = "cannot run it"
+        if fault:
+            faults[name] = fault
+        else:
+            calls[name] = call
+
+    needs_ref = "ref" in model.placement.values()
+    contenders = {US: lambda: model.run(inputs), **calls}
+    rounds = interleave(contenders, *((0, 1) if needs_ref else (seconds, 3)))
+    return Result(path.name, threads, operations(graph), rounds, needs_ref, faults)
+
+
+def graph_for(path: Path, inputs: Mapping[str, Array]) -> gi.Graph:
+    template = read_template(path)
+    shapes = {name: x.shape for name, x in inputs.items()}
+    values: dict[str, Array] = {}
+    while True:
+        try:
+            return template.specialise(shapes, values)
+        except ValuesNeeded as need:
+            values |= {name: inputs[name] for name in need.names}
+
+
+def is_coarse(graph: gi.Graph) -> bool:
+    """Whether it rounds to 8 or 16 bits on the way, which no two runtimes do alike."""
+    return any(
+        value.info.quantization or (value.info.dtype.is_float and value.info.dtype.itemsize < 4)
+        for node in graph
+        for value in node.outputs
+    )
+
+
+def disagreement(found: Sequence[Array], expected: Sequence[Array], coarse: bool) -> str | None:
+    """None if the outputs agree.
+
+    The largest error is measured against the output's range; for a coarse model, where one
+    rounding can flip a class or a box, the root mean square error against the output's own.
+    """
+    if [y.shape for y in found] != [y.shape for y in expected]:
+        return "gives other shapes"
+    for ours, theirs in zip(found, expected, strict=True):
+        if np.array_equal(ours, theirs):
+            continue
+        right = theirs.astype(np.float64)
+        errors = np.abs(ours.astype(np.float64) - right)
+        if coarse:
+            error, spread = math.sqrt(np.mean(errors**2)), right.std()
+        else:
+            error, spread = errors.max(), np.ptp(right)
+        share = error / (spread or np.abs(right).max() or 1)
+        if not share <= (COARSE_TOLERANCE if coarse else FLOAT32_TOLERANCE):
+            return f"is off by {share:.1e}"
+    return None
+
+
+def operations(graph: gi.Graph) -> int:
+    """The multiplications and additions of its convolutions and products, by the direct method."""
+    products = 0
+    for node in graph:
+        if isinstance(node.layer, Conv | FullyConnected):
+            products += node.output.info.size * math.prod(node.inputs[1].shape[1:])
+        elif isinstance(node.layer, TransposeConv):
+            products += math.prod(node.inputs[0].shape[:-1]) * node.inputs[1].info.size
+        elif isinstance(node.layer, MatMul):
+            products += node.output.info.size * node.inputs[0].shape[-1]
+        elif isinstance(node.layer, Attention):
+            keys, values = node.inputs[1:3]
+            scores = math.prod(node.output.shape[:-1]) * keys.shape[-2]
+            products += scores * (keys.shape[-1] + values.shape[-1])
+    return 2 * products

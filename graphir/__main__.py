@@ -1,0 +1,3 @@
+from graphir.cli import main
+
+main()

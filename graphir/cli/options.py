@@ -1,0 +1,81 @@
+"""The options that commands share, and their parsers."""
+
+import math
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from graphir.cli.pictures import Preprocessing
+from graphir.cli.samples import parse_shape
+from graphir.tensor import Shape
+
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A .tflite or .onnx file.")]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input",
+        "-i",
+        metavar="[NAME=]FILE",
+        help="A .npy file, a .npz file or a picture. Without any, inputs are made up.",
+    ),
+]
+Shapes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--shape",
+        metavar="[NAME=]N,N,...",
+        help="The shape of an input with open sizes, for a picture or made-up values.",
+    ),
+]
+Mean = Annotated[
+    str | None,
+    typer.Option(
+        metavar="M[,M,M]",
+        help="Pixels (0 to 255) become (pixel - mean) * scale. Default: 0.",
+    ),
+]
+Scale = Annotated[
+    str | None,
+    typer.Option(
+        metavar="S[,S,S]",
+        help="A number or a fraction. Default: 1/255; 8-bit inputs get the pixels as they are.",
+    ),
+]
+Bgr = Annotated[bool, typer.Option("--bgr", help="Put a picture's blue channel first.")]
+Backends = Annotated[
+    str | None, typer.Option(metavar="A,B", help="In order of preference. Default: cpu_simd,ref.")
+]
+Threads = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Default: the physical cores available.")
+]
+Exact = Annotated[
+    bool, typer.Option("--exact", help="Give quantized layers the same bits on every backend.")
+]
+
+
+def parse_shapes(texts: list[str] | None) -> dict[str, Shape]:
+    try:
+        return dict(map(parse_shape, texts or ()))
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--shape") from None
+
+
+def parse_preprocessing(mean: str | None, scale: str | None, bgr: bool) -> Preprocessing:
+    return Preprocessing(_numbers(mean, "--mean"), _numbers(scale, "--scale"), bgr)
+
+
+def _numbers(text: str | None, option: str) -> tuple[float, ...]:
+    try:
+        return () if text is None else tuple(map(_fraction, text.split(",")))
+    except (ValueError, ArithmeticError):
+        message = f"{text!r} is not a number such as 0.5 or 1/127.5, or one for each channel"
+        raise typer.BadParameter(message, param_hint=option) from None
+
+
+def _fraction(text: str) -> float:
+    numerator, slash, denominator = text.partition("/")
+    number = float(numerator) / float(denominator if slash else 1)
+    if not math.isfinite(number):
+        raise ValueError(text)
+    return number
