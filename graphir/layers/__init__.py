@@ -4,6 +4,7 @@ from graphir.layers.attention import Attention
 from graphir.layers.base import Arithmetic, Layer, Movement
 from graphir.layers.blocks import BatchToSpace, DepthToSpace, SpaceToBatch, SpaceToDepth
 from graphir.layers.boundary import Boundary, Constant, Copy, Input, Output
+from graphir.layers.detection import DetectionPostProcess, NonMaxSuppression
 from graphir.layers.elementwise import (
     Binary,
     Cast,
@@ -47,6 +48,7 @@ __all__ = [
     "CumSum",
     "DepthToSpace",
     "Dequantize",
+    "DetectionPostProcess",
     "DynamicQuantize",
     "Elementwise",
     "FakeQuantize",
@@ -63,6 +65,7 @@ __all__ = [
     "Lstm",
     "MatMul",
     "Movement",
+    "NonMaxSuppression",
     "Normalize",
     "Output",
     "Pad",

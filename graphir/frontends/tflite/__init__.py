@@ -3,11 +3,18 @@
 from pathlib import Path
 
 from graphir.frontends.tflite import (  # noqa: F401 (they register their converters)
+    control,
+    custom,
     elementwise,
+    generating,
+    image,
+    indexing,
     movement,
     products,
+    recurrent,
     reduction,
     spatial,
+    spectral,
 )
 from graphir.frontends.tflite.conversion import CONVERTERS
 from graphir.frontends.tflite.file import File

@@ -39,6 +39,7 @@ class Complex:
 Content: TypeAlias = Value | Resource | Complex
 """What a tensor of the file stands for."""
 Converter: TypeAlias = Callable[["Operator"], Content | Sequence[Content]]
+C = TypeVar("C", bound=Converter)
 
 CONVERTERS: dict[str, Converter] = {}
 
@@ -47,14 +48,27 @@ _CLAMPS = {1: (0.0, math.inf), 2: (-1.0, 1.0), 3: (0.0, 6.0)}
 _FUSED_TANH = 4
 
 
-def converts(*kinds: str) -> Callable[[Converter], Converter]:
+def converts(*kinds: str) -> Callable[[C], C]:
     """Registers a function that adds an operator's layers and returns its outputs."""
 
-    def register(converter: Converter) -> Converter:
+    def register(converter: C) -> C:
         CONVERTERS.update(dict.fromkeys(kinds, converter))
         return converter
 
     return register
+
+
+def on_each_part(converter: Callable[[Operator], Value]) -> Converter:
+    """Lets an operator that only moves the elements of its first input take a complex one."""
+
+    def convert(op: Operator) -> Content:
+        z, *others = op.contents or [None]
+        if not isinstance(z, Complex):
+            return converter(op)
+        parts = (attrs.evolve(op, contents=[part, *others]) for part in (z.real, z.imaginary))
+        return Complex(*map(converter, parts))
+
+    return convert
 
 
 @attrs.define(eq=False)
@@ -84,6 +98,8 @@ class Conversion:
         return [self._content(subgraph, index, known) for index in subgraph.outputs]
 
     def add_state(self, name: str, initial: Array, quantization: Quantization | None) -> None:
+        if name in self.state:
+            raise FileError(f"variable {name!r} is initialised after its first use")
         info = TensorInfo(initial.shape, initial.dtype, quantization)
         self.state[name] = self.graph.add(Input(name=name, info=info, initial=initial), name=name)
 
@@ -177,6 +193,11 @@ class Operator:
         """All inputs, of an operator that takes one or more."""
         return [self.input(slot) for slot in range(max(len(self.contents), 1))]
 
+    def shape_of(self, slot: int) -> Shape:
+        """The shape of an input, real or complex."""
+        z = self.contents[slot] if self.has(slot) else None
+        return (z.real if isinstance(z, Complex) else self.input(slot)).shape
+
     def data(self, slot: int) -> Array:
         """The stored numbers of an input that decides a shape or a parameter."""
         return self.conversion.evaluate(self.input(slot))
@@ -190,6 +211,13 @@ class Operator:
 
     def integer(self, slot: int) -> int:
         return self.integers(slot, 1)[0]
+
+    def number(self, slot: int) -> float:
+        """The stored number of a one-element input that decides a parameter."""
+        if (x := self.input(slot)).info.size != 1:
+            raise ShapeError(f"{x.name!r} must hold one number, but is {x.info}")
+        number: float = self.data(slot).item()
+        return number
 
     def output(self, slot: int = 0) -> Tensor:
         """An output as the file declares it. Its shape is not to be relied on."""

@@ -3,10 +3,10 @@
 import functools
 import math
 
-from graphir.errors import FileError
+from graphir.errors import FileError, UnsupportedError
 from graphir.frontends.tflite.conversion import Operator, converts
 from graphir.graph import Value
-from graphir.layers import Binary, Cast, Clip, Compare, Quantize, Select, Unary
+from graphir.layers import Binary, Cast, Clip, Compare, FakeQuantize, Quantize, Select, Unary
 from graphir.layers.elementwise import BinaryFunction, Comparison, UnaryFunction
 
 _UNARY: dict[str, UnaryFunction] = {
@@ -95,7 +95,11 @@ def clip(op: Operator) -> Value:
 @converts(*_BINARY)
 def binary(op: Operator) -> Value:
     layer = Binary(function=_BINARY[op.kind], quantization=op.quantization)
-    return op.activated(op.add(layer, op.input(0), op.input(1)))
+    x, y = op.input(0), op.input(1)
+    if op.kind == "PRELU" and y.info.quantization and y.info.dtype is not x.info.dtype:
+        # In a 16x8 model the slopes are weights, so they are int8.
+        y = op.add(Cast(dtype=x.info.dtype, quantization=y.info.quantization), y)
+    return op.activated(op.add(layer, x, y))
 
 
 @converts("ADD_N")
@@ -105,7 +109,8 @@ def add_n(op: Operator) -> Value:
 
 @converts(*_COMPARISONS)
 def compare(op: Operator) -> Value:
-    return op.add(Compare(function=_COMPARISONS[op.kind]), op.input(0), op.input(1))
+    layer = Compare(function=_COMPARISONS[op.kind], rounding="fixed_point")
+    return op.add(layer, op.input(0), op.input(1))
 
 
 @converts("SELECT", "SELECT_V2")
@@ -138,3 +143,23 @@ def dequantize(op: Operator) -> Value:
 def densify(op: Operator) -> Value:
     """Sparse tensors are expanded as the file is read."""
     return op.input()
+
+
+@converts("FAKE_QUANT")
+def fake_quant(op: Operator) -> Value:
+    layer = FakeQuantize(
+        low=op.option("min"),
+        high=op.option("max"),
+        bits=op.option("num_bits"),
+        narrow_range=bool(op.option("narrow_range")),
+    )
+    return op.add(layer, op.input())
+
+
+@converts("BITCAST")
+def bitcast(op: Operator) -> Value:
+    """The converter emits it to change the signedness of integers."""
+    source, target = op.input().info.dtype, op.output().dtype
+    if not (source.is_integer and target.is_integer and source.itemsize == target.itemsize):
+        raise UnsupportedError(f"takes integers of one width, not {source} to {target}")
+    return cast(op)

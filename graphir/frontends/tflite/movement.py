@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphir.errors import FileError, ShapeError, error_context
-from graphir.frontends.tflite.conversion import Operator, converts
+from graphir.frontends.tflite.conversion import Operator, converts, on_each_part
 from graphir.graph import Value
 from graphir.layers import BroadcastTo, Concat, Pad, Tile
 from graphir.layers.spatial import Padding
@@ -22,6 +22,7 @@ def _with_new_axis(x: Value, axis: int) -> Value:
 
 
 @converts("RESHAPE")
+@on_each_part
 def reshape(op: Operator) -> Value:
     x, target = op.input(0), op.optional(1)
     if target is not None and target.info.rank == 1:
@@ -34,6 +35,7 @@ def reshape(op: Operator) -> Value:
 
 
 @converts("SQUEEZE")
+@on_each_part
 def squeeze(op: Operator) -> Value:
     x = op.input()
     ones = {axis for axis, size in enumerate(x.shape) if size == 1}
@@ -44,11 +46,13 @@ def squeeze(op: Operator) -> Value:
 
 
 @converts("EXPAND_DIMS")
+@on_each_part
 def expand_dims(op: Operator) -> Value:
     return _with_new_axis(op.input(0), op.integer(1))
 
 
 @converts("TRANSPOSE")
+@on_each_part
 def transpose(op: Operator) -> Value:
     x = op.input(0)
     return x.transpose(op.integers(1, x.info.rank))
@@ -103,6 +107,7 @@ def split_v(op: Operator) -> list[Value]:
 
 
 @converts("SLICE")
+@on_each_part
 def slice_(op: Operator) -> Value:
     x = op.input(0)
     starts, sizes = op.integers(1, x.info.rank), op.integers(2, x.info.rank)
@@ -116,6 +121,7 @@ def slice_(op: Operator) -> Value:
 
 
 @converts("STRIDED_SLICE")
+@on_each_part
 def strided_slice(op: Operator) -> Value:
     starts = op.integers(1)
     ends, steps = op.integers(2, len(starts)), op.integers(3, len(starts))
@@ -155,9 +161,7 @@ def pairs(op: Operator, slot: int, count: int) -> Padding:
 def pad(op: Operator) -> Value:
     x, value = op.input(0), 0.0
     if op.has(2):
-        if op.input(2).info.size != 1:
-            raise ShapeError(f"pads with one value, not with {op.input(2).info}")
-        value = op.data(2).item()
+        value = op.number(2)
         if quantization := x.info.quantization:
             value = float(np.float32(quantization.scale) * (value - quantization.zero_point))
     return op.add(Pad(padding=pairs(op, 1, x.info.rank), value=value), x)

@@ -8,7 +8,7 @@ from graphir.layers import Conv, Pool, TransposeConv
 from graphir.layers.spatial import Padding, PoolFunction, reach, same_padding
 from graphir.tensor import Shape
 
-_SAME, _VALID = 0, 1
+SAME, VALID = 0, 1
 _POOLS: dict[str, PoolFunction] = {
     "MAX_POOL_2D": "max",
     "AVERAGE_POOL_2D": "average",
@@ -25,11 +25,11 @@ def _steps(op: Operator, axes: str) -> tuple[Shape, Shape]:
 def padding_for(
     scheme: int, sizes: Shape, window: Shape, strides: Shape, dilations: Shape
 ) -> Padding:
-    if scheme not in (_SAME, _VALID):
+    if scheme not in (SAME, VALID):
         raise FileError(f"padding number {scheme} is neither SAME nor VALID")
     if min(strides) < 1:
         raise FileError(f"strides must be positive, not {strides}")
-    if scheme == _VALID:
+    if scheme == VALID:
         return ((0, 0),) * len(sizes)
     return same_padding(sizes, window, strides, dilations)
 

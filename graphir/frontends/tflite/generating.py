@@ -1,0 +1,76 @@
+"""Operators that make a tensor from shapes and scalars."""
+
+import math
+
+import numpy as np
+
+from graphir.errors import ShapeError
+from graphir.frontends.tflite.conversion import Operator, converts
+from graphir.graph import Value
+from graphir.layers import BroadcastTo
+from graphir.layers.base import broadcast_shapes
+from graphir.tensor import DType, Shape, TensorInfo
+
+_LONGEST_RANGE = 1 << 26
+
+
+def filled(op: Operator, like: TensorInfo, shape: Shape, number: float = 0) -> Value:
+    """A tensor of `like`'s type in which every element stores `number`."""
+    element = op.graph.constant(np.array(number, like.dtype), like.quantization)
+    return op.add(BroadcastTo(shape=shape), element)
+
+
+def positions(op: Operator, count: int, dtype: DType) -> Value:
+    """0, 1, ..., count - 1."""
+    _check_length(count)
+    return op.graph.constant(np.arange(count).astype(dtype))
+
+
+def _check_length(count: float) -> None:
+    if not 0 <= count <= _LONGEST_RANGE:
+        raise ShapeError(f"cannot make a range of {count} numbers")
+
+
+def _integer_output(op: Operator, numbers: int | Shape) -> Value:
+    return op.graph.constant(np.array(numbers, np.int64).astype(op.output().dtype))
+
+
+@converts("SHAPE")
+def shape(op: Operator) -> Value:
+    return _integer_output(op, op.shape_of(0))
+
+
+@converts("RANK")
+def rank(op: Operator) -> Value:
+    return _integer_output(op, len(op.shape_of(0)))
+
+
+@converts("BROADCAST_ARGS")
+def broadcast_args(op: Operator) -> Value:
+    return _integer_output(op, broadcast_shapes(op.integers(0), op.integers(1)))
+
+
+@converts("FILL")
+def fill(op: Operator) -> Value:
+    return op.add(BroadcastTo(shape=op.integers(0)), op.input(1).reshape(()))
+
+
+@converts("ZEROS_LIKE")
+def zeros_like(op: Operator) -> Value:
+    x = op.input()
+    return filled(op, x.info, x.shape)
+
+
+@converts("RANGE")
+def range_(op: Operator) -> Value:
+    start, limit, step = (op.conversion.evaluate(op.input(slot).reshape(())) for slot in range(3))
+    if step == 0:
+        raise ShapeError("a range cannot have steps of 0")
+    with np.errstate(all="ignore"):
+        span = limit - start if op.input(0).info.dtype.is_float else limit.item() - start.item()
+        count = float(span / step)
+    _check_length(count)
+    # Floats are summed step by step, so that they round as in LiteRT.
+    terms = np.full(math.ceil(count), step)
+    terms[:1] = start
+    return op.graph.constant(np.cumsum(terms, dtype=terms.dtype))
