@@ -31,6 +31,9 @@ def compare(layer: Compare, a: Tensor, b: Tensor) -> Array | None:
     """TFLite compares the real values rounded to 1/256, and takes only scales under 1."""
     if not follows_tflite(layer, a.info, b.info) or max(scale_of(a), scale_of(b)) >= 1:
         return None
+    # LiteRT orders int16 codes without looking at their scales.
+    if a.info.dtype is DType.INT16 and layer.function not in ("equal", "not_equal"):
+        return None
     sides = [
         Tensor(
             Multiplier.of(scale_of(x)).rescale(centred(x) << 8), TensorInfo(x.info.shape, "int64")
@@ -42,10 +45,8 @@ def compare(layer: Compare, a: Tensor, b: Tensor) -> Array | None:
 
 def _common_scale(a: Tensor, b: Tensor, extra_bits: int) -> tuple[Array, Array, float]:
     """Both tensors in steps of one finer scale, and that scale."""
-    coarse = 2 * float(max(scale_of(a), scale_of(b)))
-    u, v = (
-        Multiplier.of(float(scale_of(x)) / coarse).rescale(centred(x) << extra_bits) for x in (a, b)
-    )
+    coarse = 2 * max(scale_of(a), scale_of(b))
+    u, v = (Multiplier.of(scale_of(x) / coarse).rescale(centred(x) << extra_bits) for x in (a, b))
     return u, v, coarse / 2**extra_bits
 
 
@@ -53,7 +54,7 @@ def _add(a: Tensor, b: Tensor, y: Encoding, sign: int = 1) -> Array | None:
     u, v, scale = _common_scale(a, b, 15 if y.dtype is DType.INT16 else 20)
     if scale >= y.scale:
         return None
-    return Multiplier.of(scale / float(y.scale)).rescale(u + sign * v)
+    return Multiplier.of(scale / y.scale).rescale(u + sign * v)
 
 
 def _sub(a: Tensor, b: Tensor, y: Encoding) -> Array | None:
@@ -61,8 +62,10 @@ def _sub(a: Tensor, b: Tensor, y: Encoding) -> Array | None:
 
 
 def _squared_difference(a: Tensor, b: Tensor, y: Encoding) -> Array | None:
-    u, v, scale = _common_scale(a, b, 0 if y.dtype is DType.INT16 else 7)
-    return Multiplier.of(scale * scale / float(y.scale)).rescale((u - v) ** 2)
+    if y.dtype is not DType.INT8:
+        return None
+    u, v, scale = _common_scale(a, b, 7)
+    return Multiplier.of(scale * scale / y.scale).rescale((u - v) ** 2)
 
 
 def _mul(a: Tensor, b: Tensor, y: Encoding) -> Array:

@@ -20,7 +20,7 @@ from graphir.tensor import Array
 def quantize_or_requantize(layer: Quantize, x: Tensor) -> Array:
     if (y := fixed_point_output(layer, x)) is None:
         return quantize(x.real, output_of(layer, x), layer.rounding)
-    return y.codes(Multiplier.of(float(scale_of(x)) / float(y.scale)).rescale(centred(x)))
+    return y.codes(Multiplier.of(scale_of(x) / y.scale).rescale(centred(x)))
 
 
 @stored_kernel
@@ -28,7 +28,7 @@ def clip(layer: Clip, x: Tensor) -> Array | None:
     if (y := fixed_point_output(layer, x)) is None:
         return None
     bounds = np.array([layer.low, layer.high], np.float32)
-    low, high = quantize(bounds, output_of(layer, x).with_shape([2]), layer.rounding)
+    low, high = y.codes(round_half_away(bounds / y.scale)).astype(y.dtype)
     if y == Encoding.of(x.info):
         return np.asarray(np.clip(x.data, low, high))
     steps = Multiplier.of(scale_of(x) / y.scale).rescale(centred(x))
@@ -37,6 +37,9 @@ def clip(layer: Clip, x: Tensor) -> Array | None:
 
 @stored_kernel
 def concat(layer: Concat, *parts: Tensor) -> Array | None:
+    quantization = output_of(layer, *parts).quantization
+    if all(x.info.quantization == quantization for x in parts):
+        return np.concatenate([x.data for x in parts], layer.axis)
     if (y := fixed_point_output(layer, *parts)) is None:
         return None
     return np.concatenate([_joined(x, y) for x in parts], layer.axis)
@@ -44,7 +47,5 @@ def concat(layer: Concat, *parts: Tensor) -> Array | None:
 
 def _joined(x: Tensor, y: Encoding) -> Array:
     encoding = Encoding.of(x.info)
-    if encoding == y:
-        return x.data
-    ratio = encoding.scale * (1 / y.scale)
+    ratio = np.float32(encoding.scale) * np.float32(1 / y.scale)
     return y.codes(round_half_away(x.data * ratio - encoding.zero * ratio))

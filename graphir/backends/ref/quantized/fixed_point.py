@@ -1,7 +1,7 @@
 """The fixed-point arithmetic of TFLite and gemmlowp, on whole arrays.
 
 Arrays are int64, and hold signed words of `bits` bits. A word with k integer bits, written Qk,
-stands for raw / 2**(bits - 1 - k). Where C would overflow, these functions saturate.
+stands for raw / 2**(bits - 1 - k). Where C would overflow, the result is the true one, saturated.
 """
 
 from __future__ import annotations
@@ -81,9 +81,14 @@ class Multiplier:
         return Multiplier(self.mantissa, self.exponent + count)
 
     def rescale(self, x: Array) -> Array:
-        """32-bit numbers times the factor. It rounds twice: in the product and in the shift."""
+        """x times the factor. It rounds twice: in the product and in the shift."""
         product = multiply(shift_left(x, np.maximum(self.exponent, 0)), self.mantissa)
-        return shift_right(product, np.maximum(-self.exponent, 0))
+        result = shift_right(product, np.maximum(-self.exponent, 0))
+        too_long = np.abs(x) > 1 << 31
+        if not too_long.any():
+            return result
+        nearest = round_half_away(x * np.ldexp(self.mantissa, self.exponent - 31))
+        return np.where(too_long, saturate(nearest), result)
 
     def rescale_wide(self, x: Array) -> Array:
         """48-bit numbers times the factor, cut to a 15-bit mantissa. It rounds once, upward."""

@@ -6,6 +6,7 @@ import math
 
 import attrs
 import numpy as np
+import numpy.typing as npt
 
 from graphir.backends.ref.dispatch import Tensor, compute
 from graphir.layers import Arithmetic, Compare, Quantize
@@ -16,21 +17,16 @@ TFLITE_TYPES = (DType.UINT8, DType.INT8, DType.INT16)
 
 @attrs.frozen
 class Encoding:
-    """A type with one scale and one zero point.
-
-    The scale is a float32, so arithmetic on it rounds as TFLite's does; `float(scale)` marks
-    the places where TFLite widens it.
-    """
+    """A type with one scale and one zero point."""
 
     dtype: DType
-    scale: np.float32
+    scale: float
     zero: int
 
     @staticmethod
     def of(info: TensorInfo) -> Encoding:
         assert info.quantization is not None
-        scale, zero = info.quantization.scale, info.quantization.zero_point
-        return Encoding(info.dtype, np.float32(scale), zero)
+        return Encoding(info.dtype, info.quantization.scale, info.quantization.zero_point)
 
     @property
     def lowest(self) -> int:
@@ -39,6 +35,9 @@ class Encoding:
     @property
     def highest(self) -> int:
         return int(np.iinfo(self.dtype.numpy).max)
+
+    def real(self, codes: npt.ArrayLike) -> Array:
+        return np.asarray((np.asarray(codes, np.float32) - self.zero) * self.scale)
 
     def codes(self, steps: Array) -> Array:
         """The saturated codes that lie `steps` from the zero point."""
@@ -69,7 +68,7 @@ def output_of(layer: Arithmetic | Quantize, *inputs: Tensor) -> TensorInfo:
     return output
 
 
-def scale_of(x: Tensor) -> np.float32:
+def scale_of(x: Tensor) -> float:
     return Encoding.of(x.info).scale
 
 

@@ -37,10 +37,9 @@ def product(layer: Product, x: Tensor, w: Tensor, bias: Tensor | None = None) ->
         return saturated_codes(steps, output)
 
     factor = x_scale.astype(np.float64) * w_scale / y_scale
+    # LiteRT's reference for FullyConnected alone has no fixed-point multiplier.
     if isinstance(layer, FullyConnected) or x.info.dtype.itemsize > 2:
         return saturated_codes(round_half_away(sums * factor), output)
-    if isinstance(layer, MatMul) or x.info.dtype is DType.UINT8:
-        factor = (x_scale * w_scale).astype(np.float64) / y_scale
     multiplier = Multiplier.of(factor)
     wide = x.info.dtype.itemsize == 2 and (bias is None or bias.info.dtype is DType.INT64)
     rescale = multiplier.rescale_wide if wide else multiplier.rescale
@@ -53,8 +52,9 @@ def _operand_scales(
     """Each operand's scales, shaped to fit the output; None if they vary within one sum."""
     if isinstance(layer, MatMul):
         return _scales_outside(x, x.rank - 1), _scales_outside(w, w.rank - 2)
+    first_summed = x.rank - 1 if isinstance(layer, FullyConnected) else 1
+    x_scale = _scales_outside(x, *range(first_summed, x.rank))
     w_scale = _scales_outside(w, *range(1, w.rank))
-    x_scale = _scales_outside(x, *range(x.rank > 1, x.rank))
     return x_scale, None if w_scale is None else w_scale.ravel()
 
 

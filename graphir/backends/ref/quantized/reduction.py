@@ -34,6 +34,8 @@ def reduce(layer: Reduce, x: Tensor) -> Array | None:
     if y is None or x.info.size == 0 or layer.function in ("max", "min"):
         return None
     if layer.function == "prod":
+        if y.dtype is DType.UINT8:
+            return None
         steps = _product(centred(x), layer.axes, scale_of(x), y)
     else:
         multiplier = Multiplier.of(scale_of(x) / y.scale)
@@ -60,11 +62,11 @@ def _over(multiplier: Multiplier, count: int) -> Multiplier:
     return Multiplier((multiplier.mantissa << shift) // count, multiplier.exponent - shift)
 
 
-def _product(x: Array, axes: Shape, scale: np.float32, y: Encoding) -> Array:
+def _product(x: Array, axes: Shape, scale: float, y: Encoding) -> Array:
     """Rescales after each of n factors by the n-th root of the whole factor, to stay in range."""
     leading = np.moveaxis(x, sorted(axes), range(len(axes)))
     factors = leading.reshape(-1, *leading.shape[len(axes) :])
-    multiplier = Multiplier.of(float(scale) / float(y.scale) ** (1 / len(factors)))
+    multiplier = Multiplier.of(scale / y.scale ** (1 / len(factors)))
     product = factors[0]
     for factor in factors[1:]:
         product = multiplier.rescale_wide(product * factor)

@@ -13,9 +13,10 @@ from graphir.backends.ref.quantized.fixed_point import (
     log,
     multiply,
     reciprocal,
+    saturate,
     shift_right,
 )
-from graphir.backends.ref.quantized.operands import Encoding, centred, fixed_point_output, scale_of
+from graphir.backends.ref.quantized.operands import centred, fixed_point_output, scale_of
 from graphir.layers import Softmax
 from graphir.tensor import Array, DType
 
@@ -26,14 +27,14 @@ def softmax(layer: Softmax, x: Tensor) -> Array | None:
     if y is None or not 0 < layer.beta < math.inf:
         return None
     below_top = centred(x) - centred(x).max(layer.axis, keepdims=True)
-    beta, scale = np.float32(layer.beta), scale_of(x)
+    scale = float(np.float32(layer.beta)) * scale_of(x)
     if y.dtype is DType.INT16:
         if not layer.log and y.is_about(2**-15, 0):
-            return y.codes(_softmax_of_16_bits(below_top, float(beta * scale), layer.axis))
+            return y.codes(_softmax_of_16_bits(below_top, scale, layer.axis))
     elif layer.log and y.is_about(1 / 16, y.highest):
-        return y.codes(_log_softmax(below_top, float(beta) * float(scale), layer.axis))
+        return y.codes(_log_softmax(below_top, scale, layer.axis))
     elif not layer.log and y.is_about(1 / 256, y.lowest):
-        return y.codes(_softmax(below_top, float(beta) * float(scale), layer.axis))
+        return y.codes(_softmax(below_top, scale, layer.axis))
     return None
 
 
@@ -61,18 +62,14 @@ def _log_softmax(below_top: Array, scale: float, axis: int) -> Array:
 
 def _softmax_of_16_bits(below_top: Array, scale: float, axis: int) -> Array:
     """Goes through a table of exp on [-10, 0], and one of 1 / (1 + x) on [0, 1]."""
-    exponents = Encoding(DType.INT16, np.float32(10 / 65535), 32767)
-    fractions = Encoding(DType.INT16, np.float32(1 / 65535), -32768)
-    results = Encoding(DType.INT16, np.float32(2 / 65535), 0)
-    exp_table = tables.tabulate(
-        lambda x: np.exp(x, dtype=np.float64).astype(np.float32), exponents, results
-    )
-    inverse_table = tables.tabulate(lambda x: 1 / (1 + x), fractions, results)
+    unit_range = np.array([-1.0, 1.0])
+    exp_table = tables.tabulate(np.exp, np.array([-10.0, 0.0]), unit_range)
+    inverse_table = tables.tabulate(lambda x: 1 / (1 + x), np.array([0.0, 1.0]), unit_range)
 
     logits = Multiplier.of(scale / (10 / 65535)).rescale(below_top)
-    powers = tables.look_up(exp_table, exponents.codes(logits))
+    powers = tables.look_up(exp_table, saturate(logits + 32767, 16))
     total = powers.sum(axis, keepdims=True)
     length = bit_length(total)
     fraction = shift_right(total << 17, length) - 65536
-    inverse = tables.look_up(inverse_table, fractions.codes(fraction))
+    inverse = tables.look_up(inverse_table, saturate(fraction - 32768, 16))
     return shift_right(powers * inverse, length - 1)

@@ -1,55 +1,68 @@
-"""TFLite's interpolated tables, through which functions of int16 codes go."""
+"""TFLite's tables: an entry for each 8-bit code, or entries to interpolate for int16."""
 
 import functools
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from graphir.backends.ref.codes import round_half_away
 from graphir.backends.ref.quantized.fixed_point import saturate
-from graphir.backends.ref.quantized.operands import Encoding
 from graphir.tensor import Array
 
 
-def tabulate(function: Callable[[Array], Array], x: Encoding, y: Encoding) -> Array:
-    """The codes of a float32 function at every 128th code of `x`, the end included."""
-    start, end = _real_range(x)
-    low, high = _real_range(y)
-    step = (end - start) / 512
-    points = start + np.arange(513, dtype=np.float32) * step
-    gain = 65536 / (high - low)
+def _libm(function: Callable[[Array], Array], x: Array) -> Array:
+    """The nearest float32. numpy's own float32 functions are rougher, and vary with the CPU."""
+    return function(x.astype(np.float64)).astype(np.float32)
+
+
+def _gelu_tanh(x: Array) -> Array:
+    inner = math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)
+    return np.asarray(x / 2 * (1 + _libm(np.tanh, inner)))
+
+
+# What the tables are filled from. Each step rounds to float32, which decides some halves.
+FUNCTIONS: dict[str, Callable[[Array], Array]] = {
+    "sigmoid": lambda x: 1 / (1 + _libm(np.exp, -x)),
+    "tanh": lambda x: _libm(np.tanh, x),
+    "exp": lambda x: _libm(np.exp, x),
+    "log": lambda x: _libm(np.log, x),
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "elu": lambda x: np.where(x < 0, _libm(np.expm1, x), x),
+    "gelu": lambda x: x / 2 * _libm(np.vectorize(math.erfc), x * -math.sqrt(0.5)),
+    "gelu_tanh": _gelu_tanh,
+}
+
+
+def tabulate(function: Callable[[Array], Array], domain: Array, codomain: Array) -> Array:
+    """513 int16 codes of a function, in equal steps. The ranges' type sets the precision."""
+    (start, end), (low, high) = domain, codomain
+    step, gain = (end - start) / 512, 65536 / (high - low)
+    points = start + np.arange(513, dtype=domain.dtype) * step
     values = function(points) * gain
-    left = _round(values[:-1])
-    middle = _round(function(points[:-1] + step / 2) * gain)
+    left = round_half_away(values[:-1])
+    middle = round_half_away(function(points[:-1] + step / 2) * gain)
     # An entry takes on half of the error that interpolation makes in the middle of its step.
-    error = _round((left + values[1:]) / 2) - middle
-    entries = np.append(left - _round(error / 2), _round(function(np.array([end])) * gain))
-    return saturate(np.nan_to_num(entries, nan=32767), 16)
+    error = np.nan_to_num(round_half_away((left + values[1:]) / 2) - middle, posinf=0, neginf=0)
+    last = round_half_away(function(domain[1:]) * gain)
+    return saturate(np.append(left - round_half_away(error / 2), last), 16)
 
 
 def look_up(table: Array, codes: Array) -> Array:
     return np.asarray((_interpolate(table, codes + 32768, 7) + 64) >> 7)
 
 
-def sigmoid(codes: Array, scale: np.float32) -> Array:
+def sigmoid(codes: Array, scale: float) -> Array:
     """The sigmoid, in steps of 2**-15."""
     x = _table_position(codes, scale)
     upper = np.where(np.abs(x) >> 9 < 255, _sigmoid_at(np.abs(x), 9), 32767 << 10)
     return np.asarray((np.where(x >= 0, upper, (1 << 25) - 1 - upper) + 512) >> 10)
 
 
-def tanh(codes: Array, scale: np.float32) -> Array:
+def tanh(codes: Array, scale: float) -> Array:
     """tanh in steps of 2**-15, as 2 * sigmoid(2x) - 1."""
     x = _table_position(codes, scale)
     return np.asarray(np.where(x >= 0, 1, -1) * (_sigmoid_at(np.abs(x), 8) + 128 - (1 << 23) >> 8))
-
-
-def _real_range(x: Encoding) -> tuple[np.float32, np.float32]:
-    return x.scale * (x.lowest - x.zero), x.scale * (x.highest - x.zero)
-
-
-def _round(x: Array) -> Array:
-    return round_half_away(x).astype(np.float32)
 
 
 def _interpolate(table: Array, position: Array, fraction_bits: int) -> Array:
@@ -59,9 +72,9 @@ def _interpolate(table: Array, position: Array, fraction_bits: int) -> Array:
     return np.asarray((left << fraction_bits) + (right - left) * fraction)
 
 
-def _table_position(codes: Array, scale: np.float32) -> Array:
+def _table_position(codes: Array, scale: float) -> Array:
     """The real values in steps of 1 / (24 * 512), through a 15-bit multiplier."""
-    factor, shift = float(scale) * 24 * 512, 0
+    factor, shift = scale * 24 * 512, 0
     while factor <= 32767 / 2 and shift <= 30:
         factor, shift = factor * 2, shift + 1
     return np.asarray((codes * int(min(factor, 2**31)) + (1 << shift >> 1)) >> shift)

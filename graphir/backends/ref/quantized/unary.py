@@ -1,5 +1,6 @@
 """Functions of one tensor."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -19,7 +20,6 @@ from graphir.backends.ref.quantized.operands import (
     Encoding,
     centred,
     fixed_point_output,
-    in_float64,
     scale_of,
 )
 from graphir.layers import Unary
@@ -39,9 +39,10 @@ def _steps(layer: Unary, x: Tensor, y: Encoding) -> Array | None:
     if layer.function == "abs":
         return Multiplier.of(scale_of(x) / y.scale).rescale(np.abs(centred(x)))
     if layer.function == "leaky_relu":
-        factors = np.array([1, layer.alpha], np.float32) * scale_of(x) / y.scale
-        above, below = (Multiplier.of(factor).rescale(centred(x)) for factor in factors)
-        return np.where(centred(x) >= 0, above, below)
+        return _leaky_relu(centred(x), scale_of(x), float(np.float32(layer.alpha)), y)
+    if layer.function == "sqrt":
+        # TFLite truncates here, where it rounds everywhere else.
+        return np.trunc(np.nan_to_num(np.sqrt(x.real)) / y.scale)
     return (_steps_of_16_bits if y.dtype is DType.INT16 else _steps_of_8_bits)(layer, x, y)
 
 
@@ -51,8 +52,11 @@ def _steps_of_8_bits(layer: Unary, x: Tensor, y: Encoding) -> Array | None:
             return _hard_swish(centred(x), scale_of(x), y)
         case "rsqrt":
             return _rsqrt(centred(x), scale_of(x), y)
-        case "sigmoid" | "tanh" | "elu" | "exp" | "log" | "gelu" | "gelu_tanh":
-            return round_half_away(_tabulated(layer, y, x.real) * (1 / y.scale))
+        case name if name in tables.FUNCTIONS and (name != "elu" or layer.alpha == 1):
+            encoding = Encoding.of(x.info)
+            real = encoding.real(np.arange(encoding.lowest, encoding.highest + 1))
+            table = round_half_away(_tabulated(layer, y, real) * (1 / y.scale))
+            return table.take(x.data.astype(np.int64) - encoding.lowest)
     return None
 
 
@@ -63,27 +67,34 @@ def _steps_of_16_bits(layer: Unary, x: Tensor, y: Encoding) -> Array | None:
         case "tanh" if y.is_about(2**-15, 0):
             return tables.tanh(centred(x), scale_of(x))
         case "exp" | "log" | "rsqrt" | "gelu" | "gelu_tanh" if y.zero == 0:
-            table = tables.tabulate(partial(_tabulated, layer, y), Encoding.of(x.info), y)
+            ranges = (side.real([-32768, 32767]) for side in (Encoding.of(x.info), y))
+            table = tables.tabulate(partial(_tabulated, layer, y), *ranges)
             return tables.look_up(table, x.data.astype(np.int64))
     return None
 
 
 def _tabulated(layer: Unary, y: Encoding, real: Array) -> Array:
     """The float32 values that TFLite fills a table from. Outside the domain they saturate."""
-    values = in_float64(layer, real).astype(np.float32)
+    values = tables.FUNCTIONS[layer.function](real)
     if layer.function in ("log", "rsqrt"):
         limit = y.lowest if layer.function == "log" else y.highest
-        return np.where(real > 0, values, y.scale * (limit - y.zero))
+        return np.where(real > 0, values, y.real(limit))
     return values
 
 
-def _hard_swish(x: Array, scale: np.float32, y: Encoding) -> Array | None:
+def _leaky_relu(x: Array, scale: float, alpha: float, y: Encoding) -> Array:
+    above = Multiplier.of(scale / y.scale).rescale(x)
+    below = Multiplier.of(scale * abs(alpha) / y.scale).rescale(x)
+    return np.where(x >= 0, above, below if alpha >= 0 else -below)
+
+
+def _hard_swish(x: Array, scale: float, y: Encoding) -> Array | None:
     """x * (clip(x / 3, -1, 1) + 1) / 2, in 16-bit words."""
-    x, scale = x << 7, scale / 128
-    to_output, to_thirds = Multiplier.of(scale / y.scale), Multiplier.of(scale / (3 / 32768))
+    x, step = x << 7, np.float32(scale / 128)
+    to_output, to_thirds = Multiplier.of(step / y.scale), Multiplier.of(step / (3 / 32768))
     if to_output.exponent > 0:
         return None
-    # The last doubling comes after the product, which halves at most, so that it saturates right.
+    # The product may halve its input, so the last doubling, which saturates, comes after it.
     exponent = int(to_thirds.exponent)
     thirds = multiply(shift_left(x, max(exponent - 1, 0), 16), to_thirds.short_mantissa, 16)
     thirds = shift_left(thirds, 1, 16) if exponent > 0 else shift_right(thirds, -exponent)
@@ -92,7 +103,7 @@ def _hard_swish(x: Array, scale: np.float32, y: Encoding) -> Array | None:
     return shift_right(gated, -to_output.exponent)
 
 
-def _rsqrt(x: Array, scale: np.float32, y: Encoding) -> Array:
+def _rsqrt(x: Array, scale: float, y: Encoding) -> Array:
     root = inverse_sqrt(np.maximum(x, 1)).shifted(20).rescale(np.ones_like(x))
-    steps = Multiplier.of(1 / float(np.sqrt(scale) * y.scale)).shifted(-20).rescale(root)
+    steps = Multiplier.of(1 / (math.sqrt(scale) * y.scale)).shifted(-20).rescale(root)
     return np.where(x > 0, steps, y.highest - y.zero)
