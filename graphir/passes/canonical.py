@@ -10,11 +10,13 @@ from graphir.layers import (
     BroadcastTo,
     Clip,
     Compare,
+    DepthToSpace,
     FullyConnected,
     Gather,
     MatMul,
     Pool,
     Reduce,
+    Reshape,
     Select,
     Slice,
     Transpose,
@@ -22,7 +24,7 @@ from graphir.layers import (
 from graphir.layers.base import broadcast_shapes
 from graphir.passes.constants import without_repeats
 from graphir.passes.matching import is_per_channel, with_scalar
-from graphir.passes.orders import moves_data
+from graphir.passes.orders import moves_data, simplest
 from graphir.rewrite import Rewriter, rule
 
 
@@ -115,6 +117,25 @@ def transpose_as_reshape(node: Node[Transpose], edit: Rewriter) -> Value | None:
     if moves_data(x.shape, node.layer.perm) or is_per_channel(x):
         return None
     return x.reshape(node.output.shape)
+
+
+@rule
+def transpose_as_pixel_shuffle(node: Node[Transpose], edit: Rewriter) -> Value | None:
+    """An NHWC image whose channels are split, and then moved between its rows and columns."""
+    split = node.inputs[0].made_by(Reshape)
+    if split is None or split.inputs[0].info.rank != 4 or is_per_channel(split.output):
+        return None
+    (x,) = split.inputs
+    n, h, w, depth = x.shape
+    found = simplest(split.output.shape, node.layer.perm)
+    for b in sorted(set(split.output.shape) - {0, 1}):
+        c, spare = divmod(depth, b * b)
+        if not spare and found == simplest((n, h, w, b, b, c), (0, 1, 3, 2, 4, 5)):
+            return edit.add(DepthToSpace(block=b), x).reshape(node.output.shape)
+        if not spare and found == simplest((n, h, w, c, b, b), (0, 1, 4, 2, 5, 3)):
+            layer = DepthToSpace(block=b, channels_first=True)
+            return edit.add(layer, x).reshape(node.output.shape)
+    return None
 
 
 RULES = (

@@ -1,12 +1,16 @@
 """The passes that `compile` runs unless it is given others."""
 
-from graphir.passes import canonical, identities, merging, padding, weights
+from graphir.passes import canonical, identities, layer_norm, merging, padding, weights
+from graphir.passes.activations import recognise_activation
+from graphir.passes.attention import recognise_attention
 from graphir.passes.constants import fold_constants
 from graphir.passes.duplicates import merge_duplicates
 from graphir.passes.layout import settle_layout
 from graphir.rewrite import Pass, rewrite_pass
 
 _CLEAN_UP = (fold_constants, *identities.RULES, *merging.RULES, *canonical.RULES)
+_RECOGNISE = (recognise_activation, *layer_norm.RULES, recognise_attention)
+_AFTER_LAYOUT = (canonical.transpose_as_reshape, canonical.transpose_as_pixel_shuffle)
 
 
 def default_passes() -> list[Pass]:
@@ -14,8 +18,9 @@ def default_passes() -> list[Pass]:
     return [
         rewrite_pass("clean_up", _CLEAN_UP),
         merge_duplicates,
+        rewrite_pass("recognise", _RECOGNISE),
         settle_layout,
-        rewrite_pass("tidy_layout", [*_CLEAN_UP, canonical.transpose_as_reshape]),
+        rewrite_pass("tidy_layout", [*_CLEAN_UP, *_AFTER_LAYOUT]),
         rewrite_pass(
             "fold_into_products",
             [*padding.RULES, weights.fold_transpose_into_dense, weights.fold_affine],

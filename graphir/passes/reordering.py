@@ -64,7 +64,7 @@ class Reordering:
 
 
 def reordering(node: Node[Layer], value: Value, order: Order) -> Reordering | None:
-    """The node restated so that `value`, an input or its output, is in `order`; None if it can't."""
+    """The node restated so that `value`, an input or its output, is in `order`, if it can be."""
     layer = node.layer
     if not isinstance(layer, Elementwise | Reshape) and type(layer) not in _AXIS_FIELDS:
         return None
