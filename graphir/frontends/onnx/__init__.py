@@ -1,17 +1,24 @@
 """Reads ONNX files. Each family of operators has a module of converters."""
 
 from graphir.frontends.onnx import (  # noqa: F401 (importing registers the converters)
+    attention,
     constants,
     convolution,
+    einsum,
     elementwise,
     indexing,
+    integer_products,
+    microsoft,
     movement,
     normalization,
     pooling,
     products,
+    quantization,
     recurrent,
     reduction,
     resize,
+    sampling,
+    spectra,
 )
 from graphir.frontends.onnx.reading import operator_names, read
 

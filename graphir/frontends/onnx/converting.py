@@ -3,7 +3,8 @@
     @converts("Squeeze")
     def squeeze(op: Operator, x: Value, axes: Ints | None = None) -> Value: ...
 
-Positional parameters are the operator's inputs, in order; those with a default may be omitted.
+Positional parameters are the operator's inputs, in order; those with a default, or annotated
+`| None`, may be omitted.
 One annotated `Value` gets the graph's tensor. One annotated `Array`, `Ints`, `Floats`, `int`,
 `float` or `bool` gets its data, which must then be known before the run.
 
@@ -114,7 +115,11 @@ class Converter:
         arguments = {name: _from_input(op, name, x, self._kinds[name]) for name, x in given.items()}
         arguments |= self._attributes(op.call.attributes)
         for name, parameter in self._parameters.items():
-            if arguments.setdefault(name, parameter.default) is parameter.empty:
+            may_be_none = types.NoneType in typing.get_args(parameter.annotation)
+            if (
+                arguments.setdefault(name, None if may_be_none else parameter.default)
+                is parameter.empty
+            ):
                 role = "input" if name in self._inputs else "attribute"
                 raise FileError(f"{role} {name!r} is missing")
         positional = [arguments.pop(name) for name in self._inputs]
@@ -127,7 +132,9 @@ class Converter:
             parameter = re.sub("(?<=[a-z])([A-Z])", r"_\1", name).lower()
             if self._kinds.get(parameter, Value) is Value:
                 raise UnsupportedError(f"attribute {name!r} is not one that graphir knows here")
-            arguments[parameter] = _from_attribute(name, setting, self._kinds[parameter])
+            # For a type, 0 means that none is given.
+            if not (self._kinds[parameter] is DType and isinstance(setting, int) and not setting):
+                arguments[parameter] = _from_attribute(name, setting, self._kinds[parameter])
         return arguments
 
     @cached_property

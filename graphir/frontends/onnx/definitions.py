@@ -14,7 +14,7 @@ from graphir.tensor import TensorInfo
 
 # fmt: off
 COMPOSITES = frozenset({
-    "AffineGrid", "Attention", "BlackmanWindow", "CausalConvWithState", "Celu", "CenterCropPad",
+    "AffineGrid", "BlackmanWindow", "CausalConvWithState", "Celu", "CenterCropPad",
     "GeGLU", "GroupedMatMul", "HammingWindow", "HannWindow", "LinearAttention", "LogCumSumExp",
     "MeanVarianceNormalization", "Mish", "NegativeLogLikelihoodLoss", "Pack", "RotaryEmbedding",
     "SoftmaxCrossEntropyLoss", "SwiGLU", "Swish",

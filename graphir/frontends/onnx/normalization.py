@@ -85,7 +85,7 @@ def layer_norm(
 ) -> Sequence[Value]:
     axes = tuple(range(x.info.axis(axis), x.info.rank))
     y = op.add(Normalize(axes=axes, epsilon=epsilon), x, scale, offset)
-    if not (op.wants(1) or op.wants(2)):
+    if not any(op.call.outputs[1:]):
         return [y]
     stashed = op.cast(x, stash_type)
     mean = reduce_keeping_dims("mean", stashed, axes)

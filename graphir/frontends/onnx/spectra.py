@@ -1,0 +1,111 @@
+"""Fourier transforms, as products with a constant matrix, and the mel filter bank."""
+
+import functools
+
+import numpy as np
+
+from graphir.errors import ShapeError, UnsupportedError
+from graphir.frontends.onnx.converting import Operator, converts
+from graphir.graph import Value
+from graphir.layers import FullyConnected, Gather
+from graphir.layers.composing import widen
+from graphir.tensor import Array, DType
+
+# The matrix grows with the square of the length: this one needs 256 MB.
+_LONGEST = 4096
+
+
+@converts("DFT", since=17)
+def dft(
+    op: Operator,
+    x: Value,
+    length: int | None = None,
+    axis: int | None = None,
+    *,
+    inverse: bool = False,
+    onesided: bool = False,
+) -> Value:
+    last = x.info.rank - 1
+    axis = x.info.axis((1 if op.call.opset < 20 else -2) if axis is None else axis)
+    if axis == last:
+        raise ShapeError("the last axis holds real and imaginary parts; transform another")
+    if length is None:
+        length = 2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis]
+    order = [*(each for each in range(last) if each != axis), axis, last]
+    y = _transform(op, x.transpose(order), length, inverse, onesided)
+    return y.transpose([order.index(each) for each in range(x.info.rank)])
+
+
+@converts("STFT")
+def stft(
+    op: Operator,
+    signal: Value,
+    step: int,
+    window: Value | None = None,
+    length: int | None = None,
+    *,
+    onesided: bool = True,
+) -> Value:
+    # Some exporters leave out the last axis of a real signal.
+    signal = signal[..., None] if signal.info.rank == 2 else signal
+    _, samples, _ = signal.info.dims("NLC")
+    if length is None:
+        length = samples if window is None else window.info.size
+    if step < 1 or not 1 <= length <= samples:
+        raise ShapeError(f"cannot cut frames of {length}, {step} apart, from {samples} samples")
+    positions = np.arange(0, samples - length + 1, step)[:, None] + np.arange(length)
+    frames = op.add(Gather(axis=1), signal, op.constant(positions))
+    if window is not None:
+        frames = frames * window.reshape((length, 1))
+    return _transform(op, frames, length, False, onesided)
+
+
+def _transform(op: Operator, x: Value, length: int, inverse: bool, onesided: bool) -> Value:
+    """Transforms x [..., samples, 1 or 2 parts]."""
+    if length < 1 or x.shape[-1] not in (1, 2):
+        raise ShapeError(f"cannot transform {length} real or complex numbers of shape {x.shape}")
+    if length > _LONGEST:
+        raise UnsupportedError(f"transforms at most {_LONGEST} samples at once, not {length}")
+    used = widen(x[..., : length // 2 + 1 if inverse and onesided else length, :])
+    *batch, samples, parts = used.shape
+    matrix = _matrix(length, samples, parts, inverse, onesided, used.info.dtype)
+    bins, result_parts, depth = matrix.shape
+    weights = op.constant(matrix.reshape(bins * result_parts, depth))
+    y = op.add(FullyConnected(), used.reshape((*batch, depth)), weights)
+    return op.cast(y.reshape((*batch, bins, result_parts)), x.info.dtype)
+
+
+@functools.lru_cache(maxsize=4)
+def _matrix(
+    length: int, samples: int, parts: int, inverse: bool, onesided: bool, dtype: DType
+) -> Array:
+    """[bins, their parts, samples x their parts]: the transform of each unit impulse."""
+    impulses = np.kron(np.eye(samples), np.array([1, 1j][:parts], complex))
+    if inverse and onesided:
+        return np.fft.irfft(impulses, length, axis=0)[:, None].astype(dtype)
+    spectra = (np.fft.ifft if inverse else np.fft.fft)(impulses, length, axis=0)
+    spectra = spectra[: length // 2 + 1] if onesided else spectra
+    return np.stack([spectra.real, spectra.imag], axis=1).astype(dtype)
+
+
+@converts("MelWeightMatrix")
+def mel_weights(
+    op: Operator,
+    bands: int,
+    length: int,
+    sample_rate: int,
+    low_hertz: float,
+    high_hertz: float,
+    *,
+    output_datatype: DType = DType.FLOAT32,
+) -> Value:
+    if min(bands, length, sample_rate) < 1 or not 0 <= low_hertz <= high_hertz <= sample_rate / 2:
+        raise ShapeError(f"{bands} bands in {low_hertz}-{high_hertz} Hz need more of a spectrum")
+    # Even steps of log(1 + f / 700) are even steps of mel.
+    low, high = np.log1p(np.array([low_hertz, high_hertz]) / 700)
+    hertz = 700 * np.expm1(np.linspace(low, high, bands + 2, endpoint=False))
+    edges = (length + 1) * hertz // sample_rate
+    start, peak, end = edges[:-2], edges[1:-1], edges[2:]
+    bins = np.arange(length // 2 + 1)[:, None]
+    slope = 1 / np.maximum(np.where(bins < peak, peak - start, end - peak), 1)
+    return op.constant(np.maximum(1 - np.abs(bins - peak) * slope, 0), output_datatype)
