@@ -42,4 +42,4 @@ def _download(checkpoint: str) -> dict[str, Array]:
     from huggingface_hub import hf_hub_download
     from safetensors.numpy import load_file
 
-    return load_file(hf_hub_download(checkpoint, "model.safetensors"))
+    return dict(load_file(hf_hub_download(checkpoint, "model.safetensors")))

@@ -74,10 +74,13 @@ def _by_name(ports: Sequence[Any], names: Sequence[str]) -> list[Any]:
     return [known[name] for name in names] if known.keys() >= set(names) else list(ports)
 
 
-def litert(job: Job) -> Call:
-    from ai_edge_litert.interpreter import Interpreter
+def litert(job: Job, reference_kernels: bool = False) -> Call:
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    interpreter = Interpreter(model_path=str(job.path), num_threads=job.threads)
+    kernels = OpResolverType.BUILTIN_REF if reference_kernels else OpResolverType.AUTO
+    interpreter = Interpreter(
+        model_path=str(job.path), num_threads=job.threads, experimental_op_resolver_type=kernels
+    )
     feeds = []
     for detail, x in zip(interpreter.get_input_details(), job.inputs.values(), strict=True):
         if tuple(detail["shape"]) != x.shape:

@@ -3,13 +3,14 @@
 import math
 import statistics
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import attrs
 import numpy as np
 
 import graphir as gi
-from benchmarks.peers import PEERS, Job
+from benchmarks.peers import PEERS, Call, Job, litert
 from benchmarks.timing import interleave, keep_affinity
 from graphir.cli.samples import made_up, with_shapes
 from graphir.frontends.loading import read_template
@@ -61,28 +62,50 @@ def race(path: Path, threads: int, seconds: float, shapes: Mapping[str, Shape]) 
     job = Job(path, inputs, list(model.outputs), threads)
 
     (home, start_home), *others = PEERS[path.suffix].items()
-    calls = {home: start_home(job)}
-    expected = [np.array(y) for y in calls[home]()]
-    coarse = is_coarse(graph)
+    calls: dict[str, Call] = {US: lambda: list(model.run(inputs).values()), home: start_home(job)}
+    answers = {name: _copies(call()) for name, call in calls.items()}
     faults = {}
-    if fault := disagreement(list(model.run(inputs).values()), expected, coarse):
-        faults[US] = fault
     for name, start in others:
         try:
             with keep_affinity():
                 call = start(job)
-                fault = disagreement(call(), expected, coarse)
+                answers[name], calls[name] = _copies(call()), call
         except Exception:
-            fault = "cannot run it"
-        if fault:
-            faults[name] = fault
-        else:
-            calls[name] = call
+            faults[name] = "cannot run it"
+    faults |= _wrong_answers(job, calls, answers, home, is_coarse(graph))
 
     needs_ref = "ref" in model.placement.values()
-    contenders = {US: lambda: model.run(inputs), **calls}
+    peers = {name: call for name, call in calls.items() if name != US and name not in faults}
+    contenders = {US: lambda: model.run(inputs), **peers}
     rounds = interleave(contenders, *((0, 1) if needs_ref else (seconds, 3)))
     return Result(path.name, threads, operations(graph), rounds, needs_ref, faults)
+
+
+def _copies(arrays: Sequence[Array]) -> list[Array]:
+    return [np.array(y) for y in arrays]
+
+
+def _wrong_answers(
+    job: Job, calls: Mapping[str, Call], answers: dict[str, list[Array]], home: str, coarse: bool
+) -> dict[str, str]:
+    def errors() -> dict[str, float]:
+        return {name: error(found, answers[home], coarse) for name, found in answers.items()}
+
+    tolerance = COARSE_TOLERANCE if coarse else FLOAT32_TOLERANCE
+    if coarse and job.path.suffix == ".tflite":
+        # Noise makes some models so unsure that LiteRT's two sets of kernels differ widely.
+        with suppress(RuntimeError):
+            reference = litert(job, reference_kernels=True)()
+            tolerance = max(tolerance, 1.5 * error(reference, answers[home], coarse))
+    if not coarse and any(e > tolerance for name, e in errors().items() if name != US):
+        # The peers disagree. A model made for pixels up to 255 may see only black in our inputs,
+        # and give scores so near 0 that they are mostly rounding error.
+        for x in job.inputs.values():
+            if x.dtype.kind == "f":
+                x *= 255
+        with keep_affinity():
+            answers = {name: _copies(call()) for name, call in calls.items()}
+    return {name: f"is off by {e:.1e}" for name, e in errors().items() if e > tolerance}
 
 
 def graph_for(path: Path, inputs: Mapping[str, Array]) -> gi.Graph:
@@ -105,27 +128,26 @@ def is_coarse(graph: gi.Graph) -> bool:
     )
 
 
-def disagreement(found: Sequence[Array], expected: Sequence[Array], coarse: bool) -> str | None:
-    """None if the outputs agree.
+def error(found: Sequence[Array], expected: Sequence[Array], coarse: bool) -> float:
+    """The largest error in any output, as a share of that output's range.
 
-    The largest error is measured against the output's range; for a coarse model, where one
-    rounding can flip a class or a box, the root mean square error against the output's own.
+    In a coarse model one rounding can flip a class or a box, so there it is the root mean square
+    error, as a share of the output's standard deviation.
     """
     if [y.shape for y in found] != [y.shape for y in expected]:
-        return "gives other shapes"
+        return math.inf
+    shares = [0.0]
     for ours, theirs in zip(found, expected, strict=True):
         if np.array_equal(ours, theirs):
             continue
         right = theirs.astype(np.float64)
         errors = np.abs(ours.astype(np.float64) - right)
         if coarse:
-            error, spread = math.sqrt(np.mean(errors**2)), right.std()
+            size, spread = math.sqrt(np.mean(errors**2)), right.std()
         else:
-            error, spread = errors.max(), np.ptp(right)
-        share = error / (spread or np.abs(right).max() or 1)
-        if not share <= (COARSE_TOLERANCE if coarse else FLOAT32_TOLERANCE):
-            return f"is off by {share:.1e}"
-    return None
+            size, spread = errors.max(), np.ptp(right)
+        shares.append(size / (spread or np.abs(right).max() or 1))
+    return math.inf if np.isnan(shares).any() else max(shares)
 
 
 def operations(graph: gi.Graph) -> int:
