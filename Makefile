@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DIGITS := examples/digits
+
+.PHONY: demo test bench
+
+# Classifies the pictures in examples/digits.
+demo: .venv/has-pictures
+	@for picture in $(DIGITS)/*.png; do \
+		set -- graphir run $(DIGITS)/model.onnx -i $$picture --labels $(DIGITS)/labels.txt --top 2; \
+		echo "\$$ $$*"; $(BIN)/"$$@" || exit; echo; \
+	done
+
+test: .venv/has-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -q -n auto
+
+# Options go in ARGS: make bench ARGS="my_models --threads 1"
+bench: .venv/has-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+# Installs graphir with one extra of pyproject.toml.
+.venv/has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	@touch $@
