@@ -31,7 +31,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs the command line and exits: with 1 for a GraphirError, with 2 for wrong usage."""
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_: remark("warning", message)  # type: ignore[assignment]
+        warnings.showwarning = lambda message, *_: remark("warning", message)
         try:
             app(arguments, prog_name="graphir")
         except GraphirError as error:
@@ -175,7 +175,7 @@ def _feeds(
     if files or not inputs:
         return feeds
     feeds = made_up(inputs)
-    listing = ", ".join(f"{name} {TensorInfo(x.shape, x.dtype)}" for name, x in feeds.items())
+    listing = ", ".join(f"{name!r} {TensorInfo(x.shape, x.dtype)}" for name, x in feeds.items())
     remark("note", f"no -i was given, so these inputs are made up: {listing}")
     return feeds
 
