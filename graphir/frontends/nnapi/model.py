@@ -3,10 +3,10 @@
 import enum
 import graphlib
 import numbers
-import operator
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
+import numpy as np
 import numpy.typing as npt
 
 from graphir.backends import Backend, get_backend
@@ -193,11 +193,10 @@ class Model:
             raise GraphError(f"the operations form a cycle: {cycle}") from None
 
 
-def _whole(given: Any, what: str) -> int:
-    try:
-        return operator.index(given)
-    except TypeError:
-        raise GraphError(f"{what} must be a whole number, not {given!r}") from None
+def _whole(given: object, what: str) -> int:
+    if not isinstance(given, int | np.integer) or not -(2**31) <= given < 2**31:
+        raise GraphError(f"{what} must be a whole number of 32 bits, not {given!r}")
+    return int(given)
 
 
 def _code(codes: type[Code], given: int) -> Code:

@@ -168,6 +168,8 @@ class Operation:
         return self._workspace.value(self._indices[position])
 
     def _data(self, position: int, *codes: OperandCode) -> Array:
+        if position >= len(self.inputs):
+            raise GraphError(f"this signature has more than {len(self.inputs)} inputs")
         operand = self.inputs[position]
         if operand.code not in codes:
             wanted = " or ".join(code.name for code in codes)
