@@ -1,11 +1,13 @@
 """Graphs written by hand. `docs/builder.md` is the guide."""
 
 from graphir.builder.conversion import ConversionMethods
+from graphir.builder.detection import DetectionMethods
 from graphir.builder.elementwise import ElementwiseMethods
 from graphir.builder.indexing import IndexingMethods
 from graphir.builder.movement import MovementMethods
 from graphir.builder.normalization import NormalizationMethods
 from graphir.builder.products import ProductMethods
+from graphir.builder.recurrent import RecurrentMethods
 from graphir.builder.reduction import ReductionMethods
 from graphir.builder.spatial import SpatialMethods
 
@@ -14,11 +16,13 @@ __all__ = ["GraphBuilder"]
 
 class GraphBuilder(
     ConversionMethods,
+    DetectionMethods,
     ElementwiseMethods,
     IndexingMethods,
     MovementMethods,
     NormalizationMethods,
     ProductMethods,
+    RecurrentMethods,
     ReductionMethods,
     SpatialMethods,
 ):

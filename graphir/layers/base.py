@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 import attrs
+import numpy.typing as npt
 
 from graphir.errors import GraphError, ShapeError
 from graphir.tensor import DType, Quantization, Shape, TensorInfo
@@ -27,7 +28,12 @@ def one_of(choices: Any) -> Validator:
     return check
 
 
-def positive(_: object, field: attrs.Attribute[Any], value: int | Sequence[int]) -> None:
+def element_type(dtype: npt.DTypeLike) -> DType:
+    """A converter for a field. Type checkers cannot follow `DType.of` in that role."""
+    return DType.of(dtype)
+
+
+def positive(_: object, field: attrs.Attribute[Any], value: float | Sequence[float]) -> None:
     """A validator for a number, or a tuple of numbers."""
     if any(n <= 0 for n in (value if isinstance(value, Sequence) else [value])):
         raise GraphError(f"{field.name} must be positive, not {value}")

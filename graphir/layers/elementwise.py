@@ -14,6 +14,7 @@ from graphir.layers.base import (
     check_numbers,
     check_real,
     check_same_type,
+    element_type,
     one_of,
 )
 from graphir.tensor import DType, Quantization, TensorInfo
@@ -137,7 +138,7 @@ class Cast(Elementwise):
     turns plain integers into quantized codes, or back.
     """
 
-    dtype: DType = attrs.field(converter=DType.of)
+    dtype: DType = attrs.field(converter=element_type)
     quantization: Quantization | None = None
 
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
@@ -148,7 +149,7 @@ class Cast(Elementwise):
 class Quantize(Elementwise):
     """The nearest codes to the real values of a floating-point or quantized tensor."""
 
-    dtype: DType = attrs.field(converter=DType.of)
+    dtype: DType = attrs.field(converter=element_type)
     quantization: Quantization
     rounding: Rounding = attrs.field(default="fixed_point", validator=one_of(Rounding))
 
@@ -161,7 +162,7 @@ class Quantize(Elementwise):
 class Dequantize(Elementwise):
     """The real values of a quantized tensor."""
 
-    dtype: DType = attrs.field(converter=DType.of, default=DType.FLOAT32)
+    dtype: DType = attrs.field(converter=element_type, default=DType.FLOAT32)
 
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
         if x.quantization is None or not self.dtype.is_float:

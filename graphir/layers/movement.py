@@ -67,7 +67,7 @@ class Slice(Movement):
         for n, start, size, step in zip(x.shape, self.starts, self.sizes, self.steps, strict=True):
             if not step or (size and not (0 <= start < n and 0 <= start + (size - 1) * step < n)):
                 raise ShapeError(f"{size} elements from {start} in steps of {step} leave {x.shape}")
-        axis = x.quantization and x.quantization.axis
+        axis = x.quantization.axis if x.quantization else None
         if axis is not None and (self.sizes[axis] != x.shape[axis] or self.steps[axis] < 0):
             raise ShapeError(f"cannot slice the quantized axis of {x}")
         return (x.with_shape(self.sizes),)

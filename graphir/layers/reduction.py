@@ -15,6 +15,7 @@ from graphir.layers.base import (
     check_numbers,
     check_one_scale,
     check_real,
+    element_type,
     one_of,
 )
 from graphir.layers.composing import cast, unary, widen
@@ -74,7 +75,7 @@ class ArgReduce(Layer):
     axis: int
     keep_dims: bool = False
     last: bool = False
-    dtype: DType = attrs.field(converter=DType.of, default=DType.INT32)
+    dtype: DType = attrs.field(converter=element_type, default=DType.INT32)
 
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
         shape = _reduced(x, (self.axis,), self.keep_dims)
@@ -118,7 +119,7 @@ class TopK(Layer):
     k: int
     axis: int
     largest: bool = True
-    dtype: DType = attrs.field(converter=DType.of, default=DType.INT32)
+    dtype: DType = attrs.field(converter=element_type, default=DType.INT32)
 
     def infer(self, x: TensorInfo) -> tuple[TensorInfo, TensorInfo]:
         check_axes(x, self.axis)

@@ -111,7 +111,7 @@ class Resize(Arithmetic):
         def aligned(x: Array) -> Array:
             if self.scales is None:
                 return x * (np.float32(size - 1) / (count - 1))
-            return x * (size - 1) / (count - 1)
+            return x * np.float32(size - 1) / np.float32(count - 1)
 
         match self.coordinates:
             case "asymmetric":

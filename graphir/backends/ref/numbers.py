@@ -26,9 +26,9 @@ def convert(numbers: npt.ArrayLike, dtype: np.dtype[Any]) -> Array:
     if dtype.kind not in "iu" or x.dtype.kind in "iub":
         return x.astype(dtype)
     low, high = limits(dtype)
-    x = np.nan_to_num(x.astype(np.float64))
+    real: Array = np.nan_to_num(x.astype(np.float64))
     # Compared, not clipped: float64 cannot hold the highest int64.
-    return np.where(x >= high, high, np.maximum(x, low).astype(dtype))
+    return np.asarray(np.where(real >= high, high, np.maximum(real, low).astype(dtype)))
 
 
 def divide(x: Array, y: Array) -> Array:

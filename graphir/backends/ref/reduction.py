@@ -47,8 +47,14 @@ def softmax(layer: Softmax, x: Array) -> Array:
     logits = layer.beta * _wide(x)
     shifted = logits - logits.max(layer.axis, keepdims=True, initial=-np.inf)
     powers = np.exp(shifted)
-    total = powers.sum(layer.axis, keepdims=True)
-    return np.asarray(shifted - np.log(total) if layer.log else powers / total, x.dtype)
+    if not layer.log:
+        return np.asarray(powers / powers.sum(layer.axis, keepdims=True), x.dtype)
+    # The largest power is exactly 1. Kept out of the sum, it cannot swallow the small ones.
+    is_peak = shifted == 0
+    rest = np.where(is_peak, 0, powers).sum(layer.axis, keepdims=True)
+    return np.asarray(
+        shifted - np.log1p(rest + (is_peak.sum(layer.axis, keepdims=True) - 1)), x.dtype
+    )
 
 
 @stored_kernel

@@ -18,7 +18,7 @@ def conv(layer: Conv, x: Array, w: Array, bias: Array | None = None) -> Array:
     padded = np.pad(x, ((0, 0), *layer.padding, (0, 0)))
     y = np.zeros((len(x), *counts, len(w)), np.result_type(x, w))
     for tap, places in _taps(layer, window, counts):
-        y += _mix_channels(padded[:, *places], w[:, *tap], layer.groups)
+        y += _mix_channels(padded[:, *places], np.moveaxis(w, 0, -2)[tap], layer.groups)
     return y if bias is None else y + bias
 
 
@@ -31,7 +31,7 @@ def transpose_conv(layer: TransposeConv, x: Array, w: Array, bias: Array | None 
     canvas = np.zeros((len(x), *canvas_sizes, len(w)), np.result_type(x, w))
     reached = canvas[:, *(slice(max(-before, 0), None) for before, _ in layer.padding)]
     for tap, places in _taps(layer, window, sizes):
-        reached[:, *places] += _mix_channels(x, w[:, *tap], layer.groups)
+        reached[:, *places] += _mix_channels(x, np.moveaxis(w, 0, -2)[tap], layer.groups)
     y = canvas[:, *(slice(max(before, 0), max(before, 0) + size) for size, (before, _) in axes)]
     return y if bias is None else y + bias
 
