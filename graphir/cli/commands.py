@@ -6,7 +6,8 @@ import sys
 import time
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -20,7 +21,7 @@ from graphir.cli.pictures import Preprocessing
 from graphir.cli.samples import made_up, with_shapes
 from graphir.cli.summary import show_outputs
 from graphir.cli.terminal import remark, say
-from graphir.errors import BackendError, GraphirError, InputError
+from graphir.errors import BackendError, GraphirError, InputError, ShapeError
 from graphir.tensor import Array, Shape, TensorInfo
 
 DEFAULT_TOP = 5
@@ -89,7 +90,9 @@ def run(
         raise typer.BadParameter("the name must end in .npz or .npy", param_hint="--output")
     names = read_labels(labels) if labels else None
     model = _compile(path, backends, threads, exact)
-    results = model.run(_feeds(model, inputs, shapes, preprocessing))
+    feeds = _feeds(model, inputs, shapes, preprocessing)
+    with _suggesting_shape(model):
+        results = model.run(feeds)
     if output:
         write_outputs(output, results)
     show_outputs(results, model.outputs, names, top or (DEFAULT_TOP if names else None))
@@ -121,7 +124,8 @@ def bench(
     compiling = time.perf_counter() - start
     feeds = _feeds(model, inputs, shapes, preprocessing)
     # A model with open sizes is compiled by its first call.
-    (first_call,) = _time_calls(model, feeds, 0)
+    with _suggesting_shape(model):
+        (first_call,) = _time_calls(model, feeds, 0)
     times = sorted(_time_calls(model, feeds, seconds))
     milliseconds = {
         "compile": compiling * 1e3,
@@ -178,6 +182,17 @@ def _feeds(
     listing = ", ".join(f"{name!r} {TensorInfo(x.shape, x.dtype)}" for name, x in feeds.items())
     remark("note", f"no -i was given, so these inputs are made up: {listing}")
     return feeds
+
+
+@contextmanager
+def _suggesting_shape(model: gi.Model) -> Iterator[None]:
+    """A model with open sizes seldom takes all of them: many want multiples of 32."""
+    try:
+        yield
+    except ShapeError as error:
+        if not all(info.is_static for info in model.inputs.values()):
+            error.args = (f"{error}; for a picture or made-up inputs, try another --shape",)
+        raise
 
 
 def _time_calls(model: gi.Model, feeds: dict[str, Array], seconds: float) -> list[float]:

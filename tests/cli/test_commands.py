@@ -121,6 +121,13 @@ def test_made_up_inputs_are_announced(graphir, one_operator, declared, options, 
     assert result.out.startswith(f"y: float32[{shape}]\n")
 
 
+def test_open_sizes_that_do_not_work_suggest_an_option(graphir, one_operator):
+    result = graphir("run", one_operator("Add", {"a": [1, "n"], "b": [1, 3]}), *REF)
+
+    assert result.status == 1
+    assert result.err.endswith("try another --shape\n")
+
+
 def test_a_large_output_is_summed_up(graphir, one_operator):
     np.save("x.npy", np.array([*range(19), np.nan], np.float32))
 
