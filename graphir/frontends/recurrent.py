@@ -79,7 +79,7 @@ def lstm(operands: Operands, settings: Settings, aux: Operands = ()) -> Results:
     }
     for name, parts in groups.items():
         if name in ("w", "r", "bias") or any(parts[skipped:]):
-            inputs[name] = stack_gates(name, parts[skipped:])
+            inputs[name] = _stack_gates(name, parts[skipped:])
     if (projection := operands[16]) is not None:
         zeros = np.zeros(projection.shape[:1], x.info.dtype if floats else DType.INT32)
         inputs["projection"] = projection
@@ -97,16 +97,22 @@ def lstm(operands: Operands, settings: Settings, aux: Operands = ()) -> Results:
         layer = Lstm(activation=settings.activation, cell_activation=settings.activation, **options)
     else:
         gate_scales = tuple(settings.gate_scales[skipped:]) if "norm" in inputs else ()
-        layer = Int8Lstm(gate_scales=gate_scales, hidden=settings.hidden, **options)
+        hidden = settings.hidden
+        if hidden is not None and projection is not None:
+            # LiteRT turns this zero point round before a projection. Saturation shows it.
+            hidden = Quantization(hidden.scale, min(-hidden.zero_point, 127))
+        layer = Int8Lstm(gate_scales=gate_scales, hidden=hidden, **options)
     return _apply(layer, inputs, settings, aux[:1] and [aux[0], *aux[1 + skipped :]])
 
 
-def basic_lstm(x: Value, h: Value, c: Value, w: Operands, r: Operands, bias: Operands) -> Results:
-    """y, h and c of a plain LSTM on floats or uint8, from four of each weight."""
-    groups = {"w": w, "r": r, "bias": bias}
-    inputs = {name: stack_gates(name, parts) for name, parts in groups.items()}
+def basic_lstm(x: Value, h: Value, c: Value, matrices: Operands, biases: Operands) -> Results:
+    """h and c after a step of a plain LSTM, on floats or uint8. Each of the four gates has one
+    matrix, which multiplies x and h side by side."""
+    _, features = x.info.dims("BI")
+    weights = _stack_gates("weights", matrices)
+    inputs = {"x": x, "h": h, "c": c, "w": weights[:, :features], "r": weights[:, features:]}
     layer = Lstm() if x.info.quantization is None else Uint8Lstm()
-    return _apply(layer, {"x": x, "h": h, "c": c, **inputs}, Settings(), ())
+    return layer.apply(inputs | {"bias": _stack_gates("bias", biases)})[1:]
 
 
 def bidirectional_rnn(
@@ -147,7 +153,7 @@ def _both_ways(
     return (_join(-1, y, back),) if merge else (y, back), (*states, *more)
 
 
-def stack_gates(name: str, parts: Operands) -> Value:
+def _stack_gates(name: str, parts: Operands) -> Value:
     """One tensor of the gates' tensors. If their scales differ, it has a scale for each row."""
     values = [_needed(f"a gate's {name}", part) for part in parts]
     first = values[0]
@@ -175,7 +181,7 @@ def _apply(
 ) -> Results:
     if aux:
         x = _needed("the auxiliary input", aux[0])
-        w = stack_gates("auxiliary w", [value and _real(value, x) for value in aux[1:]])
+        w = _stack_gates("auxiliary w", [value and _real(value, x) for value in aux[1:]])
         inputs = inputs | {"x": _join(-1, inputs["x"], x), "w": _join(-1, inputs["w"], w)}
     return layer.apply(inputs, time_major=settings.time_major, reverse=settings.reverse)
 

@@ -17,7 +17,7 @@ from graphir.layers.composing import cast, widen
 from graphir.layers.elementwise import Clip, Select
 from graphir.layers.movement import Concat
 from graphir.layers.products import FullyConnected
-from graphir.layers.recurrent_activation import SIGMOID, TANH, Activation
+from graphir.layers.recurrent_activation import SIGMOID, TANH, Activation, as_activation
 from graphir.tensor import DType, Shape, TensorInfo
 
 if TYPE_CHECKING:
@@ -98,30 +98,35 @@ class Recurrent(Layer):
         raise NotImplementedError
 
     def apply(
-        self, inputs: Mapping[str, Value], *, time_major: bool = True, reverse: bool = False
+        self,
+        inputs: Mapping[str, Value],
+        *,
+        time_major: bool = True,
+        reverse: bool = False,
+        name: str | None = None,
     ) -> tuple[Value, ...]:
         """Adds this layer to the graph of its named inputs, and returns its outputs.
 
         x may also be batch-major, or a single step [B, I]; the mask and the first output then
         are so too. With `reverse`, the steps run from last to first.
         """
-        rank = inputs["x"].info.rank
-        if rank not in (2, 3):
-            raise ShapeError(
-                f"x is a sequence of rank 3 or a step of rank 2, not {inputs['x'].info}"
-            )
+        x, mask = inputs["x"], inputs.get("mask")
+        if x.info.rank not in (2, 3):
+            raise ShapeError(f"x is a sequence of rank 3 or a step of rank 2, not {x.info}")
+        if mask is not None and mask.shape != x.shape[:-1]:
+            raise ShapeError(f"mask has shape {mask.shape}, but x has the shape {x.shape}")
+        is_step, order = x.info.rank == 2, slice(None, None, -1 if reverse else 1)
 
         def swapped(value: Value) -> Value:
             return value if time_major else value.transpose((1, 0, *range(2, value.info.rank)))
 
-        order = slice(None, None, -1 if reverse else 1)
         values = dict(inputs)
-        for name in ("x", "mask"):
-            if name in values:
-                values[name] = values[name][None] if rank == 2 else swapped(values[name])[order]
-        node = inputs["x"].graph.add_node(self, *(values[name] for name in self.input_names))
+        for key in ("x", "mask"):
+            if key in values:
+                values[key] = values[key][None] if is_step else swapped(values[key])[order]
+        node = x.graph.add_node(self, *(values[key] for key in self.input_names), name=name)
         y, *states = node.outputs
-        return y[0] if rank == 2 else swapped(y[order]), *states
+        return y[0] if is_step else swapped(y[order]), *states
 
 
 @attrs.frozen(kw_only=True)
@@ -182,7 +187,7 @@ class FloatRecurrent(Recurrent):
 class Rnn(FloatRecurrent):
     """h' = activation(w x + r h + bias)."""
 
-    activation: Activation = attrs.field(default=TANH, converter=Activation.of)
+    activation: Activation = attrs.field(default=TANH, converter=as_activation)
 
     @property
     def gate_count(self) -> int:
@@ -207,8 +212,8 @@ class Gru(FloatRecurrent):
     to r h, and n = activation(w x + s * (r h + recurrent_bias) + bias).
     """
 
-    gate_activation: Activation = attrs.field(default=SIGMOID, converter=Activation.of)
-    activation: Activation = attrs.field(default=TANH, converter=Activation.of)
+    gate_activation: Activation = attrs.field(default=SIGMOID, converter=as_activation)
+    activation: Activation = attrs.field(default=TANH, converter=as_activation)
     reset_after: bool = False
 
     @property

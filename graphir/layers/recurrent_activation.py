@@ -39,11 +39,6 @@ class Activation:
         if self.function == "clip" and not self.alpha < self.beta:
             raise GraphError(f"clip needs alpha ({self.alpha}) below beta ({self.beta})")
 
-    @staticmethod
-    def of(activation: Activation | ActivationFunction) -> Activation:
-        """A function's name stands for that function."""
-        return activation if isinstance(activation, Activation) else Activation(activation)
-
     def __call__(self, x: Value) -> Value:
         """Adds the layers that compute it to x's graph."""
         graph, alpha, beta = x.graph, self.alpha, self.beta
@@ -66,6 +61,11 @@ class Activation:
                 return graph.add(Select(), above, x, zero)
             case function:
                 return graph.add(Unary(function=function, alpha=alpha, beta=beta), x)
+
+
+def as_activation(activation: Activation | ActivationFunction) -> Activation:
+    """A function's name stands for that function."""
+    return activation if isinstance(activation, Activation) else Activation(activation)
 
 
 SIGMOID = Activation("sigmoid")

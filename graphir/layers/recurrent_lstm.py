@@ -12,7 +12,7 @@ from graphir.errors import GraphError, ShapeError
 from graphir.layers.base import one_of, positive
 from graphir.layers.normalization import Normalize
 from graphir.layers.recurrent import FloatRecurrent, Recurrent, clipped, linear
-from graphir.layers.recurrent_activation import SIGMOID, TANH, Activation
+from graphir.layers.recurrent_activation import SIGMOID, TANH, Activation, as_activation
 from graphir.tensor import DType, Quantization, TensorInfo
 
 if TYPE_CHECKING:
@@ -82,9 +82,9 @@ class Lstm(_LstmOptions, FloatRecurrent):
     - `projection`: weights [O, U] and a bias [O] that h' goes through, up to `projection_clip`.
     """
 
-    gate_activation: Activation = attrs.field(default=SIGMOID, converter=Activation.of)
-    activation: Activation = attrs.field(default=TANH, converter=Activation.of)
-    cell_activation: Activation = attrs.field(default=TANH, converter=Activation.of)
+    gate_activation: Activation = attrs.field(default=SIGMOID, converter=as_activation)
+    activation: Activation = attrs.field(default=TANH, converter=as_activation)
+    cell_activation: Activation = attrs.field(default=TANH, converter=as_activation)
 
     def _step(
         self, values: Mapping[str, Value], from_input: Value, states: Sequence[Value]
@@ -130,7 +130,7 @@ class Int8Lstm(_LstmOptions):
     quantization of o * tanh(c'), by default that of h.
     """
 
-    gate_scales: tuple[float, ...] = attrs.field(default=(), converter=tuple, validator=positive)
+    gate_scales: tuple[float, ...] = attrs.field(default=(), validator=positive)
     hidden: Quantization | None = None
 
     def __attrs_post_init__(self) -> None:

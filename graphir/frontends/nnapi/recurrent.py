@@ -9,6 +9,7 @@ from graphir.frontends import recurrent
 from graphir.frontends.nnapi.operation import Operation, converter
 from graphir.frontends.recurrent import ACTIVATIONS, Operands, Results, Settings
 from graphir.graph import Value
+from graphir.layers import Concat
 from graphir.tensor import Quantization
 
 _OPTIONAL_WEIGHTS = (1, 5, 9, 10, 11, 12, 16, 17)
@@ -67,7 +68,11 @@ def int8_lstm(op: Operation) -> Sequence[Value]:
 def uint8_lstm(op: Operation) -> Sequence[Value]:
     x, c, h = op.tensor(0), op.tensor(13), op.tensor(14)
     _check_quantized_step(x)
-    _, h, c = recurrent.basic_lstm(x, h, c, *(_tensors(op, first, 4) for first in (1, 5, 9)))
+    w, r = ([op.tensor(first + gate) for gate in range(4)] for first in (1, 5))
+    # Android puts the recurrent weights first, yet multiplies by x and h in that order. This is
+    # not what its header says, but it is what its conformance cases expect.
+    matrices = [op.add(Concat(axis=1), *pair) for pair in zip(r, w, strict=True)]
+    h, c = recurrent.basic_lstm(x, h, c, matrices, _tensors(op, 9, 4))
     return c, h
 
 

@@ -67,9 +67,8 @@ def _basic_lstm(op: Operator) -> Results:
     if scaled := op.subgraph.tensors[op.record.inputs[3]].quantization:
         bias = op.add(Cast(dtype=bias.info.dtype, quantization=scaled), bias)
     gates = [slice(gate * units, (gate + 1) * units) for gate in (0, 2, 1, 3)]
-    w = [weights[rows, :features] for rows in gates]
-    r = [weights[rows, features:] for rows in gates]
-    _, h, c = recurrent.basic_lstm(x, h, c, w, r, [bias[rows] for rows in gates])
+    matrices, biases = [weights[rows] for rows in gates], [bias[rows] for rows in gates]
+    h, c = recurrent.basic_lstm(x, h, c, matrices, biases)
     _store(op, (1, 4), (h, c))
     # The other two outputs are room for the kernel to work in.
     scratch = [op.graph.constant(np.empty(0, op.output(slot).dtype)) for slot in (2, 3)]

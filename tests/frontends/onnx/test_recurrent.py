@@ -8,6 +8,7 @@ import graphir as gi
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 ACTIVATION_COUNTS = {"RNN": 1, "GRU": 2, "LSTM": 3}
+WITH_PARAMETERS = ["Affine", "LeakyRelu", "ThresholdedRelu", "ScaledTanh", "HardSigmoid", "Elu"]
 STEPS, BATCH, FEATURES, UNITS = 5, 3, 4, 6
 
 
@@ -100,10 +101,7 @@ def test_attributes(operator, attributes, tmp_path):
 
 
 @pytest.mark.parametrize("operator", GATES)
-@pytest.mark.parametrize(
-    "name",
-    "Relu Sigmoid Affine LeakyRelu ThresholdedRelu ScaledTanh HardSigmoid Elu Softsign".split(),
-)
+@pytest.mark.parametrize("name", ["Relu", "Sigmoid", "Softsign", *WITH_PARAMETERS])
 def test_activations(operator, name, tmp_path):
     names = ["Sigmoid", name, "Tanh"][operator == "RNN" :][: ACTIVATION_COUNTS[operator]]
     parameters = {"activation_alpha": [0.3], "activation_beta": [0.6]}

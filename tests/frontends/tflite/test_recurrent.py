@@ -104,7 +104,7 @@ def float_lstm(w, kind, mix, shape, batch, **options):
 def int8_lstm(w, kind, mix, shape, batch, units=6, **options):
     x = w.input(shape, "int8", scale=0.011, zero_point=-20)
     y = w.tensor("int8", **w.h)
-    hidden = {"scale": 0.0071, "zero_point": 5} if "projection" in mix else w.h
+    hidden = {"scale": 0.0041, "zero_point": 25} if "projection" in mix else w.h
     inner = [w.tensor("int16", scale=w.rng.uniform(2e-4, 5e-4)) for _ in range(4)]
     inner.append(w.tensor("int8", **hidden))
     # LiteRT applies a peephole to only as many cells as there are outputs.
