@@ -2,9 +2,9 @@
 
 from graphir.errors import FileError
 from graphir.frontends.tflite.conversion import Operator, converts
-from graphir.frontends.tflite.movement import pairs
+from graphir.frontends.tflite.movement import along, pairs
 from graphir.graph import Value
-from graphir.layers import BatchToSpace, DepthToSpace, Resize, SpaceToBatch, SpaceToDepth
+from graphir.layers import BatchToSpace, Concat, DepthToSpace, Resize, SpaceToBatch, SpaceToDepth
 from graphir.layers.resize import Coordinates
 
 # By (align_corners, half_pixel_centers).
@@ -29,7 +29,12 @@ def resize(op: Operator) -> Value:
         coordinates=_COORDINATES[flags],
         nearest="half_up" if any(flags) else "floor",
     )
-    return op.add(layer, x)
+    y = op.add(layer, x)
+    for axis in (1, 2):
+        # Both flags together move even an axis that keeps its size, by one pixel.
+        if all(flags) and y.shape[axis] == x.shape[axis]:
+            y = op.add(Concat(axis=axis), *(along(y, axis, slice(at, None)) for at in (1, -1)))
+    return y
 
 
 @converts("SPACE_TO_DEPTH")

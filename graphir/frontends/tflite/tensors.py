@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from graphir.errors import FileError, UnsupportedError
+from graphir.errors import FileError, UnsupportedError, error_context
 from graphir.frontends.tflite.sparsity import densify
 from graphir.tensor import Array, DType, Quantization, Shape, TensorInfo
 
@@ -50,7 +50,8 @@ class Tensor:
     def info(self) -> TensorInfo:
         """TFLite computes on int32 and int64 as plain integers, whatever scale they carry."""
         narrow = self.dtype.itemsize <= 2
-        return TensorInfo(self.shape, self.dtype, self.quantization if narrow else None)
+        with error_context(f"tensor {self.name!r}"):
+            return TensorInfo(self.shape, self.dtype, self.quantization if narrow else None)
 
 
 def read_tensor(table: Any, name: str, stored: Array) -> Tensor:

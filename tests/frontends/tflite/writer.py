@@ -87,6 +87,7 @@ class Writer:
         """
         code = schema.OperatorCodeT()
         code.builtinCode = getattr(schema.BuiltinOperator, kind, schema.BuiltinOperator.CUSTOM)
+        code.version = 2 if kind == "BROADCAST_TO" else 1  # LiteRT has dropped its first.
         code.deprecatedBuiltinCode = min(code.builtinCode, 127)
         if code.builtinCode == schema.BuiltinOperator.CUSTOM:
             code.customCode = kind
