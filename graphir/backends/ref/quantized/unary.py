@@ -42,7 +42,7 @@ def _steps(layer: Unary, x: Tensor, y: Encoding) -> Array | None:
         return _leaky_relu(centred(x), scale_of(x), float(np.float32(layer.alpha)), y)
     if layer.function == "sqrt":
         # TFLite truncates here, where it rounds everywhere else.
-        return np.trunc(np.nan_to_num(np.sqrt(x.real)) / y.scale)
+        return np.asarray(np.trunc(np.nan_to_num(np.sqrt(x.real)) / y.scale))
     return (_steps_of_16_bits if y.dtype is DType.INT16 else _steps_of_8_bits)(layer, x, y)
 
 
