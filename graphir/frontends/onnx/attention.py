@@ -1,12 +1,12 @@
 """Attention: one layer for the kind that encoders use, and the standard's definition otherwise."""
 
 import math
-from collections.abc import Sequence
 
 from graphir.errors import ShapeError
-from graphir.frontends.onnx.converting import Operator, converts
+from graphir.frontends.onnx.converting import Operator, Results, converts
 from graphir.graph import Value
 from graphir.layers import Attention
+from graphir.layers.composing import widen
 from graphir.layers.reduction import reduce_keeping_dims
 from graphir.tensor import DType
 
@@ -31,7 +31,8 @@ def attention(
     scale: float | None = None,
     softcap: float = 0.0,
     softmax_precision: DType = DType.FLOAT32,
-) -> Sequence[Value]:
+) -> Results:
+    inputs = [q, k, v, mask, past_key, past_value, key_lengths][: len(op.call.inputs)]
     is_packed = q.info.rank == 3
     q, k, v = _heads(q, q_num_heads), _heads(k, kv_num_heads), _heads(v, kv_num_heads)
     has_cache = (past_key, past_value, key_lengths) != (None,) * 3
@@ -40,7 +41,10 @@ def attention(
     has_short_mask = mask is not None and mask.shape[-1:] != k.shape[2:3]
     needs_more = softcap or softmax_precision is not DType.FLOAT32 or any(op.call.outputs[1:])
     if has_cache or is_banded or not is_uniform or has_short_mask or needs_more:
-        return op.expand()
+        # Half precision is rounded once, at the end, as in the layer.
+        results = op.expand([None if x is None else widen(x) for x in inputs])
+        pairs = zip(results, (q, k, v, q), strict=False)
+        return [None if y is None else op.cast(y, like.info.dtype) for y, like in pairs]
     if mask is not None and mask.info.dtype is DType.BOOL:
         mask = op.select(mask, op.constant(0, q.info.dtype), -math.inf)
     mask = None if mask is None else op.cast(mask, q.info.dtype)

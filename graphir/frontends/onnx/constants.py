@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from graphir.errors import FileError, ShapeError
-from graphir.frontends.onnx.converting import Floats, Ints, Operator, converts
+from graphir.frontends.onnx.converting import Floats, Ints, Operator, Results, converts
 from graphir.frontends.onnx.program import Body
 from graphir.graph import Value
 from graphir.layers import BroadcastTo
@@ -63,7 +63,7 @@ def eye_like(op: Operator, x: Value, *, dtype: DType | None = None, k: int = 0) 
 
 
 @converts("If")
-def branch(op: Operator, condition: bool, *, then_branch: Body, else_branch: Body) -> list[Value]:
+def branch(op: Operator, condition: bool, *, then_branch: Body, else_branch: Body) -> Results:
     return op.inline(then_branch if condition else else_branch)
 
 

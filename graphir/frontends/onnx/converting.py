@@ -13,7 +13,8 @@ Attributes arrive by name, in snake case, checked against the annotation, which 
 opsets turned into an input. Several operators can share attributes through
 `**name: Unpack[SomeTypedDict]`. An attribute that no parameter names is refused.
 
-A converter returns its outputs in order: a Value, or a sequence of them.
+A converter returns its outputs in order: a Value, or a sequence of them, with None for an
+optional one that the file does not ask for.
 """
 
 import inspect
@@ -40,6 +41,7 @@ from graphir.tensor import Array, DType
 Ints: TypeAlias = tuple[int, ...]
 Floats: TypeAlias = tuple[float, ...]
 Texts: TypeAlias = tuple[str, ...]
+Results: TypeAlias = Sequence[Value | None]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -51,10 +53,10 @@ class Operator:
     call: Call
     evaluate: Callable[[Value], Array]
     """The data of a value that must be known before the run."""
-    inline: Callable[[Body], list[Value]]
+    inline: Callable[[Body], Results]
     """Converts a sub-graph that takes no inputs, and returns its outputs."""
-    expand: Callable[[], list[Value]]
-    """Converts the standard's definition of this operator in terms of others."""
+    expand: Callable[[Sequence[Value | None]], Results]
+    """Converts the standard's definition of this operator, on the given inputs."""
 
     def wants(self, output: int) -> bool:
         """Whether the file asks for this optional output."""
@@ -102,10 +104,10 @@ class Operator:
 class Converter:
     """A registered function, and the first opset that it serves."""
 
-    function: Callable[..., Value | Sequence[Value]]
+    function: Callable[..., Value | Results]
     since: int
 
-    def __call__(self, op: Operator, inputs: Sequence[Value | None]) -> Sequence[Value]:
+    def __call__(self, op: Operator, inputs: Sequence[Value | None]) -> Results:
         given = {name: x for name, x in zip(self._inputs, inputs, strict=False) if x is not None}
         rest = inputs[len(self._inputs) :]
         if not self._is_variadic and any(x is not None for x in rest):

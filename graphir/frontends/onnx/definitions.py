@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import attrs
 import onnx
@@ -14,11 +15,10 @@ from graphir.tensor import TensorInfo
 
 # fmt: off
 COMPOSITES = frozenset({
-    "AffineGrid", "BlackmanWindow", "CausalConvWithState", "Celu", "CenterCropPad",
-    "GeGLU", "GroupedMatMul", "HammingWindow", "HannWindow", "LinearAttention", "LogCumSumExp",
-    "MeanVarianceNormalization", "Mish", "NegativeLogLikelihoodLoss", "Pack", "RotaryEmbedding",
-    "SoftmaxCrossEntropyLoss", "SwiGLU", "Swish",
-    "Unpack",
+    "AffineGrid", "BlackmanWindow", "CausalConvWithState", "Celu", "CenterCropPad", "GeGLU",
+    "GroupedMatMul", "HammingWindow", "HannWindow", "MeanVarianceNormalization", "Mish",
+    "NegativeLogLikelihoodLoss", "Pack", "RotaryEmbedding", "SoftmaxCrossEntropyLoss", "SwiGLU",
+    "Swish", "Unpack",
 })
 # fmt: on
 
@@ -35,25 +35,27 @@ def definition(call: Call, inputs: Sequence[TensorInfo | None]) -> Body:
         raise FileError(str(error).strip().splitlines()[0]) from None
     if not function.node:
         raise UnsupportedError("the standard does not define it for these attributes and types")
+    # A definition makes an optional output only for a call that asks for it.
+    pairs = zip(function.output, call.outputs, strict=False)
+    function.output[:] = [name if wanted else "" for name, wanted in pairs]
     decoder = Decoder(TensorReader(b"", Path()), {"": call.opset})
     defaults = (a.default_value for a in schema.attributes.values() if a.default_value.name)
     return attrs.evolve(decoder.function(function), defaults=decoder.attributes(defaults))
 
 
-def _function(
-    schema: onnx.defs.OpSchema, call: Call, inputs: Sequence[TensorInfo | None]
-) -> onnx.FunctionProto:
-    node = _checked_node(schema, call)
+# The schema is Any, since onnx's type stubs leave out its functions.
+def _function(schema: Any, call: Call, inputs: Sequence[TensorInfo | None]) -> onnx.FunctionProto:
+    node = _checked_node(schema, call).SerializeToString()
     if schema.has_function:
         version = _nearest(schema.function_opset_versions, call.opset)
-        return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))
-    version = _nearest(schema.context_dependent_function_opset_versions, call.opset)
-    types = [_type(info).SerializeToString() for info in inputs]
-    return onnx.FunctionProto.FromString(
-        schema.get_context_dependent_function_with_opset_version(
-            version, node.SerializeToString(), types
-        )
-    )
+        body = schema.get_function_with_opset_version(version)
+    else:
+        version = _nearest(schema.context_dependent_function_opset_versions, call.opset)
+        types = [_type(info).SerializeToString() for info in inputs]
+        body = schema.get_context_dependent_function_with_opset_version(version, node, types)
+    function = onnx.FunctionProto()
+    function.ParseFromString(body)
+    return function
 
 
 def _nearest(versions: Sequence[int], opset: int) -> int:
@@ -62,7 +64,7 @@ def _nearest(versions: Sequence[int], opset: int) -> int:
     return max((version for version in versions if version <= opset), default=min(versions))
 
 
-def _checked_node(schema: onnx.defs.OpSchema, call: Call) -> onnx.NodeProto:
+def _checked_node(schema: Any, call: Call) -> onnx.NodeProto:
     """The native code that writes a body trusts its node, so that is verified first."""
     node = helper.make_node(call.operator, call.inputs, call.outputs)
     for name, setting in call.attributes.items():

@@ -7,7 +7,7 @@ from typing import Literal
 from graphir.errors import UnsupportedError
 from graphir.frontends.onnx.converting import Operator, converts
 from graphir.graph import Value
-from graphir.layers import BroadcastTo, Clip, Unary
+from graphir.layers import BroadcastTo, Clip, Reduce, Softmax, Unary
 from graphir.layers.composing import widen
 from graphir.layers.elementwise import BinaryFunction, Comparison, UnaryFunction
 from graphir.tensor import DType
@@ -23,7 +23,7 @@ _UNARY: dict[str, UnaryFunction] = {
 }
 _BINARY: dict[str, BinaryFunction] = {
     "Add": "add", "And": "and", "BitwiseAnd": "and", "BitwiseOr": "or", "BitwiseXor": "xor",
-    "Div": "div", "Mul": "mul", "Or": "or", "Sub": "sub", "Xor": "xor",
+    "Div": "div", "Mul": "mul", "Or": "or", "Xor": "xor",
 }
 _VARIADIC: dict[str, BinaryFunction] = {"Max": "maximum", "Min": "minimum", "Sum": "add"}
 _COMPARISONS: dict[str, Comparison] = {
@@ -41,6 +41,26 @@ def unary(op: Operator, x: Value) -> Value:
 @converts(*_BINARY)
 def binary(op: Operator, x: Value, y: Value) -> Value:
     return op.binary(_BINARY[op.call.operator], x, y)
+
+
+@converts("Sub")
+def subtract(op: Operator, x: Value, y: Value) -> Value:
+    # Spelt out, a log-softmax rounds the logarithm of a probability near 1 to 0.
+    if (axis := _log_sum_exp_axis(y, x)) is not None:
+        return op.add(Softmax(axis=axis, log=True), x)
+    return x - y
+
+
+def _log_sum_exp_axis(y: Value, x: Value) -> int | None:
+    """The axis, if `y` is the logarithm of the sum of exp(x) along one."""
+
+    def argument(value: Value, function: UnaryFunction) -> Value | None:
+        return value.node.inputs[0] if value.node.layer == Unary(function=function) else None
+
+    if (total := argument(y, "log")) is None or (node := total.made_by(Reduce)) is None:
+        return None
+    is_sum = node.layer == Reduce(function="sum", axes=node.layer.axes[:1], keep_dims=True)
+    return node.layer.axes[0] if is_sum and argument(node.inputs[0], "exp") is x else None
 
 
 @converts(*_VARIADIC)

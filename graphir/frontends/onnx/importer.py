@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 
 import attrs
 
 from graphir.errors import FileError, GraphError, UnsupportedError, error_context
 from graphir.frontends.importing import operator_scope
-from graphir.frontends.onnx.converting import Operator, find_converter
+from graphir.frontends.onnx.converting import Operator, Results, find_converter
 from graphir.frontends.onnx.definitions import definition
 from graphir.frontends.onnx.program import Body, Call, Reference
 from graphir.graph import Graph, Value
@@ -44,24 +45,26 @@ class Importer:
 
     def run(self, main: Body, inputs: Mapping[str, Value]) -> list[Value]:
         """The model's outputs. An input takes the place of a weight of the same name."""
-        return self._run(main, _Frame(tensors=ChainMap({**main.weights, **inputs})))
+        results = self._run(main, _Frame(tensors=ChainMap({**main.weights, **inputs})))
+        if None in results:
+            raise FileError("an output of the model has no name")
+        return [value for value in results if value is not None]
 
-    def _run(self, body: Body, frame: _Frame) -> list[Value]:
+    def _run(self, body: Body, frame: _Frame) -> Results:
         if frame.depth > _DEEPEST_NESTING:
             raise UnsupportedError(f"functions and branches nest over {_DEEPEST_NESTING} deep")
         for call in body.calls:
-            inputs = [self._find(name, frame) if name else None for name in call.inputs]
+            inputs = [self._find(name, frame) for name in call.inputs]
             results = self._run_call(_resolved(call, frame), inputs, frame)
             for name, value in zip(call.outputs, results, strict=False):
                 frame.tensors[name] = value
-                if frame.is_in_file and name and value.label is None:
+                if frame.is_in_file and name and value is not None and value.label is None:
                     value.label = frame.prefix + name
-        outputs = [self._find(name, frame) for name in body.outputs]
-        if None in outputs:
-            raise FileError(f"output {body.outputs[outputs.index(None)]!r} is an omitted input")
-        return [value for value in outputs if value is not None]
+        return [self._find(name, frame) for name in body.outputs]
 
     def _find(self, name: str, frame: _Frame) -> Value | None:
+        if not name:
+            return None
         owner = next(tensors for tensors in frame.tensors.maps if name in tensors)
         found = owner[name]
         if found is None or isinstance(found, Value):
@@ -70,7 +73,7 @@ class Importer:
         value.label = name
         return value
 
-    def _run_call(self, call: Call, inputs: list[Value | None], frame: _Frame) -> Sequence[Value]:
+    def _run_call(self, call: Call, inputs: list[Value | None], frame: _Frame) -> Results:
         name = frame.prefix + call.name
         with (
             operator_scope(self._graph, name, call.operator)
@@ -78,35 +81,36 @@ class Importer:
             else error_context(f"{call.operator} in its definition")
         ):
             if frame.is_in_file and (function := self._functions.get(call.operator)):
-                results: Sequence[Value] = self._run_function(function, call, inputs, frame)
+                results = self._run_function(function, call, inputs, frame)
             else:
                 results = self._convert(call, inputs, frame)
-            if any(call.outputs[len(results) :]):
-                raise FileError(f"gives {len(results)} output(s), not {len(call.outputs)}")
+            for name, value in zip_longest(call.outputs, results):
+                if name and value is None:
+                    raise FileError(f"has no result for its output {name!r}")
             return results
 
     def _run_function(
-        self, function: Body, call: Call, inputs: list[Value | None], frame: _Frame
-    ) -> list[Value]:
+        self, function: Body, call: Call, inputs: Sequence[Value | None], frame: _Frame
+    ) -> Results:
         if (omitted := len(function.inputs) - len(inputs)) < 0:
             raise FileError(f"takes at most {len(function.inputs)} inputs, but has {len(inputs)}")
         inner = attrs.evolve(
             frame,
-            tensors=ChainMap(dict(zip(function.inputs, inputs + [None] * omitted, strict=True))),
+            tensors=ChainMap(dict(zip(function.inputs, [*inputs, *[None] * omitted], strict=True))),
             attributes={**function.defaults, **call.attributes},
             prefix=f"{frame.prefix}{call.name}/",
             depth=frame.depth + 1,
         )
         return self._run(function, inner)
 
-    def _convert(self, call: Call, inputs: list[Value | None], frame: _Frame) -> Sequence[Value]:
-        def inline(branch: Body) -> list[Value]:
+    def _convert(self, call: Call, inputs: list[Value | None], frame: _Frame) -> Results:
+        def inline(branch: Body) -> Results:
             if any(name not in branch.weights for name in branch.inputs):
                 raise FileError(f"a branch takes no inputs, but one has {branch.inputs}")
             tensors = frame.tensors.new_child(dict(branch.weights))
             return self._run(branch, attrs.evolve(frame, tensors=tensors, depth=frame.depth + 1))
 
-        def expand() -> list[Value]:
+        def expand(inputs: Sequence[Value | None]) -> Results:
             body = definition(call, [None if x is None else x.info for x in inputs])
             return self._run_function(body, call, inputs, attrs.evolve(frame, is_in_file=False))
 
@@ -115,7 +119,7 @@ class Importer:
         )
         converter = find_converter(call.operator, call.opset)
         try:
-            results = converter(op, inputs) if converter else expand()
+            results = converter(op, inputs) if converter else expand(inputs)
         except (ArithmeticError, IndexError, MemoryError, ValueError) as error:
             # Python and numpy find the nonsense that no converter checks for by name.
             given = ", ".join("none" if x is None else str(x.info) for x in inputs)
@@ -123,7 +127,7 @@ class Importer:
         is_constant = all(x is None or x.constant is not None for x in inputs)
         # A branch also reads tensors that are not among the operator's inputs.
         if is_constant and not any(isinstance(a, Body) for a in call.attributes.values()):
-            return [self._folded(value) for value in results]
+            return [None if value is None else self._folded(value) for value in results]
         return results
 
     def _folded(self, value: Value) -> Value:

@@ -1,11 +1,10 @@
 """The operators that ONNX Runtime's quantizer and optimiser write into ordinary models."""
 
-from collections.abc import Sequence
 from typing import Literal, Unpack
 
 from graphir.errors import FileError
 from graphir.frontends.onnx import elementwise, movement, normalization, pooling, products
-from graphir.frontends.onnx.converting import Operator, converts
+from graphir.frontends.onnx.converting import Operator, Results, converts
 from graphir.frontends.onnx.integer_products import centred, integer_matmul
 from graphir.frontends.onnx.quantization import dequantize, dynamic_quantize, quantize
 from graphir.frontends.onnx.windows import WindowAttributes
@@ -187,7 +186,7 @@ def skip_layer_norm(
     bias: Value | None = None,
     *,
     epsilon: float = 1e-12,
-) -> Sequence[Value]:
+) -> Results:
     total = x + skip if bias is None else x + skip + bias
     results = normalization.layer_norm(op, total, scale, offset, epsilon=epsilon)
     return [*results, total] if op.wants(3) else results

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -12,6 +13,7 @@ from graphir.frontends.onnx.windows import channels_first, channels_last, pad_pa
 from graphir.graph import Value
 from graphir.layers import BroadcastTo, Concat, DepthToSpace, Pad, SpaceToDepth, Tile
 from graphir.layers.base import broadcast_shapes
+from graphir.layers.spatial import Padding
 from graphir.tensor import Shape, TensorInfo
 
 
@@ -128,11 +130,7 @@ def pad(
     axes = tuple(range(x.info.rank)) if axes is None else distinct_axes(x.info, axes)
     pairs = dict(zip(axes, pad_pairs(pads, len(axes)), strict=True))
     padding = [pairs.get(axis, (0, 0)) for axis in range(x.info.rank)]
-    cuts = [(max(-before, 0), max(-after, 0)) for before, after in padding]
-    if any(sum(cut) > size for cut, size in zip(cuts, x.shape, strict=True)):
-        raise ShapeError(f"pads {pads} remove more than shape {x.shape} holds")
-    x = x[tuple(slice(a, size - b) for (a, b), size in zip(cuts, x.shape, strict=True))]
-    growth = tuple((max(before, 0), max(after, 0)) for before, after in padding)
+    x, growth = _cropped(x, padding)
     if mode != "constant" or constant_value is None or not constant_value.info.size:
         return op.add(Pad(padding=growth, mode=mode, value=value), x)
     fill = constant_value.reshape(())
@@ -140,6 +138,19 @@ def pad(
         return op.add(Pad(padding=growth, value=constant_value.constant.item()), x)
     is_inside = op.constant(np.pad(np.ones(x.shape, bool), growth))
     return op.select(is_inside, op.add(Pad(padding=growth), x), fill)
+
+
+def _cropped(x: Value, padding: Sequence[tuple[int, int]]) -> tuple[Value, Padding]:
+    """Cuts off what negative padding asks for, and returns the padding that is left to add."""
+    parts, growth = [], []
+    for size, (before, after) in zip(x.shape, padding, strict=True):
+        if (total := size + before + after) < 0:
+            raise ShapeError(f"padding {padding} removes more than shape {x.shape} holds")
+        kept = range(size)[max(-before, 0) : max(size + after, 0)]
+        first = min(max(before, 0), total)
+        parts.append(slice(kept.start, kept.stop))
+        growth.append((first, total - first - len(kept)))
+    return x[tuple(parts)], tuple(growth)
 
 
 @converts("Tile", since=6)

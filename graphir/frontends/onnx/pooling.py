@@ -16,7 +16,7 @@ from graphir.frontends.onnx.windows import (
     window_over,
 )
 from graphir.graph import Value
-from graphir.layers import ArgReduce, BroadcastTo, Gather, Pad, Pool, Reduce, ScatterElements
+from graphir.layers import ArgReduce, BroadcastTo, Gather, Pool, Reduce, ScatterElements
 from graphir.layers.composing import widen
 from graphir.layers.spatial import PoolFunction, reach
 from graphir.tensor import DType, Shape
@@ -130,13 +130,10 @@ def max_unpool(
         window.image, window.size, window.steps["strides"], window.steps["padding"], strict=True
     )
     shape = (*x.shape[:2], *((n - 1) * stride + k - sum(pads) for n, k, stride, pads in axes))
+    shape = output_shape or shape
     zeros = op.add(BroadcastTo(shape=(math.prod(shape),)), op.constant(0, x.info.dtype))
     flat = [value.reshape((value.info.size,)) for value in (indices, x)]
-    y = op.add(ScatterElements(axis=0), zeros, *flat).reshape(shape)
-    if output_shape is None:
-        return y
-    growth = tuple((0, wanted - n) for wanted, n in zip(output_shape, shape, strict=True))
-    return op.add(Pad(padding=growth), y)
+    return op.add(ScatterElements(axis=0), zeros, *flat).reshape(shape)
 
 
 @converts("Col2Im")

@@ -42,13 +42,13 @@ def gemm(
     trans_a: bool = False,
     trans_b: bool = False,
 ) -> Value:
-    a.info.dims("MK")
-    a = op.transpose(a, (1, 0)) if trans_a else a
+    if trans_a and a.info.rank > 1:
+        a = op.transpose(a, (*range(a.info.rank - 2), -1, -2))
     w = b if trans_b else op.transpose(b, (1, 0))
     outputs, _ = w.info.dims("NK")
     if c is None or beta == 0:
         return _scaled(op, op.add(FullyConnected(), a, w), alpha)
-    check_fits(c.shape, (a.shape[0], outputs))
+    check_fits(c.shape, (*a.shape[:-1], outputs))
     if alpha == 1 and c.shape in ((outputs,), (1, outputs)):
         return op.add(FullyConnected(), a, w, _scaled(op, c, beta).reshape((outputs,)))
     return _scaled(op, op.add(FullyConnected(), a, w), alpha) + _scaled(op, c, beta)

@@ -117,7 +117,9 @@ class Decoder:
         inputs, outputs = tuple(map(text, inputs)), tuple(map(text, outputs))
         calls = [self._call(node) for node in nodes]
         makers = _makers(calls, given={*inputs, *weights})
-        read = dict.fromkeys([*(name for call in calls for name in call.reads), *outputs])
+        read = dict.fromkeys(
+            [*(name for call in calls for name in call.reads), *filter(None, outputs)]
+        )
         return Body(
             inputs=inputs,
             outputs=outputs,

@@ -34,6 +34,16 @@ _FIRST_IR_WITH_DEFAULTS = 4
 _MOST_CALLS = 1_000_000
 
 
+class _AnyShape(TensorInfo):
+    """A tensor of which the file does not even give the rank."""
+
+    def admits(self, shape: Shape) -> bool:
+        return True
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[...]"
+
+
 @attrs.define(kw_only=True, eq=False)
 class OnnxTemplate(Template):
     main: Body
@@ -110,7 +120,9 @@ def _called_functions(model: onnx.ModelProto) -> dict[str, onnx.FunctionProto]:
 
 def _check_finite(callees: Mapping[str, list[str]]) -> None:
     """Checks that writing out every function comes to an end, and soon."""
-    uses = nx.DiGraph({name: set(called) & set(callees) for name, called in callees.items()})
+    uses: nx.DiGraph[str] = nx.DiGraph()
+    uses.add_node("")
+    uses.add_edges_from((a, b) for a, called in callees.items() for b in called if b in callees)
     if not nx.is_directed_acyclic_graph(uses):
         raise FileError(f"function {nx.find_cycle(uses)[0][0]!r} calls itself")
     counts: dict[str, int] = {}
@@ -128,7 +140,7 @@ def _info(role: str, port: onnx.ValueInfoProto) -> TensorInfo:
         is_untyped_output = role == "output" and not tensor.elem_type
         dtype = DType.FLOAT32 if is_untyped_output else element_type(tensor.elem_type)
         if not tensor.HasField("shape"):
-            return TensorInfo([None], dtype)
+            return _AnyShape([None], dtype)
         # Some exporters write an open size as -1.
         sizes = [d.dim_value if d.HasField("dim_value") else -1 for d in tensor.shape.dim]
         return TensorInfo([None if size < 0 else size for size in sizes], dtype)

@@ -67,8 +67,9 @@ def resize(
     if coordinate_transformation_mode == "tf_crop_and_resize":
         if roi is None or roi.shape != (2 * len(axes),):
             raise ShapeError(f"its roi needs a start and an end for each of axes {axes}")
-        spans = dict(zip(axes, op.evaluate(roi).reshape(2, -1).T.tolist(), strict=True))
-        crop = tuple(tuple(spans.get(axis, (0.0, 1.0))) for axis in every_axis)
+        edges = op.evaluate(roi).tolist()
+        spans = {axis: (edges[at], edges[at + len(axes)]) for at, axis in enumerate(axes)}
+        crop = tuple(spans.get(axis, (0.0, 1.0)) for axis in every_axis)
     layer = Resize(
         shape=tuple(new_size.get(axis, x.shape[axis]) for axis in every_axis),
         scales=tuple(scale.get(axis, 1.0) for axis in every_axis),

@@ -11,7 +11,9 @@ from graphir.errors import FileError, UnsupportedError, error_context
 from graphir.frontends.onnx.wire import THIS_FILE
 from graphir.tensor import Array, DType, TensorInfo
 
-_DTYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in DType}
+_DTYPES: dict[int, DType] = {
+    onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in DType
+}
 
 
 def element_type(code: int) -> DType:

@@ -31,12 +31,14 @@ _BULK_FIELDS = (onnx.TensorProto.RAW_DATA_FIELD_NUMBER, onnx.TensorProto.FLOAT_D
 
 
 def parse_model(data: bytes) -> onnx.ModelProto:
+    model = onnx.ModelProto()
     try:
-        return onnx.ModelProto.FromString(_without_bulk(data, "model", 0, len(data), _DEEPEST))
+        model.ParseFromString(_without_bulk(data, "model", 0, len(data), _DEEPEST))
     except (DecodeError, IndexError):
         raise FileError(
             "the ONNX file is truncated or damaged; download or export it again"
         ) from None
+    return model
 
 
 def _without_bulk(data: bytes, message: str, start: int, end: int, depth: int) -> bytes:
@@ -62,7 +64,7 @@ def _reference(offset: int, length: int) -> bytes:
     fields = onnx.TensorProto()
     for key, value in {"location": THIS_FILE, "offset": offset, "length": length}.items():
         fields.external_data.add(key=key, value=str(value))
-    return fields.SerializeToString()
+    return bytes(fields.SerializeToString())
 
 
 def _fields(data: bytes, at: int, end: int) -> Iterator[tuple[int, int, int, int]]:
