@@ -249,6 +249,12 @@ class Operator:
         widen = x.info.dtype.is_float and x.info.dtype is not dtype
         return self.add(Cast(dtype=dtype), x) if widen else x
 
+    def widened(self, x: Value) -> Value:
+        """8-bit codes as int16 ones, if the output is int16."""
+        if x.info.quantization and x.info.dtype.itemsize == 1 and self.output().dtype == "int16":
+            return self.add(Cast(dtype=DType.INT16, quantization=x.info.quantization), x)
+        return x
+
     def activated(self, y: Value) -> Value:
         """`y` after the operator's fused activation."""
         code = self.option("fused_activation_function")

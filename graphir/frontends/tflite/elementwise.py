@@ -95,11 +95,8 @@ def clip(op: Operator) -> Value:
 @converts(*_BINARY)
 def binary(op: Operator) -> Value:
     layer = Binary(function=_BINARY[op.kind], quantization=op.quantization)
-    x, y = op.input(0), op.input(1)
-    if op.kind == "PRELU" and y.info.quantization and y.info.dtype is not x.info.dtype:
-        # In a 16x8 model the slopes are weights, so they are int8.
-        y = op.add(Cast(dtype=x.info.dtype, quantization=y.info.quantization), y)
-    return op.activated(op.add(layer, x, y))
+    # In a 16x8 model PRELU's slopes are weights, so they are int8.
+    return op.activated(op.add(layer, op.input(0), op.widened(op.input(1))))
 
 
 @converts("ADD_N")
@@ -131,7 +128,11 @@ def quantize(op: Operator) -> Value:
     output = op.output()
     if output.quantization is None:
         raise FileError(f"its output {output.name!r} has no quantization")
-    return op.add(Quantize(dtype=output.dtype, quantization=output.quantization), op.input())
+    x = op.input()
+    if x.info.dtype == "int32":  # Only here does the scale of an int32 tensor count.
+        source = op.subgraph.tensors[op.record.inputs[0]]
+        x = op.add(Cast(dtype=source.dtype, quantization=source.quantization), x)
+    return op.add(Quantize(dtype=output.dtype, quantization=output.quantization), x)
 
 
 @converts("DEQUANTIZE")

@@ -22,7 +22,7 @@ def bias_for(op: Operator, x: Value, slot: int) -> Value | None:
 def fully_connected(op: Operator) -> Value:
     if op.option("weights_format"):
         raise UnsupportedError("shuffled weights are not supported; export the model without them")
-    x = op.input(0)
+    x = op.widened(op.input(0))
     w = weights_for(op, x, op.input(1))
     _, depth = w.info.dims("OI")
     if not op.option("keep_num_dims"):

@@ -52,7 +52,7 @@ def arg_reduce(op: Operator) -> Value:
 
 @converts("SOFTMAX", "LOG_SOFTMAX")
 def softmax(op: Operator) -> Value:
-    x, log = op.input(), op.kind == "LOG_SOFTMAX"
+    x, log = op.widened(op.input()), op.kind == "LOG_SOFTMAX"
     beta = 1.0 if log else op.option("beta", 0.0)
     return op.add(
         Softmax(axis=x.info.axis(-1), beta=beta, log=log, quantization=op.quantization), x

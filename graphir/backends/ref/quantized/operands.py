@@ -12,7 +12,7 @@ from graphir.backends.ref.dispatch import Tensor, compute
 from graphir.layers import Arithmetic, Compare, Quantize
 from graphir.tensor import Array, DType, TensorInfo
 
-TFLITE_TYPES = (DType.UINT8, DType.INT8, DType.INT16)
+_ACTIVATION_TYPES = (DType.UINT8, DType.INT8, DType.INT16)
 
 
 @attrs.frozen
@@ -57,8 +57,9 @@ def fixed_point_output(layer: Arithmetic | Quantize, *inputs: Tensor) -> Encodin
 
 
 def follows_tflite(layer: Arithmetic | Compare | Quantize, *infos: TensorInfo) -> bool:
+    types = (*_ACTIVATION_TYPES, DType.INT32) if isinstance(layer, Quantize) else _ACTIVATION_TYPES
     return layer.rounding == "fixed_point" and all(
-        info.dtype in TFLITE_TYPES and info.quantization and len(info.quantization.scales) == 1
+        info.dtype in types and info.quantization and len(info.quantization.scales) == 1
         for info in infos
     )
 

@@ -18,7 +18,7 @@ from graphir.backends.ref.quantized.fixed_point import (
 )
 from graphir.backends.ref.quantized.operands import centred, fixed_point_output, scale_of
 from graphir.layers import Softmax
-from graphir.tensor import Array, DType
+from graphir.tensor import Array
 
 
 @stored_kernel
@@ -28,13 +28,14 @@ def softmax(layer: Softmax, x: Tensor) -> Array | None:
         return None
     below_top = centred(x) - centred(x).max(layer.axis, keepdims=True)
     scale = float(np.float32(layer.beta)) * scale_of(x)
-    if y.dtype is DType.INT16:
-        if not layer.log and y.is_about(2**-15, 0):
-            return y.codes(_softmax_of_16_bits(below_top, scale, layer.axis))
-    elif layer.log and y.is_about(1 / 16, y.highest):
-        return y.codes(_log_softmax(below_top, scale, layer.axis))
-    elif not layer.log and y.is_about(1 / 256, y.lowest):
-        return y.codes(_softmax(below_top, scale, layer.axis))
+    bits = 8 * y.dtype.itemsize
+    if layer.log:
+        if bits == 8 and y.is_about(1 / 16, y.highest):
+            return y.codes(_log_softmax(below_top, scale, layer.axis))
+    elif y.is_about(2**-bits, y.lowest):
+        return y.codes(_softmax(below_top, scale, layer.axis, bits))
+    elif bits == 16 and y.is_about(2**-15, 0):
+        return y.codes(_softmax_by_tables(below_top, scale, layer.axis))
     return None
 
 
@@ -46,10 +47,10 @@ def _sum_in_q12(powers: Array, axis: int) -> Array:
     return np.asarray(shift_right(powers, 12).sum(axis, keepdims=True))
 
 
-def _softmax(below_top: Array, scale: float, axis: int) -> Array:
+def _softmax(below_top: Array, scale: float, axis: int, bits: int) -> Array:
     powers = exp(_to_q5(scale).rescale(below_top), 5)
     inverse = reciprocal(_sum_in_q12(powers, axis), 12)
-    return shift_right(multiply(powers, inverse.mantissa), 31 - 8 - inverse.exponent)
+    return shift_right(multiply(powers, inverse.mantissa), 31 - bits - inverse.exponent)
 
 
 def _log_softmax(below_top: Array, scale: float, axis: int) -> Array:
@@ -60,7 +61,7 @@ def _log_softmax(below_top: Array, scale: float, axis: int) -> Array:
     return np.where(below_top * 2.0**to_q5.exponent < -31 * 2**26, -256, steps)
 
 
-def _softmax_of_16_bits(below_top: Array, scale: float, axis: int) -> Array:
+def _softmax_by_tables(below_top: Array, scale: float, axis: int) -> Array:
     """Goes through a table of exp on [-10, 0], and one of 1 / (1 + x) on [0, 1]."""
     unit_range = np.array([-1.0, 1.0])
     exp_table = tables.tabulate(np.exp, np.array([-10.0, 0.0]), unit_range)

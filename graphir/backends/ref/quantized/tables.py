@@ -54,14 +54,14 @@ def look_up(table: Array, codes: Array) -> Array:
 
 def sigmoid(codes: Array, scale: float) -> Array:
     """The sigmoid, in steps of 2**-15."""
-    x = _table_position(codes, scale)
+    x = _table_position(codes, _snapped(scale, 2**-12))
     upper = np.where(np.abs(x) >> 9 < 255, _sigmoid_at(np.abs(x), 9), 32767 << 10)
     return np.asarray((np.where(x >= 0, upper, (1 << 25) - 1 - upper) + 512) >> 10)
 
 
 def tanh(codes: Array, scale: float) -> Array:
     """tanh in steps of 2**-15, as 2 * sigmoid(2x) - 1."""
-    x = _table_position(codes, scale)
+    x = _table_position(codes, _snapped(scale, 2**-12, 2**-11))
     return np.asarray(np.where(x >= 0, 1, -1) * (_sigmoid_at(np.abs(x), 8) + 128 - (1 << 23) >> 8))
 
 
@@ -70,6 +70,11 @@ def _interpolate(table: Array, position: Array, fraction_bits: int) -> Array:
     index, fraction = np.divmod(position, 1 << fraction_bits)
     left, right = table.take(index, mode="clip"), table.take(index + 1, mode="clip")
     return np.asarray((left << fraction_bits) + (right - left) * fraction)
+
+
+def _snapped(scale: float, *usual: float) -> float:
+    """TFLite takes a scale that is very near a usual one for that one."""
+    return next((power for power in usual if abs(math.log2(scale / power)) < 1e-3), scale)
 
 
 def _table_position(codes: Array, scale: float) -> Array:

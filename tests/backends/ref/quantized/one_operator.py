@@ -153,6 +153,13 @@ def fully_connected(case):
     return case.finish("FULLY_CONNECTED", [x, *weights], y, "FullyConnectedOptions", **options)
 
 
+def fully_connected_to_int16(case):
+    x = case.input(case.codes((90, 9)))
+    weights, _ = product_operands(case, x, (30, 9), 0, needs_bias=True)
+    y = case.writer.tensor("int16", scale=x.scale / 64)
+    return case.finish("FULLY_CONNECTED", [x, *weights], y, "FullyConnectedOptions")
+
+
 def batch_matmul(case):
     depth = case.number(1, 20)
     a = case.input(case.codes((case.pick(1, 3), case.number(1, 40), depth)))
@@ -290,6 +297,11 @@ def softmax_of_every_pair(case):
     return case.finish("SOFTMAX", [x], probabilities(case), "SoftmaxOptions", beta=1.0)
 
 
+def softmax_to_int16(case):
+    y = case.writer.tensor("int16", scale=2**-16, zero_point=-32768)
+    return case.finish("SOFTMAX", [rows(case)], y, "SoftmaxOptions", beta=1.0)
+
+
 def log_softmax(case):
     return case.finish("LOG_SOFTMAX", [rows(case)], case.output(1 / 16, case.limits.max))
 
@@ -361,6 +373,17 @@ def requantize(case):
     return case.finish("QUANTIZE", [x], case.output_near(x.scale * source.levels / case.levels))
 
 
+def requantize_to_int32(case):
+    x = case.input(every_code(case))
+    y = case.writer.tensor("int32", scale=x.scale * case.factor(0.01, 4))
+    return case.finish("QUANTIZE", [x], y)
+
+
+def requantize_from_int32(case):
+    x = case.input(case.rng.integers(-(10**6), 10**6, 5000, np.int32), zero_point=0)
+    return case.finish("QUANTIZE", [x], case.output_near(x.scale * 10**6 / case.levels))
+
+
 def dequantize(case):
     return case.finish("DEQUANTIZE", [case.input(every_code(case))], case.writer.tensor())
 
@@ -371,6 +394,7 @@ OPERATORS = {
     "depthwise": (depthwise, ALL),
     "transpose_conv": (transpose_conv, ALL),
     "fully_connected": (fully_connected, ALL),
+    "fully_connected_to_int16": (fully_connected_to_int16, ("uint8",)),
     "batch_matmul": (batch_matmul, SIGNED),
     "add": (partial(add, "ADD", "AddOptions"), ALL),
     "sub": (partial(add, "SUB", "SubOptions"), ALL),
@@ -401,6 +425,7 @@ OPERATORS = {
     "tanh": (tanh, ALL),
     "softmax": (softmax, ALL),
     "softmax_of_every_pair": (softmax_of_every_pair, ALL),
+    "softmax_to_int16": (softmax_to_int16, BYTES),
     "log_softmax": (log_softmax, BYTES),
     "l2_normalize": (l2_normalize, BYTES),
     "average_pool": (partial(pool, "AVERAGE_POOL_2D"), ALL),
@@ -418,5 +443,7 @@ OPERATORS = {
     ),
     "quantize": (quantize, ALL),
     "requantize": (requantize, ALL),
+    "requantize_to_int32": (requantize_to_int32, ("int16",)),
+    "requantize_from_int32": (requantize_from_int32, SIGNED),
     "dequantize": (dequantize, ALL),
 }

@@ -32,6 +32,17 @@ def test_int16_gelu_differs_only_where_the_c_library_moves_a_table_entry(seed, t
     assert errors.mean() < 0.01
 
 
+@pytest.mark.parametrize("kind", ["LOGISTIC", "TANH"])
+@pytest.mark.parametrize("power", [-13, -12, -11, -10])
+@pytest.mark.parametrize("offset", [-9e-4, -5e-4, 5e-4, 9e-4])
+def test_int16_scales_near_a_power_of_two(kind, power, offset, tmp_path):
+    case = Case("int16", 0)
+    x = case.input(every_code(case), 2**power * (1 + offset))
+    data, inputs = case.finish(kind, [x], case.output(2**-15))
+
+    np.testing.assert_array_equal(*both_results(data, inputs, tmp_path))
+
+
 def test_hard_swish_works_out_its_factor_in_float32(tmp_path):
     # With these scales the 15-bit mantissa is another in float64, and so are some codes.
     case = Case("int8", 0)
