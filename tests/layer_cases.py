@@ -281,7 +281,7 @@ def resize_cases():
             "last_axes": {"shape": (1, 5, 1, 17), "cubic_coefficient": -0.5},
             "empty": {"shape": (1, 0, 6, 9)},
             "roi": {
-                "shape": (1, 4, 6, 9),
+                "shape": (1, 4, 7, 9),
                 "coordinates": "tf_crop_and_resize",
                 "roi": ((0, 1), (0.3, 1.4), (-0.15, 0.8), (0, 1)),
                 "extrapolation": 7.0,

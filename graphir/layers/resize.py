@@ -92,11 +92,13 @@ class Resize(Arithmetic):
         if self.method == "nearest":
             indices, weights = self._round(places), np.ones_like(places)
         else:
-            scale = self.scales[axis] if self.scales else self.shape[axis] / input_size
-            indices, weights = self._filter(places, input_size, scale)
+            indices, weights = self._filter(places, input_size, self._scale(axis, input_size))
         if self.roi is not None:
             weights = np.where((places < 0) | (places > input_size - 1), 0.0, weights)
         return np.clip(indices, 0, input_size - 1).astype(np.int64), weights
+
+    def _scale(self, axis: int, size: int) -> float:
+        return self.scales[axis] if self.scales else self.shape[axis] / size
 
     def _places(self, axis: int, size: int) -> Array:
         """Where each output lies in the input, whose pixel centres are the whole numbers."""
@@ -123,8 +125,9 @@ class Resize(Arithmetic):
             case "half_pixel" | "pytorch_half_pixel":
                 return scaled(i + 0.5) - 0.5
             case "half_pixel_symmetric":
-                covered = float(scaled(np.asarray(count, np.float32)))
-                return (size - covered) / 2 + scaled(i + 0.5) - 0.5
+                scale = np.float32(self._scale(axis, size))
+                margin = size / 2 * (1 - count / (scale * size))
+                return (margin + (i.astype(np.float64) + 0.5) / scale - 0.5).astype(np.float32)
             case "tf_half_pixel_for_nn":
                 return scaled(i + 0.5)
             case "tf_half_pixel_align_corners":
@@ -136,15 +139,17 @@ class Resize(Arithmetic):
                 return np.asarray(start * (size - 1) + i * (end - start) * (size - 1) / (count - 1))
 
     def _round(self, places: Array) -> Array:
+        # Dividing by a rounded scale can just miss a half, which ONNX Runtime still takes for one.
+        half = 0.5 if self.scales is None else 0.5 + 1e-6
         match self.nearest:
             case "floor":
                 return np.floor(places)
             case "ceil":
                 return np.ceil(places)
             case "half_down":
-                return np.ceil(places - 0.5)
+                return np.ceil(places - half)
             case "half_up":
-                return np.floor(places + 0.5)
+                return np.floor(places + half)
 
     def _filter(self, places: Array, size: int, scale: float) -> tuple[Array, Array]:
         squeeze = min(scale, 1.0) if self.antialias else 1.0

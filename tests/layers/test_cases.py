@@ -3,17 +3,13 @@
 import numpy as np
 import pytest
 
-import graphir as gi
 from graphir import layers
 from tests.layer_case import FLOATS, QUANTIZED
 from tests.layer_cases import CASES
+from tests.layers.running import compute, run
 
 # Half precision is computed in float32, so it is off by one rounding at most.
 TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 2**-10, "bfloat16": 2**-7}
-
-
-def run(graph, feeds):
-    return list(gi.compile(graph, backends=["ref"], passes=[]).run(feeds).values())
 
 
 def assert_same(results, expected):
@@ -53,14 +49,12 @@ def test_ref_runs_the_case_and_leaves_its_inputs_alone(name):
 )
 def test_half_precision_is_float32_rounded_once(name):
     case = CASES[name]
-    b = gi.GraphBuilder()
     tensors = [data for data, _ in case.tensors()]
     wide = [x.astype(np.float32) if x.dtype.name in FLOATS else x for x in tensors]
-    outputs = b.layer(case.layer, *wide)
-    for index, value in enumerate(outputs if isinstance(outputs, tuple) else [outputs]):
-        b.output(f"y{index}", value)
 
-    assert_same(run(*case()), run(b.build(), {}))
+    expected = compute(case.layer, *wide)
+
+    assert_same(run(*case()), expected if isinstance(expected, list) else [expected])
 
 
 @pytest.mark.parametrize(
