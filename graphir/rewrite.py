@@ -51,7 +51,7 @@ def rule(function: Callable[[Node[Any], Rewriter], Replacement]) -> Rule:
     """
     first = function.__code__.co_varnames[0]
     kinds = typing.get_args(typing.get_type_hints(function).get(first))
-    if not kinds:
+    if not kinds or kinds[0] is Any:
         raise GraphError(f"rule {function.__name__}: annotate `{first}` as Node[SomeLayer]")
     return Rule(function.__name__, kinds[0], function)
 
@@ -107,10 +107,16 @@ def try_rule(node: Node[Layer], each: Rule) -> list[Node[Layer]] | None:
         with graph.scope(node.name, node.origins) as added:
             offer = each.function(node, Rewriter(graph))
         values = [offer] if isinstance(offer, Value) else offer
+        if values is not None and not _are_values(values):
+            raise GraphError(f"a rule returns a Value, several or None, not {offer!r}")
         if values is None or tuple(values) == node.outputs:
             graph.prune(added)
             return None
         return substitute(node, values, added)
+
+
+def _are_values(offer: object) -> bool:
+    return isinstance(offer, Sequence) and all(isinstance(each, Value) for each in offer)
 
 
 def substitute(

@@ -1,5 +1,7 @@
 """Constant folding."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from graphir.backends import get_backend
@@ -15,7 +17,7 @@ _FREE_ELEMENTS = 1 << 22
 
 def without_repeats(data: Array) -> Array:
     """A view that broadcasts to `data`: of size 1 along the axes on which that is stretched."""
-    return data[(*(slice(None if stride else 1) for stride in data.strides), ...)]
+    return _cut(data, (slice(None if stride else 1) for stride in data.strides))
 
 
 @rule
@@ -58,8 +60,12 @@ def _view(layer: Layer, data: Array) -> Array | None:
         return np.broadcast_to(data, layer.shape)
     if isinstance(layer, Slice):
         picks = zip(layer.starts, layer.steps, strict=True)
-        rest = data[(*(slice(start, None, step) for start, step in picks), ...)]
-        return rest[(*map(slice, layer.sizes), ...)]
+        rest = _cut(data, (slice(start, None, step) for start, step in picks))
+        return _cut(rest, map(slice, layer.sizes))
     if isinstance(layer, Reshape) and not any(data.strides):
         return np.broadcast_to(data.flat[0], layer.shape)
     return None
+
+
+def _cut(data: Array, slices: Iterable[slice]) -> Array:
+    return np.asarray(data[tuple(slices)])

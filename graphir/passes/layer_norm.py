@@ -25,8 +25,10 @@ def recognise_norm(node: Node[Binary], edit: Rewriter) -> Value | None:
         if radicand is None or (spread := _spread(radicand)) is None:
             continue
         squares, axes, epsilon = spread
-        if applied(d, "sub") and _is_centred(*d.node.inputs, squares, axes):
-            return edit.add(Normalize(axes=axes, epsilon=epsilon), d.node.inputs[0])
+        if difference := applied(d, "sub"):
+            x, mean = difference.inputs
+            if _is_centred(x, mean, squares, axes):
+                return edit.add(Normalize(axes=axes, epsilon=epsilon), x)
         if _squared(squares) is d:
             return edit.add(Normalize(axes=axes, epsilon=epsilon, center=False), d)
     return None
@@ -57,13 +59,15 @@ def _factored_norm(x: Value, gain: Value, shift: Value, edit: Rewriter) -> Value
         mean = next((m for m in variables(terms) if _is_centred(x, m, squares, axes)), None)
         if mean is None or terms.pop(term(mean, gain), None) != -1:
             continue
-        if any(len(factors) > 1 or gain in factors for factors in terms):
-            continue
         y = edit.add(Normalize(axes=axes, epsilon=epsilon), x)
         y = y if scale is None else y * scale
-        for factors, number in terms.items():
-            y = y + (factors[0] * number if factors else number)
-        return y
+        match list(terms.items()):
+            case []:
+                return y
+            case [((), number)]:
+                return y + number
+            case [((offset,), 1)]:
+                return y + offset
     return None
 
 

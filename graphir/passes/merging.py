@@ -5,7 +5,7 @@ import attrs
 from graphir.graph import Node, Value
 from graphir.layers import Cast, Clip, Concat, Reshape, Slice, Transpose
 from graphir.passes.matching import is_per_channel, is_read_once
-from graphir.passes.orders import permute
+from graphir.passes.orders import moves_data, permute
 from graphir.rewrite import Rewriter, rule
 
 
@@ -23,7 +23,11 @@ def merge_transposes(outer: Node[Transpose], edit: Rewriter) -> Value | None:
     inner = outer.inputs[0].made_by(Transpose)
     if inner is None:
         return None
-    return inner.inputs[0].transpose(permute(inner.layer.perm, outer.layer.perm))
+    (x,), perm = inner.inputs, permute(inner.layer.perm, outer.layer.perm)
+    is_free = not moves_data(inner.output.shape, outer.layer.perm)
+    if is_free and moves_data(x.shape, perm) and inner.output.sole_user is None:
+        return None  # The data would move twice, where a reshape will do.
+    return x.transpose(perm)
 
 
 @rule

@@ -73,8 +73,9 @@ class Region:
         for node, twin in twins.items():
             graph.rename(twin, node.name)
         for transpose in self._new_transposes:
-            transpose.hint = seed.hint
-            graph.rename(transpose, seed.name)
+            source = transpose.inputs[0].node
+            transpose.origins, transpose.hint = source.origins, source.hint
+            graph.rename(transpose, f"{source.name}/transpose")
         return list(twins.values()), self._new_transposes
 
     def _reads(self, node: Node[Layer]) -> Iterator[tuple[Value, Order | None]]:

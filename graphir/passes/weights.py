@@ -142,8 +142,8 @@ def fold_transpose_into_dense(node: Node[FullyConnected], edit: Rewriter) -> Val
     """Features that are transposed and flattened can stay put, if the weights move instead."""
     flat, w, *bias = node.inputs
     flatten = flat.made_by(Reshape)
-    transpose = flatten and flatten.inputs[0].made_by(Transpose)
-    if not transpose or w.constant is None or not _may_copy(w) or not w.info.size:
+    transpose = flatten.inputs[0].made_by(Transpose) if flatten else None
+    if transpose is None or w.constant is None or not _may_copy(w) or not w.info.size:
         return None
     if is_per_channel(flat) or (w.info.quantization and w.info.quantization.axis):
         return None
