@@ -3,9 +3,15 @@
 import numpy as np
 
 from graphir.errors import FileError, UnsupportedError
-from graphir.frontends.tflite.conversion import Content, Conversion, Operator, Resource, converts
+from graphir.frontends.tflite.conversion import (
+    Content,
+    Conversion,
+    Operator,
+    Resource,
+    converts,
+    relabelled,
+)
 from graphir.graph import Value
-from graphir.layers import Cast
 
 
 @converts("VAR_HANDLE")
@@ -32,9 +38,7 @@ def assign_variable(op: Operator) -> list[Value]:
     held = state[name].info
     if (held.shape, held.dtype) != (info.shape, info.dtype):
         raise UnsupportedError(f"variable {name!r} holds {held}, and cannot change to {info}")
-    if held != info:
-        value = op.add(Cast(dtype=held.dtype, quantization=held.quantization), value)
-    state[name] = value
+    state[name] = relabelled(value, held.quantization)
     return []
 
 

@@ -131,11 +131,16 @@ class Conversion:
         if result.info.dtype is not declared.dtype:
             raise ShapeError(f"gives {result.info}, but {tensor.name!r} holds {declared.dtype}")
         # Operators that only move elements copy the codes, even into another quantization.
-        if result.info.quantization != declared.quantization:
-            relabel = Cast(dtype=declared.dtype, quantization=declared.quantization)
-            result = self.graph.add(relabel, result)
+        result = relabelled(result, declared.quantization)
         result.label = result.label or tensor.name
         return result
+
+
+def relabelled(x: Value, quantization: Quantization | None) -> Value:
+    """The same stored numbers, in another quantization or in none."""
+    if x.info.quantization == quantization:
+        return x
+    return x.graph.add(Cast(dtype=x.info.dtype, quantization=quantization), x)
 
 
 def _at_rest(variable: Tensor) -> Array:
@@ -197,6 +202,11 @@ class Operator:
         """The shape of an input, real or complex."""
         z = self.contents[slot] if self.has(slot) else None
         return (z.real if isinstance(z, Complex) else self.input(slot)).shape
+
+    def codes(self, slot: int) -> Value:
+        """An input whose stored numbers TFLite takes to be in the output's quantization."""
+        x = self.input(slot)
+        return relabelled(x, self.quantization) if x.info.quantization else x
 
     def data(self, slot: int) -> Array:
         """The stored numbers of an input that decides a shape or a parameter."""

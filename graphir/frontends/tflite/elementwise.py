@@ -43,8 +43,6 @@ _BINARY: dict[str, BinaryFunction] = {
     "FLOOR_MOD": "floor_mod",
     "LOGICAL_AND": "and",
     "LOGICAL_OR": "or",
-    "MAXIMUM": "maximum",
-    "MINIMUM": "minimum",
     "MUL": "mul",
     "POW": "pow",
     "PRELU": "prelu",
@@ -99,6 +97,12 @@ def binary(op: Operator) -> Value:
     return op.activated(op.add(layer, op.input(0), op.widened(op.input(1))))
 
 
+@converts("MAXIMUM", "MINIMUM")
+def extreme(op: Operator) -> Value:
+    layer = Binary(function="maximum" if op.kind == "MAXIMUM" else "minimum")
+    return op.add(layer, op.codes(0), op.codes(1))
+
+
 @converts("ADD_N")
 def add_n(op: Operator) -> Value:
     return functools.reduce(Value.__add__, op.inputs())
@@ -112,7 +116,7 @@ def compare(op: Operator) -> Value:
 
 @converts("SELECT", "SELECT_V2")
 def select(op: Operator) -> Value:
-    condition, x, y = op.input(0), op.input(1), op.input(2)
+    condition, x, y = op.input(0), op.codes(1), op.codes(2)
     if op.kind == "SELECT" and condition.info.rank == 1:  # It picks whole rows.
         condition = condition.reshape(condition.shape + (1,) * (x.info.rank - 1))
     return op.add(Select(), condition, x, y)

@@ -188,7 +188,7 @@ def _options(union: str, number: int, table: Any) -> dict[str, Any]:
         return {}
     reader = getattr(tflite, name)()
     reader.Init(table.Bytes, table.Pos)
-    options = {}
+    options: dict[str, Any] = {}
     for field, getter in _getters(name).items():
         value = getter(reader)
         if isinstance(value, np.ndarray):

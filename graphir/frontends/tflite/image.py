@@ -1,12 +1,21 @@
 """Operators that resample an image, or trade its size for channels or batch."""
 
 from graphir.errors import FileError
-from graphir.frontends.tflite.conversion import Operator, converts
+from graphir.frontends.tflite.conversion import Operator, converts, relabelled
 from graphir.frontends.tflite.movement import along, pairs
 from graphir.graph import Value
-from graphir.layers import BatchToSpace, Concat, DepthToSpace, Resize, SpaceToBatch, SpaceToDepth
+from graphir.layers import (
+    BatchToSpace,
+    Concat,
+    DepthToSpace,
+    Resize,
+    SpaceToBatch,
+    SpaceToDepth,
+)
 from graphir.layers.resize import Coordinates
+from graphir.tensor import DType, Quantization
 
+_CODE_TYPES = (DType.UINT8, DType.INT8, DType.INT16)
 # By (align_corners, half_pixel_centers).
 _COORDINATES: dict[tuple[bool, bool], Coordinates] = {
     (False, False): "asymmetric",
@@ -23,6 +32,9 @@ def resize(op: Operator) -> Value:
     flags = bool(op.option("align_corners")), bool(op.option("half_pixel_centers"))
     if linear and all(flags):
         raise FileError("align_corners and half_pixel_centers exclude each other")
+    if linear and x.info.dtype in _CODE_TYPES and x.info.quantization is None:
+        # Plain integers are interpolated as codes are.
+        x = relabelled(x, Quantization(1.0))
     layer = Resize(
         shape=(batch, *op.integers(1, 2), channels),
         method="linear" if linear else "nearest",

@@ -3,8 +3,9 @@
 import numpy as np
 
 from graphir.errors import ShapeError
-from graphir.frontends.tflite.conversion import Operator, converts
+from graphir.frontends.tflite.conversion import Operator, converts, relabelled
 from graphir.frontends.tflite.generating import filled, positions
+from graphir.frontends.tflite.products import symmetric
 from graphir.graph import Value
 from graphir.layers import (
     Binary,
@@ -58,9 +59,9 @@ def embedding_lookup(op: Operator) -> Value:
     quantization = table.info.quantization
     if quantization is None or not dtype.is_float:
         return op.add(Gather(axis=0), table, indices)
-    # Only the rows that are picked become floats, so the table stays small. Like LiteRT's
-    # kernel, this takes the codes to be symmetric.
-    codes = op.add(Gather(axis=0), op.add(Cast(dtype=table.info.dtype), table), indices)
+    # Only the rows that are picked become floats, so the table stays small.
+    table = symmetric(op, table)
+    codes = op.add(Gather(axis=0), relabelled(table, None), indices)
     scales = op.graph.constant(quantization.broadcast(table.info.rank)[0].astype(dtype))
     if quantization.axis == 0:
         scales = op.add(Gather(axis=0), scales, indices)
@@ -70,7 +71,7 @@ def embedding_lookup(op: Operator) -> Value:
 @converts("SCATTER_ND")
 def scatter_nd(op: Operator) -> Value:
     # LiteRT sums the stored numbers, quantized or not.
-    updates = op.add(Cast(dtype=op.input(1).info.dtype), op.input(1))
+    updates = relabelled(op.input(1), None)
     layer = ScatterNd(reduction="max" if updates.info.dtype is DType.BOOL else "add")
     return op.add(layer, filled(op, updates.info, op.integers(2)), op.input(0), updates)
 

@@ -3,12 +3,23 @@
 from graphir.errors import ShapeError, UnsupportedError
 from graphir.frontends.tflite.conversion import Operator, converts
 from graphir.graph import Value
-from graphir.layers import Concat, FullyConnected, MatMul, Reduce
+from graphir.layers import Cast, Concat, FullyConnected, MatMul, Reduce
+from graphir.tensor import DType
+
+
+def symmetric(op: Operator, w: Value) -> Value:
+    """Dynamic-range weights as signed codes: old files declare them uint8, but store int8."""
+    if (quantization := w.info.quantization) is None:
+        return w
+    if any(quantization.zero_points):
+        raise UnsupportedError(f"beside floats, weights need the zero point 0, but are {w.info}")
+    signed = Cast(dtype=DType.INT8, quantization=quantization)
+    return op.add(signed, w) if w.info.dtype is DType.UINT8 else w
 
 
 def weights_for(op: Operator, x: Value, w: Value) -> Value:
     """Beside a float input, dynamic-range and half-precision weights become floats of its type."""
-    return op.as_float(w, x.info.dtype) if x.info.dtype.is_float else w
+    return op.as_float(symmetric(op, w), x.info.dtype) if x.info.dtype.is_float else w
 
 
 def bias_for(op: Operator, x: Value, slot: int) -> Value | None:

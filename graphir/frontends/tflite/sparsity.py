@@ -66,7 +66,7 @@ def _descend(places: Array, level: Any, size: int, stride: int) -> Array:
         or not np.all((indices >= 0) & (indices < size))
     ):
         raise FileError(f"sparse segments or indices do not fit an axis of size {size}")
-    return np.repeat(places, counts) + stride * indices
+    return np.asarray(np.repeat(places, counts) + stride * indices)
 
 
 def _index_vector(kind: int, table: Any) -> Array:

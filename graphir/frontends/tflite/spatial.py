@@ -9,6 +9,7 @@ from graphir.layers.spatial import Padding, PoolFunction, reach, same_padding
 from graphir.tensor import Shape
 
 SAME, VALID = 0, 1
+_WIDEST_PADDING = 1 << 16
 _POOLS: dict[str, PoolFunction] = {
     "MAX_POOL_2D": "max",
     "AVERAGE_POOL_2D": "average",
@@ -31,7 +32,10 @@ def padding_for(
         raise FileError(f"strides must be positive, not {strides}")
     if scheme == VALID:
         return ((0, 0),) * len(sizes)
-    return same_padding(sizes, window, strides, dilations)
+    padding = same_padding(sizes, window, strides, dilations)
+    if max(map(sum, padding)) > _WIDEST_PADDING:
+        raise FileError(f"window {window} with dilations {dilations} dwarfs an image of {sizes}")
+    return padding
 
 
 def _conv(op: Operator, w: Value, axes: str) -> Value:
@@ -106,7 +110,7 @@ def conv_3d_transpose(op: Operator) -> Value:
 
 @converts(*_POOLS)
 def pool_2d(op: Operator) -> Value:
-    x = op.input()
+    x = op.codes(0)
     window = (op.option("filter_height"), op.option("filter_width"))
     strides, dilations = _steps(op, "hw")
     sizes = x.info.dims("NHWC")[1:-1]

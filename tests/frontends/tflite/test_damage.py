@@ -59,6 +59,7 @@ def test_a_changed_byte_gives_a_graph_or_a_graphir_error():
         ("conv", "inputs", [2, 1], "'y' has no data, and no earlier operator makes it"),
         ("conv", "outputs", [2, 3], "has 2 outputs, not 1"),
         ("options", "strideW", 0, "strides must be positive"),
+        ("options", "dilationHFactor", 2**30, "dwarfs an image"),
         ("options", "padding", 7, "padding number 7"),
         ("options", "fusedActivationFunction", 5, "fused activation number 5"),
         ("weights", "buffer", 40, "'weights'.*buffer 40"),

@@ -163,3 +163,13 @@ def test_bucketize(cases, dtype):
         x = c.feed(c.numbers(c.shape(), "int32", -5, 5).astype(dtype))
         boundaries = sorted(c.numbers([4], "int32", -4, 4).astype(float))
         c.check("BUCKETIZE", [x], "BucketizeOptions", gives="int32", boundaries=boundaries)
+
+
+@pytest.mark.parametrize("kind", ["MAXIMUM", "MINIMUM", "SELECT_V2"])
+def test_operators_that_pick_codes_ignore_their_scales(cases, kind):
+    c = cases[0]
+    inputs = [c.random([20], "bool")] if kind == "SELECT_V2" else []
+    inputs += [c.random([20], "qint8"), c.constant(c.numbers([20], "int8"), scale=0.7)]
+    y = c.tensor("int8", scale=1.5, zero_point=-9)
+    c.operator(kind, inputs, [y])
+    c.compare(y)

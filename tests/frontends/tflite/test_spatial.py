@@ -121,10 +121,11 @@ def test_resize_nearest(cases, corners, centres, dtype):
 
 
 @pytest.mark.parametrize("flags", [{}, {"align_corners": True}, {"half_pixel_centers": True}])
-def test_resize_bilinear(cases, flags):
+@pytest.mark.parametrize("dtype", ["float32", "uint8", "int8"])
+def test_resize_bilinear(cases, flags, dtype):
     for c in cases:
-        inputs = [c.random(c.shape(4)), c.integers([c.between(1, 12), c.between(1, 12)])]
-        c.check("RESIZE_BILINEAR", inputs, "ResizeBilinearOptions", **flags)
+        inputs = [c.random(c.shape(4), dtype), c.integers([c.between(1, 12), c.between(1, 12)])]
+        c.check("RESIZE_BILINEAR", inputs, "ResizeBilinearOptions", gives=dtype, **flags)
 
 
 def test_fully_connected(cases):

@@ -44,6 +44,23 @@ def test_dynamic_range_weights(cases, kind, reference):
         c.check(kind, inputs, table, reference=reference, **options)
 
 
+@pytest.mark.parametrize("kind", ["FULLY_CONNECTED", "EMBEDDING_LOOKUP"])
+def test_old_dynamic_range_weights_are_int8_though_declared_uint8(cases, kind):
+    c = cases[0]
+    w = c.constant(c.numbers([4, 3], "uint8"), scale=0.01)
+    if kind == "FULLY_CONNECTED":
+        c.check(kind, [c.feed(np.float32([[127, -5, 40]])), w, None], "FullyConnectedOptions")
+    else:
+        c.check(kind, [c.feed(np.int32([3, 0, 1])), w])
+
+
+def test_dynamic_range_weights_must_be_symmetric(cases):
+    c = cases[0]
+    w = c.constant(c.numbers([4, 3], "int8"), scale=0.01, zero_point=5)
+    with pytest.raises(gi.GraphirError, match="need the zero point 0"):
+        compile_file(c.finish(c.apply("FULLY_CONNECTED", [c.input([1, 3]), w])), c.folder)
+
+
 def test_a_channel_of_zeros_may_have_the_scale_zero(cases):
     c = cases[0]
     w = c.constant(np.array([[0, 0], [2, 4]], np.int8), scale=[0, 0.5])
