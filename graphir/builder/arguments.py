@@ -31,6 +31,12 @@ def real(name: str, value: object) -> float:
     return float(value)
 
 
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, numbers.Integral | np.bool):
+        raise GraphError(f"{name} is True or False, not {value!r}")
+    return bool(value)
+
+
 def items(name: str, value: object, count: int | None = None) -> list[Any]:
     """The entries of a sequence, checked to be `count`. A lone entry is repeated that often."""
     if isinstance(value, np.ndarray):

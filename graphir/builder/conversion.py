@@ -2,7 +2,7 @@
 
 import numpy.typing as npt
 
-from graphir.builder.arguments import real, whole
+from graphir.builder.arguments import flag, real, whole
 from graphir.builder.base import BuilderBase, checked_quantization
 from graphir.errors import GraphError
 from graphir.graph import Operand, Value
@@ -67,6 +67,6 @@ class ConversionMethods(BuilderBase):
             low=real("low", low),
             high=real("high", high),
             bits=whole("bits", bits),
-            narrow_range=bool(narrow_range),
+            narrow_range=flag("narrow_range", narrow_range),
         )
         return self._add(layer, self._tensor(x), name=name)

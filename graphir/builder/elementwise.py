@@ -3,7 +3,7 @@
 import math
 from typing import Unpack
 
-from graphir.builder.arguments import real
+from graphir.builder.arguments import flag, real
 from graphir.builder.base import BuilderBase, LayerOptions
 from graphir.graph import Operand, Value
 from graphir.layers import (
@@ -66,7 +66,8 @@ class ElementwiseMethods(BuilderBase):
 
     def gelu(self, x: Operand, approximate: bool = False, **options: Unpack[LayerOptions]) -> Value:
         """x times the normal distribution's share below x: by erf, or `approximate` by tanh."""
-        return self.unary("gelu_tanh" if approximate else "gelu", x, **options)
+        function: UnaryFunction = "gelu_tanh" if flag("approximate", approximate) else "gelu"
+        return self.unary(function, x, **options)
 
     def sigmoid(self, x: Operand, **options: Unpack[LayerOptions]) -> Value:
         """1 / (1 + exp(-x))."""

@@ -12,6 +12,7 @@ from graphir.builder.arguments import (
     Sizes,
     axes_of,
     axis_of,
+    flag,
     items,
     pairs,
     real,
@@ -207,7 +208,9 @@ class MovementMethods(BuilderBase):
         self, x: Operand, block: int, *, channels_first: bool = False, name: str | None = None
     ) -> Value:
         """Undoes `space_to_depth`. With `channels_first` it is PyTorch's pixel shuffle."""
-        layer = DepthToSpace(block=whole("block", block), channels_first=bool(channels_first))
+        layer = DepthToSpace(
+            block=whole("block", block), channels_first=flag("channels_first", channels_first)
+        )
         return self._add(layer, self._tensor(x), name=name)
 
     def space_to_batch(

@@ -2,7 +2,7 @@
 
 from typing import Unpack
 
-from graphir.builder.arguments import real
+from graphir.builder.arguments import flag, real
 from graphir.builder.base import BuilderBase, LayerOptions
 from graphir.graph import Operand, Value
 from graphir.layers import Attention, FullyConnected, MatMul
@@ -30,9 +30,10 @@ class ProductMethods(BuilderBase):
         **options: Unpack[LayerOptions],
     ) -> Value:
         """a [..., M, K] times b [..., K, N], after any transposing. The leading axes broadcast."""
+        transposed = flag("transpose_a", transpose_a), flag("transpose_b", transpose_b)
         factors = (
             x.transpose((*range(x.info.rank - 2), -1, -2)) if transpose else x
-            for x, transpose in zip(self._alike(a, b), (transpose_a, transpose_b), strict=True)
+            for x, transpose in zip(self._alike(a, b), transposed, strict=True)
         )
         return self._compute(MatMul(), *factors, options=options)
 

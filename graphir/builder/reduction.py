@@ -4,7 +4,7 @@ from typing import Unpack
 
 import numpy.typing as npt
 
-from graphir.builder.arguments import Sizes, axes_of, axis_of, real, whole
+from graphir.builder.arguments import Sizes, axes_of, axis_of, flag, real, whole
 from graphir.builder.base import BuilderBase, LayerOptions
 from graphir.graph import Operand, Value
 from graphir.layers import ArgReduce, CumSum, Reduce, Softmax, TopK
@@ -23,7 +23,9 @@ class ReductionMethods(BuilderBase):
     ) -> Value:
         """The "sum", "mean", "max", "min" or "prod" along `axes`, by default all of them."""
         x = self._tensor(x)
-        layer = Reduce(function=function, axes=axes_of(x, axes), keep_dims=bool(keep_dims))
+        layer = Reduce(
+            function=function, axes=axes_of(x, axes), keep_dims=flag("keep_dims", keep_dims)
+        )
         return self._compute(layer, x, options=options)
 
     def mean(
@@ -54,7 +56,7 @@ class ReductionMethods(BuilderBase):
     ) -> tuple[Value, Value]:
         """The k largest (or smallest) elements along `axis`, in order, and their int32 indices."""
         x = self._tensor(x)
-        layer = TopK(k=whole("k", k), axis=axis_of(x, axis), largest=bool(largest))
+        layer = TopK(k=whole("k", k), axis=axis_of(x, axis), largest=flag("largest", largest))
         values, indices = self.layer(layer, x, name=name)
         return values, indices
 
@@ -69,7 +71,11 @@ class ReductionMethods(BuilderBase):
     ) -> Value:
         """The running sum along `axis`. An `exclusive` one leaves each element out of its own."""
         x = self._tensor(x)
-        layer = CumSum(axis=axis_of(x, axis), exclusive=bool(exclusive), reverse=bool(reverse))
+        layer = CumSum(
+            axis=axis_of(x, axis),
+            exclusive=flag("exclusive", exclusive),
+            reverse=flag("reverse", reverse),
+        )
         return self._compute(layer, x, options=options)
 
     def softmax(

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias, Unpack
 
 import attrs
 
-from graphir.builder.arguments import Pairs, Sizes, pairs, whole, wholes
+from graphir.builder.arguments import Pairs, Sizes, flag, pairs, whole, wholes
 from graphir.builder.base import BuilderBase, LayerOptions
 from graphir.errors import GraphError, ShapeError
 from graphir.graph import Operand, Value
@@ -148,7 +148,7 @@ class SpatialMethods(BuilderBase):
         """The mean of each channel of x [N, ..., C], as [N, C]."""
         x = self._tensor(x)
         axes = tuple(range(1, len(_image_sizes(x)) + 1))
-        layer = Reduce(function="mean", axes=axes, keep_dims=bool(keep_dims))
+        layer = Reduce(function="mean", axes=axes, keep_dims=flag("keep_dims", keep_dims))
         return self._compute(layer, x, options=options)
 
     def resize(
@@ -170,7 +170,7 @@ class SpatialMethods(BuilderBase):
             method=method,
             coordinates=coordinates,
             nearest=nearest,
-            antialias=bool(antialias),
+            antialias=flag("antialias", antialias),
         )
         return self._compute(layer, x, options=options)
 
@@ -207,8 +207,8 @@ class SpatialMethods(BuilderBase):
             **attrs.asdict(_take_window(options, sizes, window)),
             function=function,
             window=window,
-            ceil=bool(ceil),
-            count_padding=bool(count_padding),
+            ceil=flag("ceil", ceil),
+            count_padding=flag("count_padding", count_padding),
         )
         return self._compute(layer, x, options=options)
 

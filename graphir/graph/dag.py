@@ -142,6 +142,10 @@ class Graph:
     def set_input(self, node: Node[Layer], slot: int, value: Value) -> None:
         """Feeds one input of `node` from `value`, which must be of the same shape and type."""
         old = node.inputs[slot]
+        if value.node not in self:
+            raise GraphError(f"{value.name!r} is not part of this graph")
+        if value.node is node:
+            raise GraphError(f"layer {node.name!r} cannot read itself; leave it out of the users")
         if value.info != old.info:
             raise ShapeError(f"{value.info} cannot stand in for {old.name!r}, which is {old.info}")
         self.dag.remove_edge(old.node, node, slot)

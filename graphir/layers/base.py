@@ -22,7 +22,7 @@ def one_of(choices: Any) -> Validator:
     """A validator for a field whose type is the Literal `choices`."""
 
     def check(_: object, field: attrs.Attribute[Any], value: object) -> None:
-        if value not in get_args(choices):
+        if not isinstance(value, str | None) or value not in get_args(choices):
             raise GraphError(f"{field.name} is one of {get_args(choices)}, not {value!r}")
 
     return check
