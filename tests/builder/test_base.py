@@ -89,6 +89,12 @@ def test_a_quantized_depthwise_convolution_keeps_each_channel_with_its_scale(b):
     assert run(b.build(), {"x": np.int8([[[[4, 2]]]])})[0].ravel().tolist() == [7, 10]
 
 
+def test_a_layer_may_be_written_with_lists(b):
+    y = b.layer(gi.layers.Pad(padding=[[1, 0]]), b.input("x", (2,)))
+
+    assert y.node.layer == gi.layers.Pad(padding=((1, 0),))
+
+
 @pytest.mark.parametrize("by_name", [False, True])
 def test_state_lasts_between_calls(b, by_name):
     total = b.state("total", [10.0])
