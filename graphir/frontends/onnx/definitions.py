@@ -7,6 +7,8 @@ from typing import Any
 import attrs
 import onnx
 from onnx import helper
+from onnx.checker import ValidationError
+from onnx.shape_inference import InferenceError
 
 from graphir.errors import FileError, UnsupportedError
 from graphir.frontends.onnx.program import Body, Call, Decoder
@@ -31,8 +33,8 @@ def definition(call: Call, inputs: Sequence[TensorInfo | None]) -> Body:
         raise FileError(f"opset {call.opset} has no such operator") from None
     try:
         function = _function(schema, call, inputs)
-    except (onnx.checker.ValidationError, RuntimeError, TypeError) as error:
-        raise FileError(str(error).strip().splitlines()[0]) from None
+    except (ValidationError, InferenceError, RuntimeError, TypeError) as error:
+        raise FileError(str(error).strip().partition("\n")[0]) from None
     if not function.node:
         raise UnsupportedError("the standard does not define it for these attributes and types")
     # A definition makes an optional output only for a call that asks for it.
@@ -70,7 +72,9 @@ def _checked_node(schema: Any, call: Call) -> onnx.NodeProto:
     for name, setting in call.attributes.items():
         if name not in schema.attributes:
             raise FileError(f"attribute {name!r} is not one of this operator's")
-        kind = schema.attributes[name].type.value
+        # An empty list does not show its type. The checker compares those of other settings.
+        is_empty = isinstance(setting, tuple) and not setting
+        kind = onnx.AttributeProto.INTS if is_empty else None
         node.attribute.append(helper.make_attribute(name, setting, attr_type=kind))
     context = onnx.checker.C.CheckerContext()
     context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": call.opset}

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 
 import attrs
 
-from graphir.errors import FileError, GraphError, UnsupportedError, error_context
+from graphir.errors import FileError, GraphError, ShapeError, UnsupportedError, error_context
 from graphir.frontends.importing import operator_scope
 from graphir.frontends.onnx.converting import Operator, Results, find_converter
 from graphir.frontends.onnx.definitions import definition
@@ -65,7 +66,9 @@ class Importer:
     def _find(self, name: str, frame: _Frame) -> Value | None:
         if not name:
             return None
-        owner = next(tensors for tensors in frame.tensors.maps if name in tensors)
+        owner = next((tensors for tensors in frame.tensors.maps if name in tensors), None)
+        if owner is None:
+            raise UnsupportedError(f"a graph given to a function reads {name!r} from outside it")
         found = owner[name]
         if found is None or isinstance(found, Value):
             return found
@@ -134,6 +137,8 @@ class Importer:
         # Quantized weights and biases stay so, for the layers that will use their codes.
         if value.constant is not None or value.made_by(Dequantize):
             return value
+        if value.info.nbytes > sys.maxsize:
+            raise ShapeError(f"its result, {value.info}, is too large for any memory")
         if value.info.size > _LARGEST_FOLDED:
             return value
         return self._graph.constant(self._evaluate(value))

@@ -28,16 +28,22 @@ _NEAREST: dict[NearestMode, Nearest] = {
 def upsample(
     op: Operator, x: Value, scales: Floats, *, mode: Literal["nearest", "linear"] = "nearest"
 ) -> Value:
-    """The form before opset 11, which picks the next pixel when it shrinks an image."""
-    shrinks = min(scales, default=1) < 1
-    return resize(
-        op,
-        x,
-        scales=scales,
-        mode=mode,
-        coordinate_transformation_mode="asymmetric",
-        nearest_mode="ceil" if shrinks else "floor",
-    )
+    """The form before opset 11, whose nearest pixel is the next one along an axis that shrinks."""
+
+    def step(x: Value, scales: Floats, rounding: NearestMode) -> Value:
+        return resize(
+            op,
+            x,
+            scales=scales,
+            mode=mode,
+            coordinate_transformation_mode="asymmetric",
+            nearest_mode=rounding,
+        )
+
+    if mode == "linear" or min(scales, default=1) >= 1:
+        return step(x, scales, "floor")
+    x = step(x, tuple(min(scale, 1.0) for scale in scales), "ceil")
+    return step(x, tuple(max(scale, 1.0) for scale in scales), "floor") if max(scales) > 1 else x
 
 
 @converts("Resize", since=11)

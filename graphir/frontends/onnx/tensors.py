@@ -73,22 +73,20 @@ class TensorReader:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries.get("location", "")
         if location not in self._files:
-            self._files[location] = self._map(location)
+            self._files[location] = self._load(location)
         offset, length = int(entries.get("offset", 0)), int(entries.get("length", size))
         if offset < 0 or length < 0:
             raise FileError(f"its external data has offset {offset} and length {length}")
         return self._files[location][offset : offset + length]
 
-    def _map(self, location: str) -> Array:
+    def _load(self, location: str) -> Array:
         path = self._folder / location
         try:
             if not self._is_beside_model(location):
                 raise FileError(f"its external data {location!r} lies outside the model's folder")
             if not path.is_file():
                 raise FileError(f"its external data {location!r} is missing; put it at {path}")
-            if path.stat().st_size == 0:
-                return np.empty(0, np.uint8)
-            return np.asarray(np.memmap(path, np.uint8, mode="r"))
+            return np.fromfile(path, np.uint8)
         except (OSError, RuntimeError) as error:
             raise FileError(f"cannot read its external data {location!r}: {error}") from None
 
