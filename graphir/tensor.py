@@ -115,6 +115,10 @@ class Quantization:
         return scales, np.array(self.zero_points, np.int64).reshape(shape)
 
 
+def _dtype(dtype: npt.DTypeLike) -> DType:
+    return DType.of(dtype)
+
+
 def _shape(shape: Iterable[Any]) -> Shape:
     try:
         sizes: tuple[Any, ...] = tuple(n if n is None else operator.index(n) for n in shape)
@@ -134,7 +138,7 @@ class TensorInfo:
     """
 
     shape: Shape = attrs.field(converter=_shape)
-    dtype: DType = attrs.field(converter=DType.of, default=DType.FLOAT32)
+    dtype: DType = attrs.field(converter=_dtype, default=DType.FLOAT32)
     quantization: Quantization | None = None
 
     def __attrs_post_init__(self) -> None:

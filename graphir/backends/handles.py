@@ -58,6 +58,13 @@ class HostHandle(TensorHandle):
     def __init__(self, array: Array, info: TensorInfo) -> None:
         self.array = array
         self.info = info
+        self._address = 0
+
+    @property
+    def address(self) -> int:
+        # Asking numpy takes a good part of a small model's whole call, so it is done once.
+        self._address = self._address or self.array.ctypes.data
+        return self._address
 
     def map(self) -> AbstractContextManager[Array]:
         return nullcontext(self.array)

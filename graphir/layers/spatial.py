@@ -1,13 +1,19 @@
 """Layers that slide a window over the one to three axes between batch and channels."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import attrs
 
 from graphir.errors import GraphError, ShapeError
 from graphir.layers.base import Arithmetic, check_real, check_weights, one_of, positive
+from graphir.layers.elementwise import Unary
 from graphir.tensor import Shape, TensorInfo
+
+if TYPE_CHECKING:
+    from graphir.graph import Value
 
 Padding: TypeAlias = tuple[tuple[int, int], ...]
 PoolFunction: TypeAlias = Literal["max", "average", "l2"]
@@ -137,6 +143,12 @@ class Pool(Windowed):
             check_real(x)
         sizes = self.output_sizes(self._spatial(x), self.window, self.ceil)
         return self.result(x, (x.shape[0], *sizes, x.shape[-1]))
+
+    def decompose(self, x: Value) -> Value | None:
+        if self.function != "l2":
+            return None
+        mean_square = x.graph.add(attrs.evolve(self, function="average"), x * x)
+        return x.graph.add(Unary(function="sqrt"), mean_square)
 
     @property
     def kind(self) -> str:

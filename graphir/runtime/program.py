@@ -103,7 +103,7 @@ class Frame:
                 for index, slot in enumerate(slots):
                     handles.append(self._handle(slot))
                     places[slot].append((handles, index))
-            scratch = instruction.scratch and self._handle(instruction.scratch)
+            scratch = self._handle(instruction.scratch) if instruction.scratch else None
             self._workloads.append(instruction.create(Handles(inputs, outputs, scratch)))
 
         ports = {}

@@ -1,0 +1,82 @@
+"""The `cpu_simd` backend."""
+
+from collections.abc import Sequence
+
+from graphir.backends.base import Backend, Options, Partition, Step
+from graphir.backends.cpu_simd.executable import Executable
+from graphir.backends.cpu_simd.native.calls import Task
+from graphir.backends.cpu_simd.native.pool import MOST_THREADS
+from graphir.backends.cpu_simd.planning.chains import chain_tasks, link_chains
+from graphir.backends.cpu_simd.planning.lowering import HEAVY_LAYERS, Lowering
+from graphir.backends.cpu_simd.planning.nests import nest_task
+from graphir.backends.cpu_simd.planning.weights import WeightStore
+from graphir.backends.cpu_simd.target import host_target
+from graphir.graph import Node
+from graphir.kernel.describe import why_not_described
+from graphir.kernel.fusion import epilogue_fusion
+from graphir.kernel.nest import Nest
+from graphir.kernel.storage import Storage
+from graphir.layers import Gather, Layer, Pool
+from graphir.layers.spatial import Windowed
+from graphir.rewrite import Rule
+from graphir.tensor import DType
+
+_FUSION = epilogue_fusion(lambda layer: isinstance(layer, HEAVY_LAYERS))
+
+
+class CpuSimdBackend(Backend):
+    """Compiles whole partitions to vector machine code.
+
+    `target` names a lower instruction set than the CPU's best, as GRAPHIR_CPU_TARGET does.
+    """
+
+    name = "cpu_simd"
+
+    def __init__(self, target: str | None = None) -> None:
+        self._target = host_target(target)
+
+    def why_not(self, node: Node[Layer]) -> str | None:
+        layer = node.layer
+        if len(node.outputs) != 1 or not node.inputs:
+            return f"has no kernel for {layer.kind}"
+        if not isinstance(layer, HEAVY_LAYERS):
+            return why_not_described(node)
+        for value in node.inputs:
+            if value.info.dtype is not DType.FLOAT32:
+                return f"computes in float32, not {value.info.dtype}"
+            if not value.info.size and node.output.info.size:
+                return f"needs inputs that are not empty, but {value.name!r} is {value.info}"
+        if isinstance(layer, Windowed) and len(layer.strides) > 2:
+            return f"slides windows over one or two axes, not {len(layer.strides)}"
+        if isinstance(layer, Pool) and layer.function == "l2":
+            return "pools by maximum or average, not l2"
+        return None
+
+    def fusion_rules(self) -> Sequence[Rule]:
+        return (_FUSION,)
+
+    def compile(self, partition: Partition, options: Options) -> Sequence[Step]:
+        inputs, outputs, target = partition.inputs, partition.outputs, self._target
+        threads = min(options.threads, MOST_THREADS)
+        storage = Storage(partition.nodes, inputs, outputs)
+        store = options.shared.setdefault(self.name, WeightStore())
+        lowering = Lowering(storage, target, store, winograd=not options.exact)
+        faults: dict[int, str] = {}
+        for node in partition.nodes:
+            lowering.add(node)
+            if isinstance(node.layer, Gather) and node.output.info.size:
+                size = node.inputs[0].shape[node.layer.axis]
+                faults[id(lowering.work[-1])] = (
+                    f"layer {node.name!r}: an index is out of range for an axis of size {size}"
+                )
+        numbers = {nest: number for number, nest in enumerate(faults, start=1)}
+        ports = [storage.read(value).buffer for value in (*inputs, *outputs)]
+        tasks: list[Task] = []
+        for each in link_chains(lowering.work, set(ports)):
+            if isinstance(each, Nest):
+                tasks.append(nest_task(each, target.lanes, threads, numbers.get(id(each), 0)))
+            else:
+                tasks += chain_tasks(each, target, threads)
+        executable = Executable(tasks, ports, list(faults.values()), target, threads)
+        scratch = executable.scratch_bytes
+        return [Step(inputs=inputs, outputs=outputs, create=executable.bind, scratch_bytes=scratch)]

@@ -1,0 +1,1 @@
+"""Kernel generators. A kernel is a frozen description that can emit its own code."""

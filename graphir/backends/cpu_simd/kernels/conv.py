@@ -1,0 +1,174 @@
+"""Convolution and matrix product: register tiles of pixels by output channels."""
+
+from collections.abc import Iterator
+from typing import Generic, NamedTuple, TypeVar
+
+import attrs
+
+from graphir.backends.cpu_simd.kernels.output import Output
+from graphir.backends.cpu_simd.kernels.sliding import Axis, Tile, each_tile, each_visible_row
+from graphir.backends.cpu_simd.native.calls import Kernel, KernelEmitter
+from graphir.backends.cpu_simd.native.emitter import Emitter, Int, Pointer, Reg, Variable
+from graphir.backends.cpu_simd.native.lanes import load_lanes
+
+T = TypeVar("T")
+
+_PRODUCTS_PER_ITERATION = 96
+
+
+class ConvArguments(NamedTuple, Generic[T]):
+    """Each tile's repeats follow, and then the Output's arguments. Strides count elements."""
+
+    x: T
+    """Row 0 of the image, at the first output's first tap."""
+    w: T
+    bias: T
+    groups: T
+    x_group: T
+    w_group: T
+    y_group: T
+    panels: T
+    w_panel: T
+    rows: T
+    top: T
+    """The input row of the first output row's first tap."""
+    height: T
+    x_row: T
+    x_channel: T
+    w_row: T
+    prefetch_step: T
+
+
+@attrs.frozen(kw_only=True, cache_hash=True)
+class ConvKernel(Kernel):
+    """For each group's each panel of `columns` output channels, sweeps some rows of the output.
+
+    A panel's weights are [window rows, window columns, depth / fold, columns, fold]. Groups are
+    any strides apart, so they also serve as a batch of separate products.
+    """
+
+    depth: int
+    columns: int
+    vertical: Axis
+    horizontal: Axis
+    tiles: tuple[Tile, ...]
+    x_pitch: int
+    output: Output
+    fold: int = 1
+    """Input channels that share a vector. With few columns, that fills lanes that would idle."""
+    has_bias: bool = False
+    clipped: bool = False
+    """Whether windows can overhang the top or the bottom of the image."""
+    planar: bool = False
+    """Whether input channels are `x_channel` apart instead of adjacent."""
+    packed: bool = True
+    """Whether weight rows are whole vectors, end to end, instead of `w_row` apart."""
+    prefetches: int = 0
+    """Lines of the next panel's weights to ask for in each iteration."""
+    prefetch_output: bool = False
+
+    def vectors(self, lanes: int) -> int:
+        return -(-self.columns * self.fold // lanes)
+
+    def unroll(self, lanes: int) -> int:
+        pixels = max(tile.pixels for tile in self.tiles)
+        products = pixels * self.vectors(lanes) * self.horizontal.size
+        most = max(1, min(8, _PRODUCTS_PER_ITERATION // products))
+        steps = self.depth // self.fold
+        return max((n for n in range(1, most + 1) if steps % n == 0 and 2 * n > most), default=most)
+
+    def emit(self, code: KernelEmitter) -> None:
+        a = ConvArguments(*code.integers(len(ConvArguments._fields)))
+        repeats = code.integers(len(self.tiles))
+        writer = self.output.writer(code)
+        image, weights, biases = code.pointer(a.x), code.pointer(a.w), code.pointer(a.bias)
+        for group in code.loop(a.groups):
+            for panel in code.loop(a.panels):
+                channel = group * a.y_group + panel * self.columns
+                w = weights + (group * a.w_group + panel * a.w_panel)
+                ahead = code.variable(a.w_panel)
+                for row in code.loop(a.rows):
+                    top = a.top + row * self.vertical.stride
+                    x = image + (group * a.x_group + top * a.x_row)
+                    for tile, pixel in each_tile(code, self.tiles, repeats):
+                        here = writer.moved(row, pixel, channel)
+                        if self.prefetch_output:
+                            here.prefetch(tile.pixels, self.columns)
+                        start = x + pixel * (self.horizontal.stride * self.x_pitch)
+                        sums = self._tile(a, tile, top, start, w, biases + channel, ahead)
+                        here.store_tile(sums, self.columns)
+
+    def _tile(
+        self,
+        a: ConvArguments[Reg],
+        tile: Tile,
+        top: Reg,
+        x: Pointer,
+        w: Pointer,
+        bias: Pointer,
+        ahead: Variable,
+    ) -> list[list[Reg]]:
+        """One tile of outputs, summed in registers."""
+        code, lanes = x.code, x.code.target.lanes
+        vectors, steps = self.vectors(lanes), self.depth // self.fold
+        biased = self.has_bias and self.fold == 1
+        starts = self._load_row(bias) if biased else [code.vector(0)] * vectors
+        sums = [[code.variable(start) for start in starts] for _ in range(tile.pixels)]
+        w_row: Int = vectors * lanes if self.packed else a.w_row
+        x_step: Int = a.x_channel if self.planar else self.fold
+        for tap in each_visible_row(self.vertical, top, a.height, self.clipped):
+            x_tap = x + tap * self.vertical.dilation * a.x_row
+            w_tap = w + tap * (self.horizontal.size * steps) * w_row
+            for first, count in _unrolled(code, steps, self.unroll(lanes)):
+                for _ in range(self.prefetches):
+                    (w + ahead.get()).prefetch()
+                    ahead.set(ahead.get() + a.prefetch_step)
+                x_first, w_first = x_tap + first * x_step, w_tap + first * w_row
+                for step in range(count):
+                    for column in range(self.horizontal.size):
+                        weights = w_first + (column * steps + step) * w_row
+                        self._multiply(tile, column, x_first + step * x_step, weights, sums)
+        results = [_unfold([total.get() for total in pixel], self.fold) for pixel in sums]
+        if self.has_bias and not biased:
+            biases = self._load_row(bias)
+            return [[total + b for total, b in zip(row, biases, strict=True)] for row in results]
+        return results
+
+    def _multiply(
+        self, tile: Tile, column: int, x: Pointer, w: Pointer, sums: list[list[Variable]]
+    ) -> None:
+        code, lanes = x.code, x.code.target.lanes
+        # Weights first: they and one splat are all that lives beside the sums.
+        if self.packed:
+            weights = [(w + at * lanes).load(lanes) for at in range(self.vectors(lanes))]
+        else:
+            weights = self._load_row(w)
+        for pixel, totals in enumerate(sums):
+            if tile.sees(source := self.horizontal.source(pixel, column)):
+                inputs = (x + source * self.x_pitch).load(self.fold)
+                splat = code.shuffle(inputs, None, [lane % self.fold for lane in range(lanes)])
+                for total, weight in zip(totals, weights, strict=True):
+                    total.add_product(splat, weight)
+
+    def _load_row(self, row: Pointer) -> list[Reg]:
+        lanes, columns = row.code.target.lanes, range(self.columns)
+        return [load_lanes(row, columns[at : at + lanes]) for at in columns[::lanes]]
+
+
+def _unrolled(code: Emitter, count: int, unroll: int) -> Iterator[tuple[Reg, int]]:
+    whole = count - count % unroll
+    for first in code.loop(whole, step=unroll):
+        yield first, unroll
+    if whole < count:
+        yield code.constant("i64", whole), count - whole
+
+
+def _unfold(vectors: list[Reg], fold: int) -> list[Reg]:
+    """Adds up each `fold` neighbouring lanes, and packs the totals."""
+    code, lanes = vectors[0].code, vectors[0].lanes
+    even, odd = range(0, 2 * lanes, 2), range(1, 2 * lanes, 2)
+    while fold > 1:
+        pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
+        vectors = [code.shuffle(x, y, even) + code.shuffle(x, y, odd) for x, y in pairs]
+        fold //= 2
+    return vectors

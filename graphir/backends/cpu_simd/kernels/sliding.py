@@ -1,0 +1,89 @@
+"""How a window slides over an image, for the kernels that skip padding instead of reading it.
+
+Above and below the image, a loop over the window's rows is cut short at run time. Left and
+right, the tiles at the ends of a row get code of their own, without the missing taps.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from graphir.backends.cpu_simd.native.emitter import Emitter, Reg
+
+
+class Axis(NamedTuple):
+    """A window along one axis."""
+
+    size: int = 1
+    stride: int = 1
+    dilation: int = 1
+
+    @property
+    def reach(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
+    def source(self, output: int, tap: int) -> int:
+        """The input that a tap reads, counted from the first output's first tap."""
+        return output * self.stride + tap * self.dilation
+
+
+class Tile(NamedTuple):
+    """Neighbouring outputs, whose inputs exist from `first` up to `stop`."""
+
+    pixels: int
+    first: int
+    stop: int
+
+    def sees(self, source: int) -> bool:
+        return self.first <= source < self.stop
+
+
+def cut_row(
+    widths: Sequence[int], axis: Axis, padding: int, size: int
+) -> tuple[tuple[Tile, ...], tuple[int, ...]]:
+    """Tiles of these widths over an input of `size`: the distinct ones, and their repeats."""
+    tiles = []
+    for width, start in zip(widths, itertools.accumulate(widths, initial=0), strict=False):
+        left, span = start * axis.stride - padding, axis.source(width - 1, axis.size - 1) + 1
+        if left >= 0 and left + span <= size:
+            tiles.append(Tile(width, 0, span))
+            continue
+        sources = (axis.source(pixel, tap) for pixel in range(width) for tap in range(axis.size))
+        seen = [source for source in sources if 0 <= left + source < size]
+        tiles.append(Tile(width, min(seen, default=0), max(seen, default=-1) + 1))
+    runs = [(tile, len(list(repeats))) for tile, repeats in itertools.groupby(tiles)]
+    return tuple(tile for tile, _ in runs), tuple(count for _, count in runs)
+
+
+def each_tile(
+    code: Emitter, tiles: Sequence[Tile], repeats: Sequence[Reg]
+) -> Iterator[tuple[Tile, Reg]]:
+    """Loops over a row. Yields each distinct tile with the number of its first pixel."""
+    start = code.constant("i64", 0)
+    for tile, count in zip(tiles, repeats, strict=True):
+        stop = start + count * tile.pixels
+        for pixel in code.loop(stop, start, tile.pixels):
+            yield tile, pixel
+        start = stop
+
+
+def each_visible_row(axis: Axis, top: Reg, height: Reg, clipped: bool) -> Iterator[Reg]:
+    """Loops over the taps of a window, whose first is at row `top`, that are inside the image."""
+    code = top.code
+    if not clipped:
+        return code.loop(axis.size)
+    first, stop = (
+        code.clamp((edge - top + (axis.dilation - 1)) // axis.dilation, 0, axis.size)
+        for edge in (0, height)
+    )
+    return code.loop(stop, first)
+
+
+def each_vector(code: Emitter, channels: int) -> Iterator[tuple[Reg, int]]:
+    """Loops over whole vectors of channels, then the rest. Yields (first channel, how many)."""
+    lanes = code.target.lanes
+    whole = channels - channels % lanes
+    for channel in code.loop(whole, step=lanes):
+        yield channel, lanes
+    if whole < channels:
+        yield code.constant("i64", whole), channels - whole

@@ -1,0 +1,178 @@
+"""Winograd's transforms, which compute an m x m tile of a 3 x 3 convolution in (m + 2)**2 products.
+
+Y = A' [(G g G') * (B' d B)] A. The kernels here apply B to the input and A to the sums; the
+products in between are a batch of ordinary matrix products.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Generic, NamedTuple, TypeVar
+
+import attrs
+import numpy as np
+
+from graphir.backends.cpu_simd.kernels.output import Output
+from graphir.backends.cpu_simd.kernels.sliding import each_vector
+from graphir.backends.cpu_simd.native.calls import Kernel, KernelEmitter
+from graphir.backends.cpu_simd.native.emitter import Pointer, Reg
+from graphir.backends.cpu_simd.native.lanes import load_lanes, store_lanes
+from graphir.tensor import Array
+
+T = TypeVar("T")
+
+# Where the polynomials are sampled, besides 0 and infinity; each also with the opposite sign.
+# For m = 4, 3/4 and 3/2 lose a quarter of the precision that the textbook 1 and 2 do.
+_POINTS = {2: (1.0,), 4: (0.75, 1.5)}
+TILE_SIZES = tuple(_POINTS)
+
+
+class Transforms(NamedTuple):
+    inputs: Array
+    """B', of shape (m + 2, m + 2)."""
+    weights: Array
+    """G, of shape (m + 2, 3)."""
+    outputs: Array
+    """A', of shape (m, m + 2)."""
+
+
+@cache
+def transforms(m: int) -> Transforms:
+    """The Toom-Cook matrices, with every division moved into G."""
+    points = np.array([0.0, *(sign * point for point in _POINTS[m] for sign in (1, -1))])
+    from_roots = np.polynomial.polynomial.polyfromroots
+    others = [np.delete(points, at) for at in range(len(points))]
+    inputs = np.array([*(np.append(from_roots(rest), 0) for rest in others), from_roots(points)])
+    divisors = [np.prod(point - rest) for point, rest in zip(points, others, strict=True)]
+
+    def powers(count: int) -> Array:
+        return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1]])
+
+    return Transforms(inputs, powers(3) / np.append(divisors, 1)[:, None], powers(m).T)
+
+
+class TransformArguments(NamedTuple, Generic[T]):
+    """A block of tiles, row by row. Transformed values are [position in a tile, tile, channel]."""
+
+    transformed: T
+    position_stride: T
+    tile_rows: T
+    tile_columns: T
+    top: T
+    left: T
+    """The image coordinates of the first tile's corner."""
+    height: T
+    width: T
+
+
+@attrs.frozen(kw_only=True, cache_hash=True)
+class InputTransform(Kernel):
+    """Further arguments: the image, its row stride, and one row of zeros."""
+
+    m: int
+    channels: int
+    x_pitch: int
+    pitch: int
+
+    def emit(self, code: KernelEmitter) -> None:
+        a = TransformArguments(*code.integers(len(TransformArguments._fields)))
+        image_word, x_row, zeros_word = code.integers(3)
+        image, zeros = code.pointer(image_word), code.pointer(zeros_word)
+        transformed = code.pointer(a.transformed)
+        span, matrix = range(self.m + 2), transforms(self.m).inputs
+        for tile_row in code.loop(a.tile_rows):
+            rows = []
+            for y in (a.top + tile_row * self.m + i for i in span):
+                inside = (y >= 0) & (y < a.height)
+                rows.append(
+                    Pointer(code.select(inside, (image + y * x_row).address, zeros.address))
+                )
+            for tile_column in code.loop(a.tile_columns):
+                xs = [a.left + tile_column * self.m + j for j in span]
+                nearest = [code.clamp(x, 0, a.width - 1) for x in xs]
+                tile = transformed + (tile_row * a.tile_columns + tile_column) * self.pitch
+                for channel, count in each_vector(code, self.channels):
+                    columns = []
+                    for x, near in zip(xs, nearest, strict=True):
+                        offset = near * self.x_pitch + channel
+                        column = _apply(
+                            matrix, [load_lanes(r + offset, range(count)) for r in rows]
+                        )
+                        columns.append([code.select(x.equals(near), each, 0) for each in column])
+                    place = tile + channel
+                    for row in zip(*columns, strict=True):
+                        for value in _apply(matrix, row):
+                            # The pitch is whole vectors, so a tail needs no mask.
+                            store_lanes(place, range(code.target.lanes), value)
+                            place += a.position_stride
+
+
+@attrs.frozen(kw_only=True, cache_hash=True)
+class OutputTransform(Kernel):
+    """Further arguments: the bias, then the Output's, at the image's origin."""
+
+    m: int
+    channels: int
+    pitch: int
+    output: Output
+    has_bias: bool
+
+    def emit(self, code: KernelEmitter) -> None:
+        a = TransformArguments(*code.integers(len(TransformArguments._fields)))
+        biases = code.pointer(code.integers(1)[0])
+        writer, transformed = self.output.writer(code), code.pointer(a.transformed)
+        span, matrix = range(self.m + 2), transforms(self.m).outputs
+        for tile_row in code.loop(a.tile_rows):
+            y = a.top + tile_row * self.m
+            for tile_column in code.loop(a.tile_columns):
+                x = a.left + tile_column * self.m
+                tile = transformed + (tile_row * a.tile_columns + tile_column) * self.pitch
+                for channel, count in each_vector(code, self.channels):
+                    place, rows = tile + channel, []
+                    for _ in span:
+                        sums = []
+                        for _ in span:
+                            sums.append(load_lanes(place, range(count)))
+                            place += a.position_stride
+                        rows.append(_apply(matrix, sums))
+                    bias = load_lanes(biases + channel, range(count) if self.has_bias else [])
+                    for j, column in enumerate(zip(*rows, strict=True)):
+                        with code.when(x + j < a.width):
+                            for i, value in enumerate(_apply(matrix, column)):
+                                with code.when(y + i < a.height):
+                                    lanes = [(j, c) for c in range(count)]
+                                    writer.moved(y + i, x, channel).store(value + bias, lanes)
+
+
+def _apply(matrix: Array, vectors: Sequence[Reg]) -> list[Reg]:
+    """matrix @ vectors, sharing work between the two signs of each point."""
+    is_square = matrix.shape[0] == matrix.shape[1]
+    pairs = range(1, len(vectors) - 1, 2)
+    if is_square:
+        # The rows of opposite points are the sum and the difference of the same two halves.
+        results = [_dot(matrix[0], vectors)]
+        for at in pairs:
+            even = _dot((matrix[at] + matrix[at + 1]) / 2, vectors)
+            odd_terms = (matrix[at] - matrix[at + 1]) / 2
+            factor = float(odd_terms[odd_terms != 0][-1])
+            odd = _dot(odd_terms / factor, vectors)
+            results += [_dot([sign * factor, 1], [odd, even]) for sign in (1, -1)]
+        return [*results, _dot(matrix[-1], vectors)]
+    # Even powers see only the sum of a pair's values, and odd powers only the difference.
+    sums = [vectors[at] + vectors[at + 1] for at in pairs]
+    differences = [vectors[at] - vectors[at + 1] for at in pairs]
+    return [
+        _dot(row[[0, *pairs, -1]], [vectors[0], *(differences if power % 2 else sums), vectors[-1]])
+        for power, row in enumerate(matrix)
+    ]
+
+
+def _dot(factors: Sequence[float] | Array, vectors: Sequence[Reg]) -> Reg:
+    terms = [(float(f), vector) for f, vector in zip(factors, vectors, strict=True) if f]
+    (factor, first), *others = sorted(terms, key=lambda term: term[0] != 1)
+    total = first if factor == 1 else first * factor
+    for factor, vector in others:
+        if abs(factor) == 1:
+            total = total + vector if factor > 0 else total - vector
+        else:
+            total = total.code.multiply_add(vector, factor, total)
+    return total

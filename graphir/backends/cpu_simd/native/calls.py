@@ -1,0 +1,75 @@
+"""How a kernel is called: with a row of 64-bit words, and a table of base addresses.
+
+A word is an integer, or a place: a slot of the table in the high bits plus a signed byte offset.
+So one list of calls serves every thread and every call of a model, wherever their memory is.
+"""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple, TypeAlias
+
+from graphir.backends.cpu_simd.native.emitter import Emitter, Pointer, Reg
+from graphir.backends.cpu_simd.target import Target
+from graphir.kernel.views import Buffer, View
+
+SLOT_SHIFT = 42
+LOCAL_SLOT = 0
+"""The memory that each thread has to itself."""
+FAULT_SLOT = 1
+"""Not an address: a kernel that meets a bad index writes its fault number here."""
+FIRST_FREE_SLOT = 2
+
+
+class Place(NamedTuple):
+    """A pointer argument, before buffers have addresses."""
+
+    buffer: Buffer
+    offset: int
+
+    @staticmethod
+    def of(view: View, elements: int = 0) -> "Place":
+        return Place(view.buffer, (view.offset + elements) * view.dtype.itemsize)
+
+
+class KernelEmitter(Emitter):
+    """Emits `kernel(words, bases, local_offset)`, reading the words in order."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target, ["ptr", "ptr", "i64"])
+        self._read = 0
+
+    def integers(self, count: int) -> list[Reg]:
+        words = Pointer(self.parameters[0], "i64") + self._read
+        self._read += count
+        return [(words + at).load() for at in range(count)]
+
+    def pointer(self, word: Reg, element: str = "float") -> Pointer:
+        _, bases, local_offset = self.parameters
+        slot = (word + (1 << (SLOT_SHIFT - 1))) >> SLOT_SHIFT
+        offset = word - (slot << SLOT_SHIFT) + self.select(slot.equals(LOCAL_SLOT), local_offset, 0)
+        base = (Pointer(bases, "ptr") + slot).load()
+        return Pointer((Pointer(base, "i8") + offset).address, element)
+
+    def report_fault(self, number: Reg) -> None:
+        (Pointer(self.parameters[1], "i64") + FAULT_SLOT).store(number)
+
+
+class Kernel(ABC):
+    """A frozen description. Equal ones share machine code, so sizes belong in the arguments."""
+
+    @abstractmethod
+    def emit(self, code: KernelEmitter) -> None: ...
+
+    def write(self, target: Target) -> Emitter:
+        self.emit(code := KernelEmitter(target))
+        return code
+
+
+class Call(NamedTuple):
+    kernel: Kernel
+    arguments: tuple[int | Place, ...]
+
+
+Chunk: TypeAlias = list[Call]
+"""Calls that one thread makes in order."""
+Task: TypeAlias = list[Chunk]
+"""Chunks that may run side by side. A task starts when the one before it is done."""

@@ -1,0 +1,105 @@
+"""Turns descriptions into machine code: once for each process, and once for each disk cache."""
+
+import hashlib
+import itertools
+import os
+import threading
+import weakref
+from collections import deque
+from functools import cache
+from pathlib import Path
+from typing import Any, Protocol
+
+import llvmlite.binding as llvm
+
+from graphir.backends.cpu_simd.native.emitter import Emitter
+from graphir.backends.cpu_simd.target import Target
+from graphir.backends.disk_cache import DiskCache
+from graphir.errors import BackendError
+from graphir.kernel import formula
+
+_ENTRY = "entry"
+
+
+class Routine(Protocol):
+    """A hashable description of a function, whose repr says all that its code depends on."""
+
+    def write(self, target: Target) -> Emitter: ...
+
+
+class MachineCode:
+    """A loaded function. It is unloaded when the last reference to this goes."""
+
+    def __init__(self, object_code: bytes) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(object_code).export_symbol(_ENTRY)
+        try:
+            # No library is offered to link against, so a stray helper call fails here, cleanly.
+            self._library = builder.link(_linker(), f"graphir{next(_library_numbers)}")
+        except RuntimeError as error:
+            raise BackendError(f"cpu_simd cannot load machine code here: {error}") from None
+        self.address: int = self._library[_ENTRY]
+
+
+_loaded: weakref.WeakValueDictionary[tuple[Routine, Target], MachineCode]
+_loaded = weakref.WeakValueDictionary()
+_kept_loaded: deque[MachineCode] = deque(maxlen=1024)
+_library_numbers = itertools.count()
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+def machine_code(routine: Routine, target: Target) -> MachineCode:
+    with _lock:
+        if (loaded := _loaded.get((routine, target))) is None:
+            key = hashlib.sha256(repr((routine, target, _generator())).encode()).hexdigest()
+            disk = DiskCache("cpu_simd")
+            if (code := disk.read(key)) is None:
+                code = target_machine(target).emit_object(optimised_module(routine, target))
+                disk.write(key, code)
+            loaded = _loaded[routine, target] = MachineCode(code)
+            _kept_loaded.append(loaded)
+        return loaded
+
+
+def optimised_module(routine: Routine, target: Target) -> Any:
+    """The schedules are written out already, so LLVM only has to tidy up."""
+    module = llvm.parse_assembly(routine.write(target).module(_ENTRY), llvm.create_context())
+    module.data_layout = str(target_machine(target).target_data)
+    module.verify()
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    passes.run(module, llvm.create_pass_builder(target_machine(target), options))
+    return module
+
+
+@cache
+def target_machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+@cache
+def _linker() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    # JITLink keeps an object's code and constants together, so short relocations always reach.
+    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+
+
+@cache
+def _generator() -> str:
+    """Changes whenever the code that a description stands for may have."""
+    digest = hashlib.sha256(repr(llvm.llvm_version_info).encode())
+    for package in (Path(__file__).parents[1], Path(formula.__file__).parent):
+        for source in sorted(package.rglob("*.py")):
+            digest.update(source.read_bytes())
+    return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""From a partition's layers to a table of kernel calls."""

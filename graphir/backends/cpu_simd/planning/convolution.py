@@ -1,0 +1,224 @@
+"""Plans a direct convolution, or a matrix product, as calls of ConvKernel."""
+
+from collections.abc import Callable, Hashable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import attrs
+import numpy as np
+
+from graphir.backends.cpu_simd.kernels.conv import ConvArguments, ConvKernel
+from graphir.backends.cpu_simd.kernels.sliding import Tile, cut_row
+from graphir.backends.cpu_simd.native.calls import Call, Place
+from graphir.backends.cpu_simd.planning.operation import (
+    Destination,
+    RowOperation,
+    Window,
+    has_even_pixels,
+)
+from graphir.backends.cpu_simd.planning.tiling import (
+    Panels,
+    Tiling,
+    choose_tiling,
+    row_widths,
+    run_widths,
+)
+from graphir.backends.cpu_simd.planning.weights import WeightStore, fingerprint
+from graphir.backends.cpu_simd.target import Target
+from graphir.kernel.views import View
+from graphir.tensor import Array
+
+# Beyond this many pixels in a run, its length no longer matters to the choice of a tile.
+LONG_RUN = 840
+# Weights smaller than this arrive quickly enough without being asked for.
+_PREFETCH_FROM_BYTES = 16 * 1024
+
+
+class PanelWeights(NamedTuple):
+    """The weights of some panels, and the strides between them."""
+
+    view: View
+    image: int
+    group: int
+    panel: int
+    row: int
+
+
+def pack_panels(
+    store: WeightStore,
+    identity: Hashable,
+    shape: tuple[int, int, int, int],
+    weights: Callable[[], Array],
+    tiling: Tiling,
+    lanes: int,
+) -> list[PanelWeights]:
+    """Packs weights of `shape` [groups, columns, taps, depth] as ConvKernel reads them."""
+    (groups, _, taps, depth), fold = shape, tiling.fold
+
+    def fill(panels: Panels, packed: Array) -> None:
+        part = weights().reshape(shape)[:, panels.first_column :][
+            :, : panels.repeats * panels.columns
+        ]
+        part = part.reshape(groups, panels.repeats, panels.columns, taps, depth // fold, fold)
+        packed[..., : panels.columns, :] = np.moveaxis(part, 2, 4)
+
+    result = []
+    for panels in tiling.panels:
+        width = -(-panels.columns * fold // lanes) * lanes // fold
+        layout = (groups, panels.repeats, taps, depth // fold, width, fold)
+        view = store.packed((identity, panels[:3]), layout, partial(fill, panels))
+        result.append(PanelWeights(view, 0, view.strides[0], view.strides[1], 0))
+    return result
+
+
+def panels_among(tiling: Tiling, wanted: range) -> Iterator[tuple[int, range]]:
+    """For each kind of panel that has any of the wanted ones: its position, and which."""
+    before = 0
+    for kind, panels in enumerate(tiling.panels):
+        mine = range(max(wanted.start - before, 0), min(wanted.stop - before, panels.repeats))
+        before += panels.repeats
+        if mine:
+            yield kind, mine
+
+
+def with_prefetch(
+    kernel: ConvKernel, weights: PanelWeights, tiles: int, lanes: int
+) -> tuple[ConvKernel, int]:
+    """Spreads a panel's worth of prefetches over a sweep of `tiles`. Returns their step too."""
+    if not kernel.packed or weights.view.nbytes < _PREFETCH_FROM_BYTES:
+        return kernel, 0
+    steps = kernel.vertical.size * -(-kernel.depth // kernel.fold // kernel.unroll(lanes))
+    lines = weights.panel / 16 / (tiles * steps)
+    count = 1 if lines <= 1 else 2 if lines <= 2 else 4
+    return attrs.evolve(kernel, prefetches=count), -(-weights.panel // (tiles * steps * count))
+
+
+class Convolution(RowOperation):
+    """`weights` is a constant [O, rows, columns, I / groups], or a view that is computed.
+
+    A computed view is [images, taps * I / groups, O], with dense rows.
+    """
+
+    def __init__(
+        self,
+        source: View,
+        window: Window,
+        destination: Destination,
+        weights: Array | View,
+        bias: View | None,
+        groups: int,
+        target: Target,
+        store: WeightStore,
+    ) -> None:
+        super().__init__(source, window, destination)
+        self._bias, self._groups, self._lanes = bias, groups, target.lanes
+        _, height, width, channels = self.output.shape
+        self._depth, self._columns = source.shape[3] // groups, channels // groups
+        planar = self.source.strides[3] != 1
+        # A 1x1 window does not care where rows end, so its tiles run on across them.
+        self._flat = (
+            window == Window()
+            and self.source.shape[1:3] == (height, width)
+            and all(map(has_even_pixels, (self.source, *self.destination.views)))
+        )
+        run = min(height * width if self._flat else width, LONG_RUN)
+        packed = not isinstance(weights, View)
+        self._tiling = tiling = choose_tiling(
+            target, self._depth, self._columns, window.taps, run, packed and not planar
+        )
+        if isinstance(weights, View):
+            image, row, _ = weights.strides
+            self._weights = [
+                PanelWeights(
+                    weights.slice(2, p.first_column, 1), image, self._columns, p.columns, row
+                )
+                for p in tiling.panels
+            ]
+            self.other_inputs.append(weights)
+        else:
+            shape = groups, self._columns, window.taps, self._depth
+            identity = fingerprint(weights)
+            self._weights = pack_panels(
+                store, identity, shape, lambda: weights, tiling, target.lanes
+            )
+        self.other_inputs += [bias] if bias else []
+        self.parts = groups if groups > 1 else sum(panels.repeats for panels in tiling.panels)
+        self.weight_bytes = 4 * channels * window.taps * self._depth
+        self.cycles = groups * tiling.cycles * height * width / run
+        self._kernel = partial(
+            ConvKernel,
+            depth=self._depth,
+            vertical=window.vertical,
+            horizontal=window.horizontal,
+            x_pitch=self.source.strides[2],
+            output=self.destination.output(),
+            fold=tiling.fold,
+            has_bias=bias is not None,
+            clipped=self.overhangs,
+            planar=planar,
+            packed=packed,
+        )
+        self._sweeps: dict[tuple[int, int], tuple[ConvKernel, int, tuple[int, ...]]] = {}
+
+    def calls(
+        self, source: View, output: View, number: int, rows: range, parts: range
+    ) -> list[Call]:
+        all_panels = range(sum(panels.repeats for panels in self._tiling.panels))
+        groups, wanted = (parts, all_panels) if self._groups > 1 else (range(1), parts)
+        x_image, x_row, x_pitch, x_channel = source.strides
+        x_group = self._depth * x_channel
+        x = Place.of(source, number * x_image + groups.start * x_group - self.window.left * x_pitch)
+        calls = []
+        for kind, mine in panels_among(self._tiling, wanted):
+            panels, w = self._tiling.panels[kind], self._weights[kind]
+            kernel, prefetch_step, repeats = self._sweep(kind, len(rows))
+            channel = (
+                groups.start * self._columns + panels.first_column + mine.start * panels.columns
+            )
+            arguments = ConvArguments[int | Place](
+                x=x,
+                w=Place.of(
+                    w.view, number * w.image + groups.start * w.group + mine.start * w.panel
+                ),
+                bias=Place.of(self._bias, channel) if self._bias else 0,
+                groups=len(groups),
+                x_group=x_group,
+                w_group=w.group,
+                y_group=self._columns,
+                panels=len(mine),
+                w_panel=w.panel,
+                rows=1 if self._flat else len(rows),
+                top=rows.start * self.window.vertical.stride - self.window.top,
+                height=source.shape[1],
+                x_row=x_row,
+                x_channel=x_channel,
+                w_row=w.row,
+                prefetch_step=prefetch_step,
+            )
+            written = self.destination.arguments(output, number, rows.start, channel)
+            calls.append(Call(kernel, (*arguments, *repeats, *written)))
+        return calls
+
+    def _sweep(self, kind: int, rows: int) -> tuple[ConvKernel, int, tuple[int, ...]]:
+        """The kernel, its prefetch step and its tiles' repeats, for a band of `rows`."""
+        if (kind, rows) not in self._sweeps:
+            panels, width = self._tiling.panels[kind], self.output.shape[2]
+            if self._flat:
+                tiles, repeats = flat_tiles(rows * width, panels.pixels)
+            else:
+                widths, window = row_widths(width, panels.pixels), self.window
+                tiles, repeats = cut_row(
+                    widths, window.horizontal, window.left, self.source.shape[2]
+                )
+            kernel = self._kernel(columns=panels.columns, tiles=tiles)
+            count = sum(repeats) * (1 if self._flat else rows)
+            self._sweeps[kind, rows] = (
+                *with_prefetch(kernel, self._weights[kind], count, self._lanes),
+                repeats,
+            )
+        return self._sweeps[kind, rows]
+
+
+def flat_tiles(pixels: int, widest: int) -> tuple[tuple[Tile, ...], tuple[int, ...]]:
+    counts = run_widths(pixels, widest)
+    return tuple(Tile(width, 0, width) for width in counts), tuple(counts.values())

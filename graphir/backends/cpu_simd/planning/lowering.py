@@ -1,0 +1,248 @@
+"""Turns each layer into nests and row operations on views."""
+
+import math
+from collections.abc import Sequence
+
+import attrs
+import numpy as np
+
+from graphir.backends.cpu_simd.kernels.sliding import Axis, cut_row
+from graphir.backends.cpu_simd.planning.channelwise import Channelwise
+from graphir.backends.cpu_simd.planning.convolution import Convolution
+from graphir.backends.cpu_simd.planning.operation import Destination, RowOperation, Window
+from graphir.backends.cpu_simd.planning.tiling import row_widths
+from graphir.backends.cpu_simd.planning.weights import WeightStore, fingerprint
+from graphir.backends.cpu_simd.planning.winograd import Winograd, best_tile_size
+from graphir.backends.cpu_simd.target import Target
+from graphir.graph import Node
+from graphir.kernel.describe import describe, reshaped, surround
+from graphir.kernel.formula import Formula, operand
+from graphir.kernel.fusion import as_fused
+from graphir.kernel.nest import Nest, compute, copy
+from graphir.kernel.storage import Storage
+from graphir.kernel.views import View
+from graphir.layers import Conv, FullyConnected, Layer, MatMul, Pool, TransposeConv
+from graphir.layers.spatial import Windowed
+from graphir.tensor import Shape
+
+HEAVY_LAYERS = (Conv, TransposeConv, Pool, FullyConnected, MatMul)
+
+# A row's ends get code of their own. Past this many kinds of tile, padding a copy is better.
+_MOST_TILE_KINDS = 6
+# Planes are read in place when there are this few, as in a picture.
+_MOST_PLANES = 4
+
+
+@attrs.define
+class Lowering:
+    """Collects the `work` of a partition's nodes, which `add` takes in order."""
+
+    storage: Storage
+    target: Target
+    store: WeightStore
+    winograd: bool
+    work: list[Nest | RowOperation] = attrs.Factory(list)
+
+    def add(self, node: Node[Layer]) -> None:
+        fused = as_fused(node)
+        if not node.output.info.size:
+            self.storage.write(node.output)
+            return
+        if not isinstance(layer := fused.anchor, HEAVY_LAYERS):
+            self.work += describe(node, self.storage)
+            return
+        views = [self.storage.read(value) for value in node.inputs]
+        x, *parameters = views[: fused.anchor_inputs]
+        y = self.storage.write(node.output)
+        operands = [view.broadcast(y.shape) for view in views[fused.anchor_inputs :]]
+        destination = Destination(y, fused.formula, operands)
+        if isinstance(layer, FullyConnected):
+            self._fully_connected(destination, x, *parameters)
+        elif isinstance(layer, MatMul):
+            self._matmul(destination, x, *parameters)
+        else:
+            if len(layer.strides) == 1:
+                destination = destination.map(lambda view: view.insert_axes(1))
+                x, parameters[:1] = x.insert_axes(1), [w.insert_axes(1) for w in parameters[:1]]
+            if isinstance(layer, Pool):
+                self._pool(layer, destination, x)
+            elif isinstance(layer, TransposeConv):
+                self._transpose_conv(layer, destination, x, *parameters)
+            else:
+                window = _window(layer, parameters[0].shape[1:3])
+                self._conv(window, layer.groups, destination, x, *parameters)
+
+    def _conv(
+        self,
+        window: Window,
+        groups: int,
+        to: Destination,
+        x: View,
+        w: View,
+        bias: View | None = None,
+    ) -> None:
+        bias = bias and self._dense(bias)
+        channels, outputs = x.shape[3], w.shape[0]
+        if groups == channels > 1 or channels == outputs == 1:
+            if (multiplier := outputs // channels) > 1:
+                repeated = x.insert_axes(4).broadcast((*x.shape, multiplier))
+                x = self._reshape(repeated, (*x.shape[:3], outputs))
+            x, window = self._prepare(x, window, to, 0)
+            weights = self._dense(w.transpose((1, 2, 3, 0)))
+            self.work.append(Channelwise(x, window, to, "weighted", self.target, weights, bias))
+            return
+        x, window = self._prepare(x, window, to, 0, planes=_MOST_PLANES)
+        data = w.constant
+        adjacent = x.strides[3] == 1 or channels == 1
+        eligible = self.winograd and groups == 1 and adjacent
+        m = best_tile_size(self.target, window, channels, to.image.shape) if eligible else None
+        if m and data is not None:
+            self.work.append(Winograd(x, window, to, data, bias, m, self.target, self.store))
+            return
+        if data is None:
+            matrix = self._dense(w.transpose((1, 2, 3, 0)))
+            w = self._reshape(matrix, (1, w.size // outputs, outputs))
+            w = w.broadcast((x.shape[0], *w.shape[1:]))
+        weights_or_view = w if data is None else data
+        self.work.append(
+            Convolution(x, window, to, weights_or_view, bias, groups, self.target, self.store)
+        )
+
+    def _transpose_conv(
+        self, layer: TransposeConv, to: Destination, x: View, w: View, bias: View | None = None
+    ) -> None:
+        """Outputs a stride apart use the same taps, so each such lattice is a plain convolution."""
+        full = _window(layer, w.shape[1:3])
+        x = self._with_adjacent_channels(x)
+        for down in _phases(full.vertical, full.top, to.image.shape[1]):
+            for across in _phases(full.horizontal, full.left, to.image.shape[2]):
+                part = to.map(
+                    lambda v, d=down, a=across: _take(_take(v, 1, d.outputs), 2, a.outputs)
+                )
+                if down.taps and across.taps:
+                    window = Window(down.axis, across.axis, down.padding, across.padding)
+                    taps = _take(_take(w, 1, down.taps), 2, across.taps)
+                    self._conv(window, layer.groups, part, x, taps, bias)
+                else:
+                    sums = bias or View.of(np.zeros((), np.float32))
+                    self.work.append(compute(part.image, part.formula, sums, *part.operands))
+
+    def _pool(self, layer: Pool, to: Destination, x: View) -> None:
+        window = _window(layer, (1, *layer.window)[-2:])
+        if layer.function == "max":
+            x, window = self._prepare(x, window, to, -math.inf)
+            self.work.append(Channelwise(x, window, to, "max", self.target))
+            return
+        sizes = zip(x.shape[1:3], to.image.shape[1:3], ((0, 0), *layer.padding)[-2:], strict=True)
+        down, across = (
+            _window_counts(axis, *size, layer.count_padding)
+            for axis, size in zip((window.vertical, window.horizontal), sizes, strict=True)
+        )
+        with np.errstate(divide="ignore"):
+            shares = (1 / np.outer(down, across)).astype(np.float32)[..., None]
+        shares = shares[:1, :1] if (shares == shares[0, 0]).all() else shares
+        others = map(operand, range(2, 2 + len(to.operands)))
+        formula = Formula.of(to.formula(operand(0) * operand(1), *others))
+        to = Destination(
+            to.image, formula, [View.of(shares).broadcast(to.image.shape), *to.operands]
+        )
+        x, window = self._prepare(x, window, to, 0)
+        self.work.append(Channelwise(x, window, to, "sum", self.target))
+
+    def _fully_connected(self, to: Destination, x: View, w: View, bias: View | None = None) -> None:
+        outputs, depth = w.shape
+        rows = x.size // depth
+        to = to.map(lambda view: self._reshape(view, (1, rows, 1, outputs)))
+        x = self._with_adjacent_channels(self._reshape(x, (1, rows, 1, depth)))
+        self._conv(Window(), 1, to, x, w.insert_axes(1, 2), bias)
+
+    def _matmul(self, to: Destination, a: View, b: View) -> None:
+        *batch, rows, columns = to.image.shape
+        depth, count = a.shape[-1], math.prod(batch)
+        if b.size == depth * columns:
+            self._fully_connected(to, a, self._reshape(b, (depth, columns)).transpose((1, 0)))
+            return
+        to = to.map(lambda view: self._reshape(view, (count, rows, 1, columns)))
+        a, b = self._with_adjacent_channels(a), self._with_adjacent_channels(b)
+        a = self._reshape(a.broadcast((*batch, rows, depth)), (count, rows, 1, depth))
+        b = self._reshape(b.broadcast((*batch, depth, columns)), (count, depth, columns))
+        self.work.append(Convolution(a, Window(), to, b, None, 1, self.target, self.store))
+
+    def _prepare(
+        self, x: View, window: Window, to: Destination, filler: float, planes: int = 0
+    ) -> tuple[View, Window]:
+        """A source that the kernels can read, and the window on it."""
+        axis, width = window.horizontal, to.image.shape[2]
+        kinds, _ = cut_row(row_widths(width, 6), axis, window.left, x.shape[2])
+        if len(kinds) > _MOST_TILE_KINDS:
+            left = max(window.left, 0)
+            right = max(axis.source(width - 1, axis.size - 1) + 1 - window.left - x.shape[2], 0)
+            padded = View.new((*x.shape[:2], left + x.shape[2] + right, x.shape[3]))
+            self.work += surround(padded, x, ((0, 0), (0, 0), (left, right), (0, 0)), filler)
+            return padded, attrs.evolve(window, left=window.left - left)
+        return (x if x.shape[3] <= planes else self._with_adjacent_channels(x)), window
+
+    def _with_adjacent_channels(self, x: View) -> View:
+        return x if x.shape[-1] == 1 or x.strides[-1] == 1 else self._dense(x)
+
+    def _dense(self, x: View) -> View:
+        if (data := x.constant) is not None:
+            return self.store.packed(fingerprint(data), x.shape, lambda to: np.copyto(to, data))
+        if x.is_dense:
+            return self._reshape(x, x.shape)
+        self.work.append(copy(dense := View.new(x.shape), x))
+        return dense
+
+    def _reshape(self, x: View, shape: Shape) -> View:
+        nests, view = reshaped(x, shape)
+        self.work += nests
+        return view
+
+
+def _window(layer: Windowed, sizes: Sequence[int]) -> Window:
+    """A layer with one spatial axis slides along the one row of an image."""
+    strides, dilations = (1, *layer.strides)[-2:], (1, *layer.dilations)[-2:]
+    (top, _), (left, _) = ((0, 0), *layer.padding)[-2:]
+    vertical, horizontal = (
+        Axis(size, stride, dilation if size > 1 else 1)
+        for size, stride, dilation in zip(sizes, strides, dilations, strict=True)
+    )
+    return Window(vertical, horizontal, top, left)
+
+
+def _window_counts(
+    axis: Axis, size: int, outputs: int, padding: tuple[int, int], count_padding: bool
+) -> list[int]:
+    before, after = padding
+    low, high = (0, before + size + after) if count_padding else (before, before + size)
+    sources = np.arange(outputs)[:, None] * axis.stride + np.arange(axis.size) * axis.dilation
+    return list(((sources >= low) & (sources < high)).sum(axis=1))
+
+
+@attrs.frozen
+class _Phase:
+    """Along one axis of a transposed convolution: outputs that share their taps."""
+
+    outputs: range
+    taps: range
+    """Last first, which is the order in which a convolution meets their inputs."""
+    axis: Axis
+    padding: int
+
+
+def _phases(axis: Axis, padding: int, outputs: int) -> list[_Phase]:
+    common = math.gcd(axis.stride, axis.dilation)
+    phases = []
+    for first in range(min(axis.stride, outputs)):
+        hits = [
+            t for t in range(axis.size) if (first + padding - t * axis.dilation) % axis.stride == 0
+        ]
+        taps = range(hits[-1], -1, -(axis.stride // common)) if hits else range(0)
+        start = (first + padding - taps.start * axis.dilation) // axis.stride
+        plain = Axis(len(taps), 1, axis.dilation // common if len(taps) > 1 else 1)
+        phases.append(_Phase(range(first, outputs, axis.stride), taps, plain, -start))
+    return phases
+
+
+def _take(view: View, axis: int, indices: range) -> View:
+    return view.slice(axis, indices.start, len(indices), indices.step)

@@ -1,0 +1,101 @@
+"""Chooses register tiles with a cost model, from shapes alone, so results never vary.
+
+Costs are cycles of a core that does two vector multiply-adds and two loads in each.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+from graphir.backends.cpu_simd.target import Target
+
+_FMA_LATENCY = 4
+_TALLEST_TILE = 14
+_WIDEST_TILE = 8
+_CACHE_BYTES_PER_CYCLE = 32
+
+
+class Panels(NamedTuple):
+    """`repeats` panels of `columns` output channels each, in tiles of up to `pixels`."""
+
+    first_column: int
+    repeats: int
+    columns: int
+    pixels: int
+
+
+class Tiling(NamedTuple):
+    fold: int
+    panels: tuple[Panels, ...]
+    """The full ones, then perhaps a narrower one."""
+    cycles: float
+    """For one run of pixels."""
+
+
+@cache
+def choose_tiling(
+    target: Target, depth: int, columns: int, taps: int, run: int, may_fold: bool
+) -> Tiling:
+    """The best way to compute `run` neighbouring pixels of `columns` channels."""
+    choices = []
+    for fold in (1, 2, 4, 8, 16) if may_fold else (1,):
+        if fold > target.lanes or depth % fold:
+            break
+        per_vector = target.lanes // fold
+        for vectors in range(1, min(_WIDEST_TILE, -(-columns // per_vector)) + 1):
+            width = min(columns, vectors * per_vector)
+            full, rest = divmod(columns, width)
+            panels, cycles = [], 0.0
+            for first, count, size in ((0, full, width), (full * width, int(rest > 0), rest)):
+                if count:
+                    steps = taps * depth // fold
+                    cost, pixels = _best_height(target, -(-size // per_vector), steps, fold, run)
+                    panels.append(Panels(first, count, size, pixels))
+                    cycles += count * cost
+            choices.append(Tiling(fold, tuple(panels), cycles))
+    # A second kind of panel is a second kernel to compile, so it has to gain something.
+    return min(choices, key=lambda tiling: tiling.cycles * (1 + 0.01 * len(tiling.panels)))
+
+
+def _best_height(
+    target: Target, vectors: int, steps: int, fold: int, run: int
+) -> tuple[float, int]:
+    # The sums, a row of weights and one splat must fit; without FMA, a product too.
+    spare = 1 if target.name != "sse2" else 2
+    tallest = max(1, min(_TALLEST_TILE, (target.registers - vectors - spare) // vectors, run))
+
+    def cost(height: int) -> float:
+        count = -(-run // height)
+        short, tall = divmod(run, count)
+        return sum(
+            n * _tile_cycles(target, pixels, vectors, steps, fold)
+            for n, pixels in ((count - tall, short), (tall, short + 1))
+        )
+
+    return min((cost(height), height) for height in range(1, tallest + 1))
+
+
+def _tile_cycles(target: Target, pixels: int, vectors: int, steps: int, fold: int) -> float:
+    products, loads = pixels * vectors, pixels + vectors
+    fetch = vectors * target.lanes * 4 / _CACHE_BYTES_PER_CYCLE
+    # Nothing overlaps perfectly, so the limits that are not reached still cost a little.
+    step = max(products / 2, loads / 2, fetch, _FMA_LATENCY) + 0.08 * loads + 0.1 * fetch
+    return steps * step + products * (1 / fold + math.log2(fold)) + 12
+
+
+def row_widths(pixels: int, widest: int) -> Sequence[int]:
+    """Tile widths for an image row. The end tiles differ anyway, so they take up the slack."""
+    if pixels <= widest:
+        return [pixels]
+    middle = -(-pixels // widest) - 2
+    ends = pixels - middle * widest
+    return [-(-ends // 2), *[widest] * middle, ends // 2]
+
+
+def run_widths(pixels: int, widest: int) -> dict[int, int]:
+    """How many tiles of each width cover a run. Two widths cover nearly every length."""
+    count = -(-pixels // widest)
+    wide = widest if count * (widest - 1) <= pixels else -(-pixels // count)
+    narrow_count = count * wide - pixels
+    return {wide: count - narrow_count} | ({wide - 1: narrow_count} if wide > 1 else {})

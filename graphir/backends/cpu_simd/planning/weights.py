@@ -1,0 +1,60 @@
+"""Holds packed weights: once for all the shapes of a model, end to end in the order of use."""
+
+import contextlib
+import hashlib
+import math
+import mmap
+from collections.abc import Callable, Hashable
+
+import numpy as np
+
+from graphir.kernel.views import View
+from graphir.tensor import Array, Shape
+
+_HUGE_PAGE = 2 << 20
+_FIRST_BLOCK = 128 << 10
+_LARGEST_BLOCK = 64 << 20
+
+
+class WeightStore:
+    """Laid out like this, prefetching past one layer's weights fetches the next layer's."""
+
+    def __init__(self) -> None:
+        self._packed: dict[Hashable, View] = {}
+        self._free = np.empty(0, np.float32)
+        self._block_bytes = 0
+
+    def packed(self, identity: Hashable, shape: Shape, fill: Callable[[Array], object]) -> View:
+        """A constant that `fill` writes over zeros, unless one of this identity is here."""
+        if (identity, shape) not in self._packed:
+            fill(data := self._allocate(math.prod(shape)).reshape(shape))
+            self._packed[identity, shape] = View.of(data)
+        return self._packed[identity, shape]
+
+    def _allocate(self, count: int) -> Array:
+        lines = -(-count // 16) * 16
+        if lines > self._free.size:
+            grown = _LARGEST_BLOCK if self._block_bytes else _FIRST_BLOCK
+            self._block_bytes = max(grown, 4 * lines)
+            self._free = _zeroed_pages(self._block_bytes).view(np.float32)
+        data, self._free = self._free[:count], self._free[lines:]
+        return data
+
+
+def fingerprint(array: Array) -> Hashable:
+    """Equal for arrays of equal content and layout. A transposed array is not copied."""
+    order = tuple(np.argsort(array.strides, kind="stable")[::-1].tolist())
+    content = np.ascontiguousarray(array.transpose(order))
+    return array.shape, order, hashlib.sha256(content.data).digest()
+
+
+def _zeroed_pages(count: int) -> Array:
+    """Pages cost nothing until they are written. Large blocks ask for huge ones."""
+    if count < _HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
+        return np.frombuffer(mmap.mmap(-1, count), np.uint8)
+    pages = mmap.mmap(-1, count + _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    block = np.frombuffer(pages, np.uint8)
+    start = -block.ctypes.data % _HUGE_PAGE
+    return block[start : start + count]

@@ -1,0 +1,96 @@
+"""What the code generators know about a CPU."""
+
+import contextlib
+import os
+from functools import cache
+from pathlib import Path
+
+import attrs
+import llvmlite.binding as llvm
+
+from graphir.errors import BackendError
+
+
+@attrs.frozen(kw_only=True, cache_hash=True)
+class Target:
+    name: str
+    triple: str
+    cpu: str
+    features: str
+    lanes: int
+    """float32 elements in a vector register."""
+    registers: int
+    masked_loads: bool = False
+    masked_stores: bool = False
+    """Whether they are fast; AVX2 has them, but some cores take 20 cycles for one."""
+    cache_bytes: int = attrs.field(default=512 * 1024, eq=False, repr=False)
+    """The largest cache that a core has to itself. It shapes plans, but not machine code."""
+
+    @property
+    def architecture(self) -> str:
+        return self.triple.split("-")[0].replace("arm64", "aarch64")
+
+
+_AVX2 = ("avx", "avx2", "fma")
+_AVX512 = (*_AVX2, "avx512f", "avx512vl", "avx512dq", "avx512bw")
+# Best first: (architecture, required features, lanes, registers).
+_INSTRUCTION_SETS = {
+    "avx512": ("x86_64", _AVX512, 16, 32),
+    "avx2": ("x86_64", _AVX2, 8, 16),
+    "sse2": ("x86_64", ("sse2",), 4, 16),
+    "neon": ("aarch64", (), 4, 32),
+    "portable": (None, (), 4, 16),
+}
+
+
+def target_named(name: str, triple: str | None = None) -> Target:
+    """The target for an instruction set, whether or not this machine can run it."""
+    _, features, lanes, registers = _INSTRUCTION_SETS[name]
+    return Target(
+        name=name,
+        triple=triple or llvm.get_process_triple(),
+        # One tuning for all cores of an instruction set: the schedules are written out in
+        # full, so LLVM's per-core models have little left to decide.
+        cpu={"avx512": "x86-64-v4", "avx2": "x86-64-v3"}.get(name, ""),
+        features=",".join(f"+{feature}" for feature in features),
+        lanes=lanes,
+        registers=registers,
+        masked_loads="avx" in features,
+        masked_stores="avx512f" in features,
+        cache_bytes=_private_cache_bytes(),
+    )
+
+
+@cache
+def host_instruction_sets() -> list[str]:
+    """Those that this machine can run, best first."""
+    architecture = target_named("portable").architecture
+    try:
+        present = llvm.get_host_cpu_features()
+    except RuntimeError:
+        present = {}
+    return [
+        name
+        for name, (family, features, _, _) in _INSTRUCTION_SETS.items()
+        if family in (None, architecture) and all(present.get(each) for each in features)
+    ]
+
+
+def host_target(name: str | None = None) -> Target:
+    """The best target here, or the lower one that `name` or GRAPHIR_CPU_TARGET asks for."""
+    usable = host_instruction_sets()
+    name = (name or os.environ.get("GRAPHIR_CPU_TARGET") or usable[0]).lower()
+    if name not in usable:
+        raise BackendError(
+            f"this CPU cannot run the target {name!r}; set GRAPHIR_CPU_TARGET to one of "
+            f"{', '.join(usable)}, or leave it unset"
+        )
+    return target_named(name)
+
+
+@cache
+def _private_cache_bytes() -> int:
+    with contextlib.suppress(OSError, ValueError):
+        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip()
+        return min(max(int(size.removesuffix("K")), 256), 2048) * 1024
+    return 512 * 1024

@@ -1,0 +1,5 @@
+"""The kernel language that code-generating backends share. Private.
+
+A `Formula` says what to compute at one element, a `View` where a tensor's elements lie, and a
+`Nest` runs a formula over views. Nothing here knows an instruction set.
+"""

@@ -1,0 +1,100 @@
+"""Fuses element-wise layers with each other, and into the layer that feeds them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import attrs
+
+from graphir.graph import Node, Value
+from graphir.kernel.elementwise import elementwise_expression
+from graphir.kernel.formula import Expr, Formula, identity, operand
+from graphir.layers import Elementwise, Layer
+from graphir.rewrite import Rewriter, Rule, rule
+from graphir.tensor import DType, TensorInfo
+
+# Past these, a kernel runs out of registers, and compiles slowly for no gain.
+_MOST_OPERANDS = 5
+_MOST_STATEMENTS = 120
+
+
+@attrs.frozen(kw_only=True)
+class Fused(Layer):
+    """A formula over the result of `anchor`, if there is one, and then the other inputs.
+
+    The anchor takes the first `anchor_inputs` inputs.
+    """
+
+    anchor: Layer | None
+    anchor_inputs: int
+    formula: Formula = attrs.field(repr=False)
+    result: TensorInfo = attrs.field(repr=False)
+    name: str
+    """The kind of the layer that it is named after."""
+
+    def infer(self, *inputs: TensorInfo) -> tuple[TensorInfo]:
+        return (self.result,)
+
+    @property
+    def kind(self) -> str:
+        return self.name
+
+
+def as_fused(node: Node[Layer]) -> Fused:
+    """Any node with one output, as a Fused layer with the same inputs."""
+    layer = node.layer
+    if isinstance(layer, Fused):
+        return layer
+    expr = elementwise_expression(node) if isinstance(layer, Elementwise) else None
+    return Fused(
+        anchor=layer if expr is None else None,
+        anchor_inputs=len(node.inputs) if expr is None else 0,
+        formula=identity(node.output.info.dtype) if expr is None else Formula.of(expr),
+        result=node.output.info,
+        name=layer.kind,
+    )
+
+
+def epilogue_fusion(takes_epilogue: Callable[[Layer], bool]) -> Rule:
+    """The rule for a backend whose kernels for some layers can finish with a formula."""
+
+    @rule
+    def fuse_epilogue(node: Node[Elementwise | Fused], edit: Rewriter) -> Value | None:
+        outer = as_fused(node)
+        if outer.anchor is not None:
+            return None
+        for value in node.inputs:
+            source = value.node
+            if source.backend != node.backend or len(source.outputs) != 1:
+                continue
+            if value.sole_user is not node or value.shape != node.output.shape:
+                continue
+            inner = as_fused(source)
+            if inner.anchor is not None:
+                types = {each.info.dtype for each in (*node.inputs, *node.outputs)}
+                if not takes_epilogue(inner.anchor) or types != {DType.FLOAT32}:
+                    continue
+            if (merged := _merge(inner, source, outer, node)) is not None:
+                return edit.add(merged[0], *merged[1])
+        return None
+
+    return fuse_epilogue
+
+
+def _merge(
+    inner: Fused, source: Node[Layer], outer: Fused, node: Node[Layer]
+) -> tuple[Fused, list[Value]] | None:
+    own, others = source.inputs[: inner.anchor_inputs], source.inputs[inner.anchor_inputs :]
+    operands = [
+        value for value in dict.fromkeys((*others, *node.inputs)) if value.node is not source
+    ]
+    anchored = [] if inner.anchor is None else [operand(0)]
+    exprs: dict[Value, Expr] = {
+        value: operand(position, value.info.dtype)
+        for position, value in enumerate(operands, start=len(anchored))
+    }
+    exprs[source.output] = inner.formula(*anchored, *(exprs[value] for value in others))
+    formula = Formula.of(outer.formula(*(exprs[value] for value in node.inputs)))
+    if len(operands) > _MOST_OPERANDS or len(formula.statements) > _MOST_STATEMENTS:
+        return None
+    return attrs.evolve(inner, formula=formula, result=outer.result), [*own, *operands]
