@@ -16,8 +16,8 @@ from graphir.frontends import nnapi, onnx, tflite
 from graphir.graph import Node
 from graphir.layers import Layer
 from graphir.passes.assignment import why_not_even_in_parts
-from tests.layer_case import ALL_TYPES
-from tests.layer_cases import CASES
+from graphir.testing.case import ALL_TYPES
+from graphir.testing.layer_cases import CASES
 
 DOCS = Path(__file__).parent
 GENERATED = "Written by `python -m docs.generate_tables`; do not edit."
@@ -27,7 +27,7 @@ A graph is made of the classes in `graphir.layers`. Their docstrings define each
 [the builder](builder.md) has methods for them. Images are channels-last."""
 
 SUPPORT_INTRODUCTION = """\
-Each backend was asked about the cases in `tests/layer_cases.py`. `quint8`, `qint8` and `qint16`
+Each backend was asked about the cases in `graphir/testing/layer_cases.py`. `quint8`, `qint8` and `qint16`
 are quantized types; the others are plain. For one model, `model.placement` says what runs where.
 
 | Cell | The backend takes |

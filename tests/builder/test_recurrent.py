@@ -4,7 +4,7 @@ import pytest
 import graphir as gi
 from graphir.layers import Gru, Int8Lstm, Lstm, Rnn, Uint8Lstm
 from graphir.tensor import Quantization
-from tests.recurrent_operands import operands_for
+from graphir.testing.recurrent_operands import operands_for
 
 
 def sigmoid(x):

@@ -11,7 +11,7 @@ from onnx import helper
 
 from graphir import layers
 from graphir.layers.resize import Nearest
-from tests.layer_cases import CASES
+from graphir.testing.layer_cases import CASES
 from tests.layers.running import compute
 
 onnxruntime = pytest.importorskip("onnxruntime")

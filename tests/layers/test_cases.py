@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from graphir import layers
-from tests.layer_case import FLOATS, QUANTIZED
-from tests.layer_cases import CASES
+from graphir.testing.case import FLOATS, QUANTIZED
+from graphir.testing.layer_cases import CASES
 from tests.layers.running import compute, run
 
 # Half precision is computed in float32, so it is off by one rounding at most.

@@ -10,7 +10,7 @@ import pytest
 import graphir as gi
 from graphir import layers
 from graphir.layers.elementwise import BinaryFunction, Comparison, UnaryFunction
-from tests.layer_cases import CASES, window
+from graphir.testing.layer_cases import CASES, window
 from tests.layers.running import compute, run
 
 NAN, INF = math.nan, math.inf

@@ -10,7 +10,7 @@ from graphir.layers import Activation, Gru, Int8Lstm, Lstm, Rnn, Uint8Lstm
 from graphir.layers.recurrent import LONGEST_UNROLLED
 from graphir.layers.recurrent_activation import ActivationFunction
 from graphir.tensor import Quantization, TensorInfo
-from tests.recurrent_operands import operands_for
+from graphir.testing.recurrent_operands import operands_for
 
 FLAGS = ("peephole", "layer_norm", "projection", "masked")
 LAYERS = [

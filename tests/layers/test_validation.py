@@ -6,7 +6,7 @@ import pytest
 
 import graphir as gi
 from graphir import layers
-from tests.layer_cases import window
+from graphir.testing.layer_cases import window
 
 
 def tensor(*shape, dtype="float32", quantization=None):

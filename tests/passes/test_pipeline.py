@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import graphir as gi
+from graphir.testing.random_graphs import random_graph
 from tests.passes.graphs import (
     assert_same_results,
     concat,
@@ -13,7 +14,6 @@ from tests.passes.graphs import (
     relu,
     unary,
 )
-from tests.random_graphs import random_graph
 
 
 @pytest.mark.parametrize("seed", range(150))

@@ -1,0 +1,1 @@
+"""The test kit for backends. `docs/backends.md` shows how to use it."""
