@@ -15,11 +15,11 @@ import attrs
 
 from benchmarks.architectures import MAIN, MORE
 from benchmarks.files import file_name, model_file
-from benchmarks.peak import fma_peak
 from benchmarks.peers import PEERS
 from benchmarks.race import US, Result, race
-from graphir.cli.samples import parse_shape
 from graphir.errors import FallbackWarning
+from graphir.tools.peak import fma_peak
+from graphir.tools.samples import parse_shape
 
 ENGINES = [US, *dict.fromkeys(name for peers in PEERS.values() for name in peers)]
 

@@ -12,11 +12,10 @@ import numpy as np
 import graphir as gi
 from benchmarks.peers import PEERS, Call, Job, litert
 from benchmarks.timing import interleave, keep_affinity
-from graphir.cli.samples import made_up, with_shapes
-from graphir.frontends.loading import read_template
-from graphir.layers import Attention, Conv, FullyConnected, MatMul, TransposeConv
-from graphir.template import ValuesNeeded
 from graphir.tensor import Array, Shape
+from graphir.tools import costs
+from graphir.tools.samples import made_up, with_shapes
+from graphir.tools.subject import graph_and_inputs
 
 US = "graphir"
 FLOAT32_TOLERANCE = 1e-4
@@ -58,7 +57,7 @@ def race(path: Path, threads: int, seconds: float, shapes: Mapping[str, Shape]) 
         if (shape := shapes.get(name, shapes.get(""))) and info.admits(shape)
     }
     inputs = made_up(with_shapes(model.inputs, fitting))
-    graph = graph_for(path, inputs)
+    graph, _ = graph_and_inputs(path, inputs)
     job = Job(path, inputs, list(model.outputs), threads)
 
     (home, start_home), *others = PEERS[path.suffix].items()
@@ -108,17 +107,6 @@ def _wrong_answers(
     return {name: f"is off by {e:.1e}" for name, e in errors().items() if e > tolerance}
 
 
-def graph_for(path: Path, inputs: Mapping[str, Array]) -> gi.Graph:
-    template = read_template(path)
-    shapes = {name: x.shape for name, x in inputs.items()}
-    values: dict[str, Array] = {}
-    while True:
-        try:
-            return template.specialise(shapes, values)
-        except ValuesNeeded as need:
-            values |= {name: inputs[name] for name in need.names}
-
-
 def is_coarse(graph: gi.Graph) -> bool:
     """Whether it rounds to 8 or 16 bits on the way, which no two runtimes do alike."""
     return any(
@@ -152,16 +140,4 @@ def error(found: Sequence[Array], expected: Sequence[Array], coarse: bool) -> fl
 
 def operations(graph: gi.Graph) -> int:
     """The multiplications and additions of its convolutions and products, by the direct method."""
-    products = 0
-    for node in graph:
-        if isinstance(node.layer, Conv | FullyConnected):
-            products += node.output.info.size * math.prod(node.inputs[1].shape[1:])
-        elif isinstance(node.layer, TransposeConv):
-            products += math.prod(node.inputs[0].shape[:-1]) * node.inputs[1].info.size
-        elif isinstance(node.layer, MatMul):
-            products += node.output.info.size * node.inputs[0].shape[-1]
-        elif isinstance(node.layer, Attention):
-            keys, values = node.inputs[1:3]
-            scores = math.prod(node.output.shape[:-1]) * keys.shape[-2]
-            products += scores * (keys.shape[-1] + values.shape[-1])
-    return 2 * products
+    return sum(map(costs.operations, graph))

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import attrs
 
 from graphir.backends.handles import HOST_MEMORY, TensorHandle, TensorHandleFactory
+from graphir.backends.inspection import Inspection
 from graphir.graph import Node, Value
 from graphir.layers import Layer
 from graphir.rewrite import Rule
@@ -24,6 +25,8 @@ class Options:
 
     threads: int = 1
     exact: bool = False
+    inspect: bool = False
+    """Set by the tools: a step of many layers should come with an Inspection."""
     shared: dict[str, Any] = attrs.field(factory=dict, repr=False, eq=False)
     """A place, under its name, for what a backend keeps between the shapes of one model."""
 
@@ -78,6 +81,7 @@ class Step:
     outputs: Sequence[Value]
     create: Callable[[Handles], Workload]
     scratch_bytes: int = 0
+    inspection: Inspection | None = None
 
 
 class Backend(ABC):

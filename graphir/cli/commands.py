@@ -15,14 +15,14 @@ import typer
 
 import graphir as gi
 from graphir.backends import available_backends, get_backend
-from graphir.cli import options
+from graphir.cli import options, tools
 from graphir.cli.files import read_inputs, read_labels, write_outputs
 from graphir.cli.pictures import Preprocessing
-from graphir.cli.samples import made_up, with_shapes
 from graphir.cli.summary import show_outputs
 from graphir.cli.terminal import remark, say
 from graphir.errors import BackendError, GraphirError, InputError, ShapeError
 from graphir.tensor import Array, Shape, TensorInfo
+from graphir.tools.samples import made_up, with_shapes
 
 DEFAULT_TOP = 5
 
@@ -149,6 +149,9 @@ def bench(
     for name, t in milliseconds.items():
         figure = f"{t:.0f}" if t >= 1000 else f"{t:.4g}"
         say(f"{name.replace('_', ' '):<12}", (f"{figure} ms", "bold" if name == "median" else ""))
+
+
+app.command()(tools.profile)
 
 
 @app.command("backends")

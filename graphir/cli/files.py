@@ -9,9 +9,9 @@ from typing import BinaryIO
 import numpy as np
 
 from graphir.cli.pictures import Preprocessing, read_picture
-from graphir.cli.samples import input_named
 from graphir.errors import FileError, InputError, error_context
 from graphir.tensor import Array, DType, TensorInfo
+from graphir.tools.samples import input_named
 
 NUMPY_SIGNATURES = (b"\x93NUMPY", b"PK")
 

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from graphir.cli.pictures import Preprocessing
-from graphir.cli.samples import parse_shape
 from graphir.tensor import Shape
+from graphir.tools.samples import parse_shape
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A .tflite or .onnx file.")]
 Inputs = Annotated[

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from graphir.backends.base import Backend, Options, Partition, Step
 from graphir.backends.cpu_simd.executable import Executable
+from graphir.backends.cpu_simd.inspection import Inspector
 from graphir.backends.cpu_simd.native.calls import Task
 from graphir.backends.cpu_simd.native.pool import MOST_THREADS
 from graphir.backends.cpu_simd.planning.chains import chain_tasks, link_chains
@@ -62,8 +63,11 @@ class CpuSimdBackend(Backend):
         store = options.shared.setdefault(self.name, WeightStore())
         lowering = Lowering(storage, target, store, winograd=not options.exact)
         faults: dict[int, str] = {}
+        inspector = Inspector(target) if options.inspect else None
         for node in partition.nodes:
             lowering.add(node)
+            if inspector:
+                inspector.claim(node.name, lowering.work)
             if isinstance(node.layer, Gather) and node.output.info.size:
                 size = node.inputs[0].shape[node.layer.axis]
                 faults[id(lowering.work[-1])] = (
@@ -73,10 +77,21 @@ class CpuSimdBackend(Backend):
         ports = [storage.read(value).buffer for value in (*inputs, *outputs)]
         tasks: list[Task] = []
         for each in link_chains(lowering.work, set(ports)):
+            first = len(tasks)
             if isinstance(each, Nest):
                 tasks.append(nest_task(each, target.lanes, threads, numbers.get(id(each), 0)))
             else:
                 tasks += chain_tasks(each, target, threads)
+            if inspector:
+                tasks[first:] = inspector.stamped(tasks[first:], each)
+        if inspector:
+            inspector.finish()
         executable = Executable(tasks, ports, list(faults.values()), target, threads)
-        scratch = executable.scratch_bytes
-        return [Step(inputs=inputs, outputs=outputs, create=executable.bind, scratch_bytes=scratch)]
+        step = Step(
+            inputs=inputs,
+            outputs=outputs,
+            create=executable.bind,
+            scratch_bytes=executable.scratch_bytes,
+            inspection=inspector.inspection({}) if inspector else None,
+        )
+        return [step]

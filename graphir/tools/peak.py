@@ -1,9 +1,10 @@
-"""Measures the most float32 arithmetic that one core can do."""
+"""Measures the most arithmetic and memory traffic that one core can do."""
 
 import ctypes
 import timeit
 
 import llvmlite.binding as llvm
+import numpy as np
 from llvmlite import ir
 
 # Enough independent sums to hide an FMA's latency, and few enough for 16 registers.
@@ -26,6 +27,13 @@ def fma_peak() -> float:
     zeros = (ctypes.c_float * (lanes * (SUMS + 1)))()
     seconds = min(timeit.repeat(lambda: loop(zeros), number=1, repeat=30))
     return 2 * lanes * SUMS * STEPS / seconds
+
+
+def copy_peak() -> float:
+    """Bytes a second, read plus written, in a copy that is too large for the caches."""
+    source, target = np.ones((2, 64 << 20), np.uint8)
+    seconds = min(timeit.repeat(lambda: np.copyto(target, source), number=1, repeat=3))
+    return 2 * source.size / seconds
 
 
 def _loop(lanes: int) -> ir.Module:

@@ -1,0 +1,57 @@
+"""What every tool starts from: a model's graph as its file has it, and inputs for it."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+from graphir.errors import InputError, error_context
+from graphir.frontends.loading import read_template
+from graphir.graph import Graph
+from graphir.runtime.arguments import as_input
+from graphir.runtime.compiler import HasTemplate
+from graphir.template import Template, ValuesNeeded
+from graphir.tensor import Array, TensorInfo
+from graphir.tools.samples import input_named, made_up
+
+ModelSource: TypeAlias = Graph | str | os.PathLike[str] | Template | HasTemplate
+"""Whatever `compile` takes."""
+Inputs: TypeAlias = Mapping[str, Any] | None
+
+
+def opened(model: ModelSource) -> Graph | Template:
+    if isinstance(model, Graph):
+        return model.template or model
+    if isinstance(model, Template):
+        return model
+    return model.template() if isinstance(model, HasTemplate) else read_template(model)
+
+
+def input_infos(model: Graph | Template) -> dict[str, TensorInfo]:
+    if isinstance(model, Template):
+        return dict(model.inputs)
+    return {name: value.info for name, value in model.inputs.items()}
+
+
+def graph_and_inputs(model: ModelSource, inputs: Inputs = None) -> tuple[Graph, dict[str, Array]]:
+    """A graph that may be edited, and its inputs. Those that are not given are made up."""
+    if not isinstance(inputs, Mapping | None):
+        raise InputError(f"inputs must be a dict of arrays by name, not a {type(inputs).__name__}")
+    source, given = opened(model), inputs or {}
+    required = input_infos(source)
+    known = required | (source.optional_inputs if isinstance(source, Template) else {})
+    arrays = made_up({name: info for name, info in required.items() if name not in given})
+    arrays |= {name: as_input(name, input_named(name, known), x) for name, x in given.items()}
+    arrays = {name: arrays[name] for name in known if name in arrays}
+    return source.copy() if isinstance(source, Graph) else _specialised(source, arrays), arrays
+
+
+def _specialised(template: Template, arrays: Mapping[str, Array]) -> Graph:
+    shapes = {name: x.shape for name, x in arrays.items()}
+    described = ", ".join(f"{name!r} of shape {shape}" for name, shape in shapes.items())
+    values: dict[str, Array] = {}
+    while True:
+        try:
+            with error_context(f"with input {described}" if described else "with no input"):
+                return template.specialise(shapes, values)
+        except ValuesNeeded as need:
+            values |= {name: arrays[name].copy() for name in need.names}
