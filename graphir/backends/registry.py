@@ -11,6 +11,7 @@ ENTRY_POINT_GROUP = "graphir.backends"
 # These are entry points too. Knowing them here spares most programs a scan of every installed
 # package, and lets a checkout run without being installed.
 BUILT_IN = {
+    "cl": "graphir.backends.cl:ClBackend",
     "cpu_simd": "graphir.backends.cpu_simd:CpuSimdBackend",
     "ref": "graphir.backends.ref:RefBackend",
 }

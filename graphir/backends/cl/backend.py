@@ -1,0 +1,51 @@
+"""The `cl` backend."""
+
+from collections.abc import Sequence
+
+from graphir.backends.base import Backend, Options, Partition, Step
+from graphir.backends.cl import heavy
+from graphir.backends.cl.constants import Constants
+from graphir.backends.cl.device import Choice, open_device
+from graphir.backends.cl.executable import Executable
+from graphir.backends.cl.lowering import HEAVY_LAYERS, lower
+from graphir.backends.cl.plan import Plan
+from graphir.backends.handles import TensorHandleFactory
+from graphir.graph import Node
+from graphir.kernel.describe import why_not_described
+from graphir.kernel.fusion import epilogue_fusion
+from graphir.kernel.storage import Storage
+from graphir.layers import Layer
+from graphir.rewrite import Rule
+
+_FUSION = epilogue_fusion(lambda layer: isinstance(layer, HEAVY_LAYERS))
+
+
+class ClBackend(Backend):
+    """Compiles each partition to one OpenCL program."""
+
+    name = "cl"
+
+    def __init__(self, device: Choice = None) -> None:
+        self._device = open_device(device)
+
+    def why_not(self, node: Node[Layer]) -> str | None:
+        if heavy.takes(node.layer, [value.info for value in node.inputs], self._device):
+            return None
+        return why_not_described(node)
+
+    def handle_factories(self) -> Sequence[TensorHandleFactory]:
+        return (self._device.memory,)
+
+    def fusion_rules(self) -> Sequence[Rule]:
+        return (_FUSION,)
+
+    def compile(self, partition: Partition, options: Options) -> Sequence[Step]:
+        inputs, outputs, device = partition.inputs, partition.outputs, self._device
+        storage, plan = Storage(partition.nodes, inputs, outputs), Plan(device, options)
+        for node in partition.nodes:
+            lower(node, storage, plan)
+        ports = [storage.read(value).buffer for value in (*inputs, *outputs)]
+        constants = options.shared.setdefault(self.name, Constants(device.memory))
+        executable = Executable(plan.launches, ports, device, constants)
+        scratch = executable.scratch_bytes
+        return [Step(inputs=inputs, outputs=outputs, create=executable.bind, scratch_bytes=scratch)]

@@ -1,0 +1,121 @@
+"""Finds the OpenCL devices, and opens one."""
+
+from __future__ import annotations
+
+import os
+import threading
+from functools import cache
+from typing import TypeAlias
+
+import pyopencl as cl
+
+from graphir.backends.cl.memory import DeviceMemory
+from graphir.errors import BackendError
+
+DEVICE_VARIABLE = "GRAPHIR_CL_DEVICE"
+Choice: TypeAlias = int | str | cl.Device | cl.CommandQueue | None
+
+_KINDS = {
+    "gpu": cl.device_type.GPU,
+    "accelerator": cl.device_type.ACCELERATOR,
+    "cpu": cl.device_type.CPU,
+}
+_opening = threading.Lock()
+
+
+class Device:
+    """A device, with the one in-order queue that all its work goes through."""
+
+    def __init__(self, queue: cl.CommandQueue) -> None:
+        self.queue, self.context, self.cl = queue, queue.context, queue.device
+        self.memory = DeviceMemory(queue)
+        found = queue.device
+        self.name = found.name.strip()
+        self.identity = " | ".join(
+            (found.platform.name, self.name, found.version, found.driver_version)
+        )
+        """Changes whenever a built program or a tuned tile may no longer suit."""
+        self.is_gpu = bool(found.type & cl.device_type.GPU)
+        self.compute_units = found.max_compute_units
+        self.local_bytes = found.local_mem_size
+        self.largest_group = min(found.max_work_group_size, found.max_work_item_sizes[0])
+        self.extensions = frozenset(found.extensions.split())
+        self.nvidia_capability = (0, 0)
+        """Such as (9, 0). Inline PTX builds only where this is not zero."""
+        if "cl_nv_device_attribute_query" in self.extensions:
+            self.nvidia_capability = (
+                found.compute_capability_major_nv,
+                found.compute_capability_minor_nv,
+            )
+        self.build_options = ["-cl-std=CL1.2"]
+        if found.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            self.build_options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+
+
+def installed_devices() -> list[cl.Device]:
+    """Every device of every driver, GPUs first."""
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        return []
+    found: list[cl.Device] = []
+    for platform in platforms:
+        try:
+            found += platform.get_devices()
+        except cl.Error:
+            continue
+    return sorted(found, key=lambda device: [*_KINDS, "other"].index(kind_of(device)))
+
+
+def kind_of(device: cl.Device) -> str:
+    return next((name for name, bit in _KINDS.items() if device.type & bit), "other")
+
+
+def open_device(choice: Choice = None) -> Device:
+    """The first usable device that fits the choice. It is opened once for the process."""
+    with _opening:
+        if isinstance(choice, cl.CommandQueue):
+            return _on_queue(choice)
+        reasons = []
+        for candidate in _candidates(choice):
+            if isinstance(opened := _open(candidate), Device):
+                return opened
+            reasons.append(f"{candidate.name.strip()} {opened}")
+    raise BackendError(f"no OpenCL device is usable: {'; '.join(reasons)}")
+
+
+def _candidates(choice: int | str | cl.Device | None) -> list[cl.Device]:
+    if isinstance(choice, cl.Device):
+        return [choice]
+    if not (devices := installed_devices()):
+        raise BackendError(
+            "no OpenCL driver is installed; get your GPU's, or Debian's pocl-opencl-icd"
+        )
+    wanted = str(os.environ.get(DEVICE_VARIABLE, "") if choice is None else choice).lower()
+    if wanted.isdecimal():
+        fitting = devices[int(wanted) :][:1]
+    elif wanted in _KINDS:
+        fitting = [each for each in devices if kind_of(each) == wanted]
+    else:
+        fitting = [
+            each for each in devices if wanted in f"{each.platform.name} {each.name}".lower()
+        ]
+    if not fitting:
+        known = ", ".join(f"{at}: {each.name.strip()}" for at, each in enumerate(devices))
+        source = DEVICE_VARIABLE if choice is None else "device"
+        raise BackendError(f"{source}={wanted!r} fits no OpenCL device; there are {known}")
+    return fitting
+
+
+@cache
+def _open(device: cl.Device) -> Device | str:
+    """The device, or why it is of no use."""
+    try:
+        return _on_queue(cl.CommandQueue(cl.Context([device])))
+    except cl.Error as error:
+        return f"cannot be opened: {error}"
+
+
+@cache
+def _on_queue(queue: cl.CommandQueue) -> Device:
+    return Device(queue)

@@ -1,0 +1,112 @@
+"""Links launches into a program and an arena, and runs them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyopencl as cl
+
+from graphir.backends.arena import Block, pack
+from graphir.backends.base import Handles, Workload
+from graphir.backends.cl.constants import Constants
+from graphir.backends.cl.device import Device
+from graphir.backends.cl.launch import Launch
+from graphir.backends.cl.memory import DeviceHandle, device_errors
+from graphir.backends.cl.program import build, program_source
+from graphir.backends.handles import TensorHandle
+from graphir.errors import InputError
+from graphir.kernel.views import Buffer
+from graphir.tensor import DType, TensorInfo
+
+_NO_FAULT = np.array(np.iinfo(np.int32).max, np.int32)
+
+
+class Executable:
+    """Code and constants, which never change. `bind` adds the memory of one caller.
+
+    `ports` are the buffers of the step's inputs and then its outputs.
+    """
+
+    def __init__(
+        self,
+        launches: Sequence[Launch],
+        ports: Sequence[Buffer],
+        device: Device,
+        constants: Constants | None = None,
+    ) -> None:
+        self.device, self.ports = device, ports
+        launches = [launch for launch in launches if all(launch.global_size)]
+        source, self.symbols = program_source(launches)
+        self.program = build(device.queue, device.identity, device.build_options, source)
+        self.launches = launches
+        constants = constants or Constants(device.memory)
+        self.constants: dict[Buffer, DeviceHandle] = {}
+        self.blocks: dict[Buffer, Block] = {}
+        outside = set(ports)
+        for time, launch in enumerate(launches):
+            for buffer in (view.buffer for view in launch.views if view.buffer not in outside):
+                if buffer.data is None:
+                    self.blocks.setdefault(buffer, Block(buffer.nbytes, time, time)).last = time
+                elif buffer not in self.constants:
+                    self.constants[buffer] = constants.upload(buffer.data)
+        self.scratch_bytes = max(pack(list(self.blocks.values()), device.memory.alignment), 1)
+
+    def bind(self, handles: Handles) -> Workload:
+        """A workload that only enqueues, unless it has to wait to see whether a fault arose."""
+        with device_errors("setting up kernels"):
+            return _Run(self, handles)
+
+
+class _Run:
+    """Kernels with their arguments set. Those of a port are set again if its handle changes."""
+
+    def __init__(self, executable: Executable, handles: Handles) -> None:
+        self._executable, self._handles = executable, handles
+        self._queue = executable.device.queue
+        self._bound: list[TensorHandle | None] = [None] * len(executable.ports)
+        self._uses: dict[Buffer, list[tuple[cl.Kernel, int, int]]] = {}
+        self._fault: DeviceHandle | None = None
+        self._calls = [
+            (self._kernel(number, launch), launch.global_size, launch.local_size)
+            for number, launch in enumerate(executable.launches)
+        ]
+        for buffer, handle in executable.constants.items():
+            self._point(buffer, handle)
+        for buffer, block in executable.blocks.items():
+            self._point(buffer, handles.scratch, block.offset)
+
+    def __call__(self) -> None:
+        queue, enqueue = self._queue, cl.enqueue_nd_range_kernel
+        with device_errors("running a model"):
+            if (current := self._handles.inputs + self._handles.outputs) != self._bound:
+                for port, new, old in zip(
+                    self._executable.ports, current, self._bound, strict=True
+                ):
+                    if new is not old:
+                        self._point(port, new)
+                self._bound = [*current]
+            for kernel, global_size, local_size in self._calls:
+                enqueue(queue, kernel, global_size, local_size)
+        if self._fault is not None and (number := self._fault.copy_out()) != _NO_FAULT:
+            self._fault.copy_in(_NO_FAULT)
+            raise InputError(self._executable.launches[int(number)].fault)
+
+    def _kernel(self, number: int, launch: Launch) -> cl.Kernel:
+        kernel = cl.Kernel(self._executable.program, self._executable.symbols[number])
+        for at, view in enumerate(launch.views):
+            use = kernel, 2 * at, view.offset * view.dtype.itemsize
+            self._uses.setdefault(view.buffer, []).append(use)
+        rest: list[np.int32 | cl.Buffer] = [np.int32(each) for each in launch.numbers.values()]
+        if launch.fault is not None:
+            if self._fault is None:
+                self._fault = self._executable.device.memory.allocate(TensorInfo((), DType.INT32))
+                self._fault.copy_in(_NO_FAULT)
+            rest += self._fault.buffer, np.int32(number)
+        for position, argument in enumerate(rest, start=2 * len(launch.views)):
+            kernel.set_arg(position, argument)
+        return kernel
+
+    def _point(self, buffer: Buffer, handle: TensorHandle | None, shift: int = 0) -> None:
+        assert isinstance(handle, DeviceHandle)
+        for kernel, position, offset in self._uses.get(buffer, ()):
+            kernel.set_arg(position, handle.buffer)
+            kernel.set_arg(position + 1, np.int64(handle.offset + shift + offset))

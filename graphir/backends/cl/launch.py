@@ -1,0 +1,66 @@
+"""One run of one kernel, described without a device."""
+
+from collections.abc import Mapping
+
+import attrs
+
+from graphir.backends.cl.syntax import stored_type
+from graphir.kernel.views import View
+from graphir.tensor import Shape
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Launch:
+    """`body` is the OpenCL C between a kernel's braces. Launches of equal text share their code.
+
+    In it, each key of `reads` and `writes` is a global pointer to the first element of that
+    view; its strides are the body's business. A view's buffer starts at a multiple of 64 bytes.
+    `View.of(array)` is a constant, uploaded once, and `View.new(shape)` is room in the arena
+    from the first launch that names it to the last.
+    """
+
+    name: str
+    """A word for profilers, such as `conv`."""
+    body: str
+    reads: Mapping[str, View]
+    writes: Mapping[str, View]
+    global_size: Shape
+    """Work-items along each of up to three axes: a multiple of `local_size`."""
+    local_size: Shape
+    numbers: Mapping[str, int] = attrs.Factory(dict)
+    """Arguments of type int, for what differs between launches that should share their code."""
+    helpers: tuple[str, ...] = ()
+    """Definitions that the body uses. A program holds each text once."""
+    fault: str | None = None
+    """What the InputError says if the body runs `RAISE_FAULT`."""
+
+    @property
+    def views(self) -> list[View]:
+        """In the order of the parameters, where each is a buffer and an offset in bytes."""
+        return [*self.writes.values(), *self.reads.values()]
+
+    def source(self, symbol: str) -> str:
+        written = {view.buffer for view in self.writes.values()}
+        buffers = [view.buffer for view in self.views]
+        parameters, pointers = [], []
+        for name, view in {**self.writes, **self.reads}.items():
+            space = "global" if name in self.writes else "global const"
+            restrict = (
+                "" if view.buffer in written and buffers.count(view.buffer) > 1 else "restrict"
+            )
+            parameters.append(f"{space} char* {restrict} {name}_base, ulong {name}_offset")
+            pointer = f"{space} {stored_type(view.dtype)}*"
+            pointers.append(f"{pointer} {name} = ({pointer})({name}_base + {name}_offset);")
+        parameters += [f"int {name}" for name in self.numbers]
+        if self.fault is not None:
+            parameters.append("global int* fault_word, int fault_number")
+        group = ", ".join(map(str, (*self.local_size, 1, 1)[:3]))
+        return "\n".join(
+            [
+                f"kernel __attribute__((reqd_work_group_size({group})))",
+                f"void {symbol}({', '.join(parameters)}) {{",
+                *pointers,
+                self.body,
+                "}",
+            ]
+        )

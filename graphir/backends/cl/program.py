@@ -1,0 +1,47 @@
+"""Builds the kernels of some launches as one program, or takes that from the disk cache."""
+
+import contextlib
+import hashlib
+import warnings
+from collections.abc import Sequence
+from importlib import resources
+
+import pyopencl as cl
+
+from graphir.backends.cl.launch import Launch
+from graphir.backends.disk_cache import DiskCache
+from graphir.errors import BackendError
+
+_PRELUDE = resources.files("graphir.backends.cl").joinpath("prelude.cl").read_text()
+
+
+def program_source(launches: Sequence[Launch]) -> tuple[str, list[str]]:
+    """A program with each distinct kernel once, and the symbol of each launch's kernel."""
+    definitions = dict.fromkeys(helper for launch in launches for helper in launch.helpers)
+    known: dict[str, str] = {}
+    symbols = []
+    for launch in launches:
+        if (text := launch.source("")) not in known:
+            known[text] = f"{launch.name}_{len(known)}"
+            definitions[launch.source(known[text])] = None
+        symbols.append(known[text])
+    return "\n\n".join([_PRELUDE, *definitions]), symbols
+
+
+def build(queue: cl.CommandQueue, identity: str, options: Sequence[str], source: str) -> cl.Program:
+    key = hashlib.sha256("\0".join([identity, *options, source]).encode()).hexdigest()
+    cache = DiskCache("cl")
+    if binary := cache.read(key):
+        with contextlib.suppress(cl.Error):
+            return _built(cl.Program(queue.context, [queue.device], [binary]), queue, options)
+    try:
+        program = _built(cl.Program(queue.context, source), queue, options)
+    except cl.Error as error:
+        raise BackendError(f"{queue.device.name.strip()} cannot build a program: {error}") from None
+    cache.write(key, program.binaries[program.devices.index(queue.device)])
+    return program
+
+
+def _built(program: cl.Program, queue: cl.CommandQueue, options: Sequence[str]) -> cl.Program:
+    with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+        return program.build(list(options), [queue.device], cache_dir=False)
