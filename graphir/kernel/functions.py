@@ -10,6 +10,7 @@ from functools import cache
 import numpy as np
 
 from graphir.kernel.formula import Expr, Term, apply, select
+from graphir.tensor import DType
 
 # Adding this leaves no bits for a fraction, so the sum is rounded to a whole number.
 _ROUNDER = 1.5 * 2**23
@@ -22,18 +23,20 @@ def is_nan(x: Expr) -> Expr:
     return ~x.equals(x)
 
 
-def clip(x: Expr, low: float = -math.inf, high: float = math.inf) -> Expr:
+def clip(x: Expr, low: Term = -math.inf, high: Term = math.inf) -> Expr:
     """Compared this way round, each bound is one instruction on x86, and NaN passes."""
     x = x if low == -math.inf else select(x < low, low, x)
     return x if high == math.inf else select(x > high, high, x)
 
 
 def maximum(x: Expr, y: Expr) -> Expr:
-    return select(is_nan(x), x, select(x > y, x, y))
+    larger = select(x > y, x, y)
+    return select(is_nan(x), x, larger) if x.dtype.is_float else larger
 
 
 def minimum(x: Expr, y: Expr) -> Expr:
-    return select(is_nan(x), x, select(x < y, x, y))
+    smaller = select(x < y, x, y)
+    return select(is_nan(x), x, smaller) if x.dtype.is_float else smaller
 
 
 def multiply_add(x: Term, y: Term, z: Term) -> Expr:
@@ -44,14 +47,39 @@ def sqrt(x: Expr) -> Expr:
     return apply("sqrt", x)
 
 
+def copysign(size: Term, sign: Expr) -> Expr:
+    return apply("copysign", size, sign)
+
+
 def round_half_even(x: Expr) -> Expr:
-    size = abs(x)
-    return select(size < 2.0**23, apply("copysign", size + 2.0**23 - 2.0**23, x), x)
+    size, whole_from = abs(x), 2.0 ** np.finfo(x.dtype.numpy).nmant
+    return select(size < whole_from, copysign(size + whole_from - whole_from, x), x)
+
+
+def round_half_away(x: Expr) -> Expr:
+    return copysign(floor(abs(_past_half(x))), x)
 
 
 def floor(x: Expr) -> Expr:
     nearest = round_half_even(x)
     return select(nearest > x, nearest - 1, nearest)
+
+
+def to_int32_half_even(x: Expr) -> Expr:
+    """The nearest integer to a float of at most 2**22."""
+    if x.dtype is DType.FLOAT64:
+        return round_half_even(x).cast(DType.INT32)
+    return (x + _ROUNDER).bitcast(DType.INT32) - int(np.float32(_ROUNDER).view(np.int32))
+
+
+def to_int32_half_away(x: Expr) -> Expr:
+    """The nearest integer to a float, which must fit."""
+    return _past_half(x).cast(DType.INT32)
+
+
+def _past_half(x: Expr) -> Expr:
+    """x moved from zero by just under a half, since a full half would carry 0.49999997 to 1."""
+    return x + copysign(0.5 - float(np.finfo(x.dtype.numpy).epsneg) / 2, x)
 
 
 def exp(x: Expr) -> Expr:
@@ -80,7 +108,7 @@ def power(x: Expr, y: Expr) -> Expr:
     whole = round_half_even(y).equals(y)
     odd = whole & ~round_half_even(y * 0.5).equals(y * 0.5)
     undefined = (x < 0) & (x > -math.inf) & ~whole
-    return select(undefined, math.nan, select(odd, apply("copysign", size, x), size))
+    return select(undefined, math.nan, select(odd, copysign(size, x), size))
 
 
 def sigmoid(x: Expr) -> Expr:
@@ -95,14 +123,14 @@ def softplus(x: Expr) -> Expr:
 def tanh(x: Expr) -> Expr:
     near = x * _fit(_tanh_over_root, x * x, 0, 0.36, 4)
     far = 1 - 2 / (exp(2 * abs(x)) + 1)
-    return select(abs(x) < 0.6, near, apply("copysign", far, x))
+    return select(abs(x) < 0.6, near, copysign(far, x))
 
 
 def erf(x: Expr) -> Expr:
     near = x * _fit(_erf_over_root, x * x, 0, 1, 6)
     # The polynomial is centred, or its terms would cancel.
     far = 1 - exp(_fit(_log_erfc_around_two, clip(abs(x), high=4) - 2, -1, 2, 8))
-    return select(abs(x) < 1, near, apply("copysign", far, x))
+    return select(abs(x) < 1, near, copysign(far, x))
 
 
 def _twice_atanh(s: Expr) -> Expr:

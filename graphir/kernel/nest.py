@@ -6,17 +6,22 @@ from collections.abc import Sequence
 
 import attrs
 
+from graphir.kernel.casts import limits
 from graphir.kernel.formula import Expr, Formula, identity, operand
 from graphir.kernel.views import View
 from graphir.layers.reduction import ReduceFunction
-from graphir.tensor import Shape
+from graphir.tensor import DType, Shape
+
+OUTPUT = -1
+"""Stands for the output in a Lookup, which then scatters."""
 
 
 @attrs.frozen
 class Lookup:
     """Moves an operand by `stride` times the integer that another operand holds at this place.
 
-    A negative integer counts from `size`. One that is out of range is a fault of the run.
+    The integer may be of any type, and several lookups may move one operand. A negative integer
+    counts from `size`. One that is out of range is taken for 0, and is a fault of the run.
     """
 
     operand: int
@@ -29,8 +34,15 @@ class Lookup:
 class Nest:
     """output = formula(*operands), where all the views have one shape.
 
-    With `reduce`, the results along the `reduced` axes are combined into one element, so the
-    output's stride on them is 0.
+    The formula's operands and result have the views' types. An operand may be the output itself.
+
+    With `reduce`, the results along the `reduced` axes are combined into one element, in any
+    order, so the output's stride on them is 0. They are numbers: integers wrap round, `max` and
+    `min` pass NaN on, and `mean` is for floats. With no terms, the result is `neutral`.
+
+    Places that differ only on the `ordered` axes are visited one after another, in row-major
+    order, and each sees what those before it stored. That makes a scan (an operand is the output,
+    one step back) and a scatter (a lookup moves the output). No nest both reduces and is ordered.
     """
 
     output: View
@@ -39,6 +51,16 @@ class Nest:
     lookups: tuple[Lookup, ...] = ()
     reduce: ReduceFunction | None = None
     reduced: Shape = ()
+    ordered: Shape = ()
+    fault: str = ""
+    """The InputError's message for an index that is out of range; empty if none can be."""
+
+
+def neutral(function: ReduceFunction, dtype: DType) -> float:
+    """What a reduction starts from."""
+    if function in ("max", "min"):
+        return limits(dtype)[function == "min"]
+    return int(function == "prod")
 
 
 def compute(output: View, expr: Expr | Formula, *operands: View) -> Nest:
@@ -62,7 +84,7 @@ def reduce(
     shape = operands[0].shape
     return Nest(
         output.broadcast(shape),
-        Formula.of(operand(0) if expr is None else expr),
+        Formula.of(operand(0, operands[0].dtype) if expr is None else expr),
         tuple(each.broadcast(shape) for each in operands),
         reduce=function,
         reduced=tuple(axes),

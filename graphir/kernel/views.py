@@ -74,6 +74,7 @@ class View:
         """The elements, if they are known before the run."""
         if (data := self.buffer.data) is None:
             return None
+        data = data if data.dtype == self.dtype.numpy else data.view(self.dtype)
         if self.shape == data.shape and self.is_dense:
             return data
         strides = [stride * data.itemsize for stride in self.strides]
@@ -81,6 +82,10 @@ class View:
 
     def with_layout(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> View:
         return View(self.buffer, self.dtype, tuple(shape), tuple(strides), self.offset + shift)
+
+    def bitcast(self, dtype: DType) -> View:
+        """The same bits as another type of the same size."""
+        return attrs.evolve(self, dtype=dtype)
 
     def transpose(self, perm: Sequence[int]) -> View:
         return self.with_layout([self.shape[i] for i in perm], [self.strides[i] for i in perm])

@@ -2,80 +2,120 @@
 
 from collections.abc import Sequence
 
-from graphir.backends.cpu_simd.native.emitter import Emitter, Reg
-from graphir.kernel.formula import Formula, Statement
+from graphir.backends.cpu_simd.native.emitter import Emitter, Reg, vector_type
+from graphir.backends.cpu_simd.native.tables import look_up
+from graphir.kernel import casts
+from graphir.kernel.formula import Formula, Statement, operand
 from graphir.tensor import DType
+
+_FLOATS = {DType.FLOAT32: "float", DType.FLOAT64: "double"}
+_FROM_FLOAT16 = Formula.of(casts.float16_to_float32(operand(0, DType.FLOAT16)))
+_TO_FLOAT16 = Formula.of(casts.float32_to_float16(operand(0)))
+# The instruction for floats, for signed integers and for unsigned ones.
+_INSTRUCTIONS = {
+    "add": ("fadd", "add", "add"),
+    "sub": ("fsub", "sub", "sub"),
+    "mul": ("fmul", "mul", "mul"),
+    "div": ("fdiv", "sdiv", "udiv"),
+    "and": ("", "and", "and"),
+    "or": ("", "or", "or"),
+    "xor": ("", "xor", "xor"),
+    "shift_left": ("", "shl", "shl"),
+    "shift_right": ("", "ashr", "lshr"),
+}
+_COMPARISONS = {
+    "less": ("olt", "slt", "ult"),
+    "less_equal": ("ole", "sle", "ule"),
+    "equal": ("oeq", "eq", "eq"),
+}
 
 
 def element_type(dtype: DType) -> str:
-    """Only float32 is computed with; any other type is moved as an integer of its size."""
-    return "float" if dtype is DType.FLOAT32 else f"i{8 * dtype.itemsize}"
+    """A type that is not computed with is an integer of its size."""
+    return _FLOATS.get(dtype) or f"i{8 * dtype.itemsize}"
 
 
 def render(code: Emitter, formula: Formula, operands: Sequence[Reg]) -> Reg:
     """The formula's value. A bool is a byte in the operands and the result, as in memory."""
+    lanes = operands[0].lanes if operands else code.target.lanes
 
     def step(statement: Statement, arguments: list[Reg]) -> Reg:
-        if statement.operation == "cast":
-            source = formula.statements[statement.arguments[0]].dtype
-            return _cast(arguments[0], source, statement.dtype)
-        if statement.dtype is DType.BOOL:
-            return _predicate(code, statement, arguments).convert("zext", "i8")
-        return _number(code, statement, arguments)
+        if statement.operation == "constant":
+            return code.constant(vector_type(lanes, element_type(statement.dtype)), statement.value)
+        types = [formula.statements[at].dtype for at in statement.arguments]
+        pairs = zip(arguments, types, strict=True)
+        arguments = [~x.equals(0) if dtype is DType.BOOL else x for x, dtype in pairs]
+        result = _operation(code, statement, types[0], *arguments)
+        return result.convert("zext", "i8") if statement.dtype is DType.BOOL else result
 
     return formula.evaluate(operands, step)
 
 
-def _predicate(code: Emitter, statement: Statement, arguments: list[Reg]) -> Reg:
-    match statement.operation, *arguments:
-        case "less", Reg() as x, Reg() as y:
-            return x < y
-        case "less_equal", Reg() as x, Reg() as y:
-            return x <= y
-        case "equal", Reg() as x, Reg() as y:
-            return x.equals(y)
-    x, *others = map(_truth, arguments)
-    if statement.operation == "select":
-        return code.select(x, *others)
-    return ~x if statement.operation == "not" else x.binary(statement.operation, *others)
-
-
-def _number(code: Emitter, statement: Statement, arguments: list[Reg]) -> Reg:
-    if statement.operation == "constant":
-        return code.vector(float(statement.number))
-    x, *others = arguments
+def _operation(code: Emitter, statement: Statement, source: DType, x: Reg, *others: Reg) -> Reg:
+    column = 0 if source.is_float else 1 if _is_signed(source) else 2
     match statement.operation:
-        case "add" | "sub" | "mul" | "div" as name:
-            return x.binary(f"f{name}", *others)
+        case name if name in _INSTRUCTIONS:
+            return x.binary(_INSTRUCTIONS[name][column], *others)
+        case name if name in _COMPARISONS:
+            return x.compare(_COMPARISONS[name][0], _COMPARISONS[name][column], *others)
         case "sqrt" | "copysign" as name:
             return code.intrinsic(name, x, *others)
         case "abs":
             return code.intrinsic("fabs", x)
         case "neg":
-            return code.emit(x.type, f"fneg {x}")
+            return code.emit(x.type, f"fneg {x}") if x.is_float else 0 - x
+        case "not":
+            return ~x
         case "multiply_add":
             return code.multiply_add(x, *others)
         case "select":
-            return code.select(_truth(x), *others)
+            return code.select(x, *others)
+        case "cast":
+            return _cast(x, source, statement.dtype)
+        case "bitcast":
+            return x.convert("bitcast", element_type(statement.dtype))
+        case "table":
+            return look_up(statement.table, x)
         case "ldexp":
             return _ldexp(code, x, *others)
         case "exponent":
             return (((x.convert("bitcast", "i32") >> 23) & 255) - 127).convert("sitofp", "float")
-    raise AssertionError(f"{statement} is not an operation on numbers")
+    raise AssertionError(f"{statement} is not an operation")
 
 
-def _truth(byte: Reg) -> Reg:
-    return ~byte.equals(0)
+def _is_signed(dtype: DType) -> bool:
+    return dtype.startswith("int")
 
 
 def _cast(x: Reg, source: DType, to: DType) -> Reg:
-    if to is not DType.FLOAT32:
-        return x.convert("fptosi", element_type(to))
-    return x.convert("sitofp" if source.startswith("int") else "uitofp", "float")
+    element = element_type(to)
+    if DType.FLOAT16 in (source, to):
+        return _cast_float16(x, to)
+    if source.is_float and to.is_float:
+        return x.convert("fpext" if to is DType.FLOAT64 else "fptrunc", element)
+    if source.is_float:
+        # Processors convert to int32; what is narrower is cut from that.
+        if to.itemsize < 4:
+            return x.convert("fptosi", "i32").convert("trunc", element)
+        return x.convert("fptosi" if _is_signed(to) else "fptoui", element)
+    if to.is_float:
+        return x.convert("sitofp" if _is_signed(source) else "uitofp", element)
+    if to.itemsize < source.itemsize:
+        return x.convert("trunc", element)
+    return x.convert("sext" if _is_signed(source) else "zext", element)
+
+
+def _cast_float16(x: Reg, to: DType) -> Reg:
+    # Without the instructions, LLVM would call a library that is not there.
+    if x.code.target.name.startswith(("sse", "portable")):
+        return render(x.code, _TO_FLOAT16 if to is DType.FLOAT16 else _FROM_FLOAT16, [x])
+    if to is DType.FLOAT16:
+        return x.convert("fptrunc", "half").convert("bitcast", "i16")
+    return x.convert("bitcast", "half").convert("fpext", "float")
 
 
 def _ldexp(code: Emitter, x: Reg, n: Reg) -> Reg:
-    if code.target.name == "avx512":
+    if "avx512f" in code.target.features and x.lanes == 16:
         everywhere, usual_rounding = code.constant("i16", -1), code.constant("i32", 4)
         name = "llvm.x86.avx512.mask.scalef.ps.512"
         return code.call(x.type, name, x, n, x, everywhere, usual_rounding)

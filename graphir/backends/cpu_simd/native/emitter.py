@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 import struct
 from collections.abc import Iterator, Sequence
@@ -256,6 +257,14 @@ class Emitter:
         alignment = f", align {self.target.lanes * 4}" if count > 1 else ""
         self._stack.append(f"{address.name} = alloca {element}, i64 {count}{alignment}")
         return Pointer(address, element)
+
+    def data(self, contents: bytes, element: str) -> Pointer:
+        """Constant memory, which is loaded with the code."""
+        name = f"@data{hashlib.sha256(contents).hexdigest()[:16]}"
+        text = "\\" + contents.hex("\\")
+        definition = f'{name} = private constant [{len(contents)} x i8] c"{text}", align 64'
+        self._declarations[definition] = None
+        return Pointer(Reg(self, "ptr", name), element)
 
     def variable(self, initial: Int) -> Variable:
         value = initial if isinstance(initial, Reg) else self.constant("i64", initial)

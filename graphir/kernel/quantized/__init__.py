@@ -1,0 +1,1 @@
+"""Quantized arithmetic as formulas. `docs/quantization.md` gives the rules."""
