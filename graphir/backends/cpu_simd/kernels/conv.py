@@ -140,7 +140,7 @@ class ConvKernel(Kernel):
         code, lanes = x.code, x.code.target.lanes
         # Weights first: they and one splat are all that lives beside the sums.
         if self.packed:
-            weights = [(w + at * lanes).load(lanes) for at in range(self.vectors(lanes))]
+            weights = [(w + at * lanes).load_in_order(lanes) for at in range(self.vectors(lanes))]
         else:
             weights = self._load_row(w)
         for pixel, totals in enumerate(sums):

@@ -138,6 +138,11 @@ class Pointer:
         kind = self.element if lanes is None else vector_type(lanes, self.element)
         return self.code.emit(kind, f"load {kind}, {self.address}, align 1")
 
+    def load_in_order(self, lanes: int) -> Reg:
+        """A load that LLVM moves no other across. Left free, it loads ahead until it spills."""
+        kind = vector_type(lanes, self.element)
+        return self.code.emit(kind, f"load volatile {kind}, {self.address}, align 1")
+
     def store(self, value: Reg) -> None:
         self.code.line(f"store {value}, {self.address}, align 1")
 
@@ -161,7 +166,13 @@ class Variable:
         self.slot.code.line(f"store {value}, {self.slot}")
 
     def add_product(self, x: Reg, y: Reg) -> None:
-        self.set(self.slot.code.multiply_add(x, y, self.get()))
+        """As a strict operation, it stays on its side of each `load_in_order`."""
+        code = self.slot.code
+        modes = (
+            Reg(code, "metadata", f'!"{mode}"') for mode in ("round.tonearest", "fpexcept.strict")
+        )
+        name = f"llvm.experimental.constrained.fmuladd.{mangle(self.type)}"
+        self.set(code.call(self.type, name, x, y, self.get(), *modes))
 
 
 class Emitter:

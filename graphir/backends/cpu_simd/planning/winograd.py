@@ -34,7 +34,7 @@ from graphir.kernel.views import View
 from graphir.tensor import Array, Shape
 
 # Weights too large for a core's own cache come from far away on every run.
-_MEMORY_BYTES_PER_CYCLE = 8
+_MEMORY_BYTES_PER_CYCLE = 4.5
 # Cycles to transform one vector of channels of one tile: (input, output).
 _TRANSFORM_CYCLES = {2: (35, 25), 4: (110, 80)}
 
