@@ -17,7 +17,7 @@ _PRODUCTS_PER_ITERATION = 96
 
 
 class ConvArguments(NamedTuple, Generic[T]):
-    """Each tile's repeats follow, and then the Output's arguments. Strides count elements."""
+    """Each tile's repeats follow, the Output's arguments, and a place and step for each stream."""
 
     x: T
     """Row 0 of the image, at the first output's first tap."""
@@ -37,6 +37,17 @@ class ConvArguments(NamedTuple, Generic[T]):
     x_channel: T
     w_row: T
     prefetch_step: T
+
+
+class _Stream:
+    """Prefetches that walk through memory beside the arithmetic, so that they never bunch up."""
+
+    def __init__(self, start: Pointer, step: Reg) -> None:
+        self._next, self._step = start.code.variable(start.address), step
+
+    def prefetch(self) -> None:
+        (here := Pointer(self._next.get())).prefetch()
+        self._next.set((here + self._step).address)
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
@@ -65,7 +76,8 @@ class ConvKernel(Kernel):
     """Whether weight rows are whole vectors, end to end, instead of `w_row` apart."""
     prefetches: int = 0
     """Lines of the next panel's weights to ask for in each iteration."""
-    prefetch_output: bool = False
+    streams: int = 0
+    """Stretches of memory that the next call needs, to ask for a line of in each iteration."""
 
     def vectors(self, lanes: int) -> int:
         return -(-self.columns * self.fold // lanes)
@@ -77,23 +89,30 @@ class ConvKernel(Kernel):
         steps = self.depth // self.fold
         return max((n for n in range(1, most + 1) if steps % n == 0 and 2 * n > most), default=most)
 
+    def iterations(self, lanes: int) -> int:
+        """Of the innermost loop, for one tile."""
+        return self.vertical.size * -(-self.depth // self.fold // self.unroll(lanes))
+
     def emit(self, code: KernelEmitter) -> None:
         a = ConvArguments(*code.integers(len(ConvArguments._fields)))
         repeats = code.integers(len(self.tiles))
         writer = self.output.writer(code)
+        words = code.integers(2 * self.streams)
+        streams = [
+            _Stream(code.pointer(at), step)
+            for at, step in zip(words[::2], words[1::2], strict=True)
+        ]
         image, weights, biases = code.pointer(a.x), code.pointer(a.w), code.pointer(a.bias)
         for group in code.loop(a.groups):
             for panel in code.loop(a.panels):
                 channel = group * a.y_group + panel * self.columns
                 w = weights + (group * a.w_group + panel * a.w_panel)
-                ahead = code.variable(a.w_panel)
+                ahead = [_Stream(w + a.w_panel, a.prefetch_step)] * self.prefetches + streams
                 for row in code.loop(a.rows):
                     top = a.top + row * self.vertical.stride
                     x = image + (group * a.x_group + top * a.x_row)
                     for tile, pixel in each_tile(code, self.tiles, repeats):
                         here = writer.moved(row, pixel, channel)
-                        if self.prefetch_output:
-                            here.prefetch(tile.pixels, self.columns)
                         start = x + pixel * (self.horizontal.stride * self.x_pitch)
                         sums = self._tile(a, tile, top, start, w, biases + channel, ahead)
                         here.store_tile(sums, self.columns)
@@ -106,7 +125,7 @@ class ConvKernel(Kernel):
         x: Pointer,
         w: Pointer,
         bias: Pointer,
-        ahead: Variable,
+        ahead: list[_Stream],
     ) -> list[list[Reg]]:
         """One tile of outputs, summed in registers."""
         code, lanes = x.code, x.code.target.lanes
@@ -120,9 +139,8 @@ class ConvKernel(Kernel):
             x_tap = x + tap * self.vertical.dilation * a.x_row
             w_tap = w + tap * (self.horizontal.size * steps) * w_row
             for first, count in _unrolled(code, steps, self.unroll(lanes)):
-                for _ in range(self.prefetches):
-                    (w + ahead.get()).prefetch()
-                    ahead.set(ahead.get() + a.prefetch_step)
+                for stream in ahead:
+                    stream.prefetch()
                 x_first, w_first = x_tap + first * x_step, w_tap + first * w_row
                 for step in range(count):
                     for column in range(self.horizontal.size):

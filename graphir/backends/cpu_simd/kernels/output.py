@@ -75,15 +75,6 @@ class Writer:
             vectors = [(parked + (index * width + at)).load() for at in range(width)]
             self.moved(pixels=index)._store_pixel(vectors, 0, channels)
 
-    def prefetch(self, pixels: int, channels: int) -> None:
-        """Asks for a tile's lines while its sums are still being computed."""
-        for pointer, (pixel, channel) in zip(self.pointers, self.output.strides, strict=True):
-            if pixel and channel == 1:
-                for offset in {
-                    (p * pixel + c) // 16 for p in range(pixels) for c in range(channels)
-                }:
-                    (pointer + offset * 16).prefetch(near=True)
-
     def _store_pixel(self, vectors: Sequence[Reg], pixel: int, channels: int) -> None:
         for at, vector in enumerate(vectors):
             first = at * vector.lanes

@@ -141,7 +141,10 @@ def _estimate(chain: Chain, target: Target, row_shares: int, part_shares: int) -
 
     def footprint(band: int) -> float:
         sizes = [n * size for n, size in zip(_rows_needed(chain, band), row_bytes, strict=True)]
-        return sizes[0] if len(chain) == 1 else sum(sizes[1:-1]) + sizes[0] / 2 + sizes[-1] / 2
+        if len(chain) > 1:
+            return sum(sizes[1:-1]) + sizes[0] / 2 + sizes[-1] / 2
+        # With the weights at hand, bands are cheap, and the next one is prefetched.
+        return 2 * sum(sizes) if resident else sizes[0]
 
     bands, most = 1, -(-rows // last.row_multiple)
     while bands < most and footprint(-(-most // bands) * last.row_multiple) > budget:

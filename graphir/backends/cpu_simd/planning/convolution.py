@@ -87,7 +87,8 @@ def with_prefetch(
     """Spreads a panel's worth of prefetches over a sweep of `tiles`. Returns their step too."""
     if not kernel.packed or weights.view.nbytes < _PREFETCH_FROM_BYTES:
         return kernel, 0
-    steps = kernel.vertical.size * -(-kernel.depth // kernel.fold // kernel.unroll(lanes))
+    # Rows of padding are skipped, so a clipped sweep is over sooner.
+    steps = max(1, int(kernel.iterations(lanes) * (0.85 if kernel.clipped else 1)))
     lines = weights.panel / 16 / (tiles * steps)
     count = 1 if lines <= 1 else 2 if lines <= 2 else 4
     return attrs.evolve(kernel, prefetches=count), -(-weights.panel // (tiles * steps * count))
@@ -111,6 +112,7 @@ class Convolution(RowOperation):
         store: WeightStore,
     ) -> None:
         super().__init__(source, window, destination)
+        self._far_bytes = target.cache_bytes // 2
         self._bias, self._groups, self._lanes = bias, groups, target.lanes
         _, height, width, channels = self.output.shape
         self._depth, self._columns = source.shape[3] // groups, channels // groups
@@ -158,7 +160,7 @@ class Convolution(RowOperation):
             planar=planar,
             packed=packed,
         )
-        self._sweeps: dict[tuple[int, int], tuple[ConvKernel, int, tuple[int, ...]]] = {}
+        self._sweeps: dict[tuple[int, int, int], tuple[ConvKernel, int, tuple[int, ...]]] = {}
 
     def calls(
         self, source: View, output: View, number: int, rows: range, parts: range
@@ -168,10 +170,20 @@ class Convolution(RowOperation):
         x_image, x_row, x_pitch, x_channel = source.strides
         x_group = self._depth * x_channel
         x = Place.of(source, number * x_image + groups.start * x_group - self.window.left * x_pitch)
+        upcoming = self._upcoming(source, output, number, rows) if len(parts) == self.parts else []
         calls = []
         for kind, mine in panels_among(self._tiling, wanted):
             panels, w = self._tiling.panels[kind], self._weights[kind]
-            kernel, prefetch_step, repeats = self._sweep(kind, len(rows))
+            kernel, prefetch_step, repeats = self._sweep(
+                kind, len(rows), 0 if kind else len(upcoming)
+            )
+            tiles = len(groups) * len(mine) * sum(repeats) * (1 if self._flat else len(rows))
+            iterations = tiles * kernel.iterations(self._lanes)
+            streams = [
+                word
+                for place, elements in upcoming[: kernel.streams]
+                for word in (place, min(-(-elements // iterations), 16))
+            ]
             channel = (
                 groups.start * self._columns + panels.first_column + mine.start * panels.columns
             )
@@ -196,12 +208,31 @@ class Convolution(RowOperation):
                 prefetch_step=prefetch_step,
             )
             written = self.destination.arguments(output, number, rows.start, channel)
-            calls.append(Call(kernel, (*arguments, *repeats, *written)))
+            calls.append(Call(kernel, (*arguments, *repeats, *written, *streams)))
         return calls
 
-    def _sweep(self, kind: int, rows: int) -> tuple[ConvKernel, int, tuple[int, ...]]:
+    def _upcoming(
+        self, source: View, output: View, number: int, rows: range
+    ) -> list[tuple[Place, int]]:
+        """The start and length of what the next band touches in tensors too large for the cache."""
+        if self.weight_bytes > self._far_bytes:
+            return []
+        firsts = [(source, self.rows_read(rows).stop, len(rows) * self.window.vertical.stride)]
+        firsts += [(view, rows.stop, len(rows)) for view in (output, *self.destination.operands)]
+        return [
+            (
+                Place.of(view, number * view.strides[0] + row * view.strides[1]),
+                count * view.strides[1],
+            )
+            for view, row, count in firsts
+            if view.buffer.nbytes > self._far_bytes
+            and not view.buffer.local
+            and view.strides[2:] == (view.shape[3], 1)
+        ]
+
+    def _sweep(self, kind: int, rows: int, streams: int) -> tuple[ConvKernel, int, tuple[int, ...]]:
         """The kernel, its prefetch step and its tiles' repeats, for a band of `rows`."""
-        if (kind, rows) not in self._sweeps:
+        if (kind, rows, streams) not in self._sweeps:
             panels, width = self._tiling.panels[kind], self.output.shape[2]
             if self._flat:
                 tiles, repeats = flat_tiles(rows * width, panels.pixels)
@@ -210,13 +241,13 @@ class Convolution(RowOperation):
                 tiles, repeats = cut_row(
                     widths, window.horizontal, window.left, self.source.shape[2]
                 )
-            kernel = self._kernel(columns=panels.columns, tiles=tiles)
+            kernel = self._kernel(columns=panels.columns, tiles=tiles, streams=streams)
             count = sum(repeats) * (1 if self._flat else rows)
-            self._sweeps[kind, rows] = (
+            self._sweeps[kind, rows, streams] = (
                 *with_prefetch(kernel, self._weights[kind], count, self._lanes),
                 repeats,
             )
-        return self._sweeps[kind, rows]
+        return self._sweeps[kind, rows, streams]
 
 
 def flat_tiles(pixels: int, widest: int) -> tuple[tuple[Tile, ...], tuple[int, ...]]:
