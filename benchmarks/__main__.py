@@ -9,12 +9,14 @@ import statistics
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import attrs
 
 from benchmarks.architectures import MAIN, MORE
-from benchmarks.files import file_name, model_file
+from benchmarks.cases import GROUPS, Case, cases_in
+from benchmarks.files import MINILM, MINILM_FILES, MINILM_SHAPES, fetch, file_name, model_file
 from benchmarks.peers import PEERS
 from benchmarks.race import US, Result, race
 from graphir.errors import FallbackWarning
@@ -31,7 +33,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("folders", nargs="*", type=Path, metavar="FOLDER", help="more .onnx and .tflite files")
-    add("--only", default="", metavar="SUBSTRING,...", help="pick models by file name")
+    add("--only", default="", metavar="SUBSTRING,...", help="pick cases by name")
     add("--more", action="store_true", help="add seeded networks of other families")
     add("--threads", type=counts, default=[1, 2], metavar="N,...", help="default: 1,2")
     add("--seconds", type=float, default=3.0, metavar="S", help="for each race; default: 3")
@@ -44,19 +46,28 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def chosen_models(arguments: argparse.Namespace, failures: list[str]) -> Iterator[Path]:
+def chosen_cases(arguments: argparse.Namespace, failures: list[str]) -> Iterator[Case]:
     def is_wanted(name: str) -> bool:
         return any(part in name for part in arguments.only.split(","))
 
-    for architecture in MAIN + MORE if arguments.more else MAIN:
-        if is_wanted(name := file_name(architecture)):
+    architectures = MAIN + MORE if arguments.more else MAIN
+    own = [(file_name(each), partial(model_file, each), {}) for each in architectures]
+    own += [
+        (f"{name}_{batch}x{tokens}", partial(fetch, MINILM, file), {"": (batch, tokens)})
+        for name, file in MINILM_FILES.items()
+        for batch, tokens in MINILM_SHAPES
+    ]
+    asked = dict(arguments.shape)
+    for name, find, shapes in own:
+        if is_wanted(name):
             try:
-                yield model_file(architecture)
+                yield Case(find(), name, shapes or asked)
             except Exception as error:
                 failures.append(report_failure(name, error))
     for folder in arguments.folders:
-        files = sorted(folder.rglob("*")) if folder.is_dir() else [folder]
-        yield from (path for path in files if path.suffix in PEERS and is_wanted(path.name))
+        for case in cases_in(folder):
+            if case.path.suffix in PEERS and is_wanted(case.name):
+                yield attrs.evolve(case, shapes=asked if "" in asked else {**case.shapes, **asked})
 
 
 def report_failure(model: str, error: Exception) -> str:
@@ -80,28 +91,33 @@ def result_row(result: Result, peak: float) -> str:
     return row(result.model, cells, notes)
 
 
+def print_means(results: Sequence[Result]) -> None:
+    for group in (*GROUPS, "overall"):
+        if ratios := [r.ratio for r in results if group in (r.group, "overall")]:
+            mean, least = statistics.geometric_mean(ratios), min(ratios)
+            print(f"{group}, {len(ratios)} case(s): geometric mean {mean:.2f}, minimum {least:.2f}")
+
+
 def main() -> int:
     arguments = parse_arguments()
     warnings.simplefilter("ignore", FallbackWarning)
     results: list[Result] = []
     failures: list[str] = []
-    paths = list(chosen_models(arguments, failures))
-    if not paths:
+    cases = list(chosen_cases(arguments, failures))
+    if not cases:
         sys.exit("there is no model to race; check --only, --more and the folders")
     peak = fma_peak()
     print(f"FMA peak of one core: {peak / 1e9:.0f} GFLOP/s")
     for threads in arguments.threads:
         print("\n" + row(f"{threads} thread(s), ms", [*ENGINES, "ratio", "GFLOP/s", "of peak"]))
-        for path in paths:
+        for case in cases:
             try:
-                results.append(race(path, threads, arguments.seconds, dict(arguments.shape)))
+                results.append(race(case, threads, arguments.seconds))
             except Exception as error:
-                failures.append(report_failure(path.name, error))
+                failures.append(report_failure(case.name, error))
             else:
                 print(result_row(results[-1], peak), flush=True)
-        if ratios := [r.ratio for r in results if r.threads == threads and r.counts]:
-            mean, least = statistics.geometric_mean(ratios), min(ratios)
-            print(f"{len(ratios)} model(s): geometric mean {mean:.2f}, minimum {least:.2f}")
+        print_means([r for r in results if r.threads == threads and r.counts])
     if arguments.json:
         races = [attrs.asdict(result) | {"ratio": result.ratio} for result in results]
         report = {"fma_peak": peak, "races": races, "failures": failures}

@@ -1,4 +1,4 @@
-"""The benchmark's own model files, each written on first use."""
+"""The benchmark's own model files, each written or fetched on first use."""
 
 import os
 from pathlib import Path
@@ -14,6 +14,9 @@ CHECKPOINTS: dict[Architecture, str] = {
     resnet18: "timm/resnet18.a1_in1k",
     resnet50: "timm/resnet50.a1_in1k",
 }
+MINILM = "Xenova/all-MiniLM-L6-v2"
+MINILM_FILES = {"minilm": "onnx/model.onnx", "minilm_quantized": "onnx/model_quantized.onnx"}
+MINILM_SHAPES = [(1, 16), (1, 128), (8, 128)]
 
 
 def build(architecture: Architecture, trained: dict[str, Array] | None = None) -> onnx.ModelProto:
@@ -38,8 +41,15 @@ def model_file(architecture: Architecture) -> Path:
     return path
 
 
+def fetch(repository: str, name: str) -> Path:
+    """A file of the Hugging Face hub, from its local cache if it is there."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    cached = try_to_load_from_cache(repository, name)
+    return Path(cached if isinstance(cached, str) else hf_hub_download(repository, name))
+
+
 def _download(checkpoint: str) -> dict[str, Array]:
-    from huggingface_hub import hf_hub_download
     from safetensors.numpy import load_file
 
-    return dict(load_file(hf_hub_download(checkpoint, "model.safetensors")))
+    return dict(load_file(fetch(checkpoint, "model.safetensors")))

@@ -4,27 +4,29 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 import attrs
 import numpy as np
 
 import graphir as gi
+from benchmarks.cases import Case, group_of
 from benchmarks.peers import PEERS, Call, Job, litert
 from benchmarks.timing import interleave, keep_affinity
-from graphir.tensor import Array, Shape
+from graphir.tensor import Array
 from graphir.tools import costs
-from graphir.tools.samples import made_up, with_shapes
 from graphir.tools.subject import graph_and_inputs
 
 US = "graphir"
 FLOAT32_TOLERANCE = 1e-4
 COARSE_TOLERANCE = 0.15
+# ONNX Runtime's sigmoid moves in steps of 2**-24, which is much of a score that is near 0.
+SMALLEST_ERROR = 2.0**-22
 
 
 @attrs.define
 class Result:
     model: str
+    group: str
     threads: int
     operations: int
     rounds: dict[str, list[float]]
@@ -48,15 +50,10 @@ class Result:
         return not self.needs_ref and US not in self.faults
 
 
-def race(path: Path, threads: int, seconds: float, shapes: Mapping[str, Shape]) -> Result:
-    """`shapes` applies to the inputs of those names that it fits."""
+def race(case: Case, threads: int, seconds: float) -> Result:
+    path = case.path
     model = gi.compile(path, threads=threads)
-    fitting = {
-        name: shape
-        for name, info in model.inputs.items()
-        if (shape := shapes.get(name, shapes.get(""))) and info.admits(shape)
-    }
-    inputs = made_up(with_shapes(model.inputs, fitting))
+    inputs = case.inputs(model.inputs)
     graph, _ = graph_and_inputs(path, inputs)
     job = Job(path, inputs, list(model.outputs), threads)
 
@@ -77,7 +74,7 @@ def race(path: Path, threads: int, seconds: float, shapes: Mapping[str, Shape]) 
     peers = {name: call for name, call in calls.items() if name != US and name not in faults}
     contenders = {US: lambda: model.run(inputs), **peers}
     rounds = interleave(contenders, *((0, 1) if needs_ref else (seconds, 3)))
-    return Result(path.name, threads, operations(graph), rounds, needs_ref, faults)
+    return Result(case.name, group_of(graph), threads, operations(graph), rounds, needs_ref, faults)
 
 
 def _copies(arrays: Sequence[Array]) -> list[Array]:
@@ -130,6 +127,7 @@ def error(found: Sequence[Array], expected: Sequence[Array], coarse: bool) -> fl
             continue
         right = theirs.astype(np.float64)
         errors = np.abs(ours.astype(np.float64) - right)
+        errors[errors <= SMALLEST_ERROR] = 0
         if coarse:
             size, spread = math.sqrt(np.mean(errors**2)), right.std()
         else:
