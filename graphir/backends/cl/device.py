@@ -48,6 +48,8 @@ class Device:
                 found.compute_capability_minor_nv,
             )
         self.build_options = ["-cl-std=CL1.2"]
+        if any(self.nvidia_capability):
+            self.build_options.append("-DHAS_PTX")
         if found.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self.build_options.append("-cl-fp32-correctly-rounded-divide-sqrt")
 

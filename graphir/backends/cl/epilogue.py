@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import attrs
 
-from graphir.backends.cl.formulas import render
+from graphir.backends.cl.formulas import render, tables
 from graphir.backends.cl.syntax import load_run, store_run
 from graphir.kernel.formula import Formula
 from graphir.kernel.views import View
@@ -23,7 +23,8 @@ class Epilogue:
     @property
     def reads(self) -> dict[str, View]:
         """For the `Launch`, as is `writes`."""
-        return {f"operand{at}": view for at, view in enumerate(self.operands)}
+        operands = {f"operand{at}": view for at, view in enumerate(self.operands)}
+        return operands | tables(self.formula)
 
     @property
     def writes(self) -> dict[str, View]:
@@ -40,8 +41,8 @@ class Epilogue:
         The last is a multiple of `len(results)`. Vectors are used where the views allow it.
         """
         lines, runs = [], [results]
-        for name, view in self.reads.items():
-            loads, run = load_run(f"{name}_value", name, view, index, len(results))
+        for at, view in enumerate(self.operands):
+            loads, run = load_run(f"operand{at}_value", f"operand{at}", view, index, len(results))
             lines += loads
             runs.append(run)
         finals = [f"final{lane}" for lane in range(len(results))]

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from graphir.backends.cl.syntax import literal, value_type
-from graphir.kernel.formula import Formula, Statement
+from graphir.kernel.formula import HALVES, Formula, Statement
+from graphir.kernel.views import View
 from graphir.tensor import DType
 
 _TEMPLATES = {
@@ -12,40 +13,73 @@ _TEMPLATES = {
     "sub": "{0} - {1}",
     "mul": "{0} * {1}",
     "div": "{0} / {1}",
-    "multiply_add": "fma({0}, {1}, {2})",
     "neg": "-{0}",
+    "multiply_add": "fma({0}, {1}, {2})",
     "abs": "fabs({0})",
     "sqrt": "sqrt({0})",
     "copysign": "copysign({0}, {1})",
+    "ldexp": "scale_by_power({0}, {1})",
+    "exponent": "(as_int({0}) >> 23 & 255) - 127",
     "less": "{0} < {1}",
     "less_equal": "{0} <= {1}",
     "equal": "{0} == {1}",
     "and": "{0} & {1}",
     "or": "{0} | {1}",
-    "not": "!{0}",
-    "ldexp": "ldexp({0}, (int){1})",
-    "exponent": "logb({0})",
+    "xor": "{0} ^ {1}",
+    "not": "~{0}",
+    "shift_left": "{0} << {1}",
+    "shift_right": "{0} >> {1}",
 }
+# C leaves the overflow of signed integers undefined, so these are done without a sign.
+_WRAPPING = ("add", "sub", "mul", "neg", "shift_left")
 
 
 def render(formula: Formula, operands: Sequence[str], result: str) -> list[str]:
-    """Statements that declare the variable `result`, as the formula of these C expressions."""
-    lines = []
+    """Statements that declare the variable `result`, as the formula of these C expressions.
 
-    def step(statement: Statement, arguments: list[str]) -> str:
-        if statement.operation == "constant":
-            return literal(float(statement.number), statement.dtype)
-        name = f"{result}_{len(lines)}"
-        if statement.operation == "cast":
-            text = arguments[0]
+    The kernel must read the formula's `tables`. A float16 result is rounded by its store.
+    """
+    statements, names, lines = formula.statements, [], []
+    for at, statement in enumerate(statements):
+        dtype = statement.dtype
+        arguments = [names[each] for each in statement.arguments]
+        if statement.operation == "operand":
+            text = operands[int(statement.number)]
+            text = f"{text} != 0" if dtype is DType.BOOL else text
+        elif statement.operation == "constant":
+            text = literal(statement.value, dtype)
+        elif statement.operation == "table":
+            text = f"table{at}[{arguments[0]}]"
+        elif statement.operation == "cast" and at == len(statements) - 1:
+            (text,) = arguments
         else:
-            text = _TEMPLATES[statement.operation].format(*arguments)
-        lines.append(f"const {value_type(statement.dtype)} {name} = {text};")
-        return name
-
-    last = formula.evaluate([f"({each})" for each in operands], step)
-    return [*lines, f"const {value_type(result_type(formula))} {result} = {last};"]
+            text = _operation(statement, statements[statement.arguments[0]].dtype, *arguments)
+        names.append(result if at == len(statements) - 1 else f"{result}_{at}")
+        lines.append(f"const {value_type(dtype)} {names[-1]} = {text};")
+    return lines
 
 
-def result_type(formula: Formula) -> DType:
-    return formula.statements[-1].dtype
+def tables(formula: Formula) -> dict[str, View]:
+    """They are arguments: constant memory is small, and slow when neighbours read apart."""
+    statements = enumerate(formula.statements)
+    return {f"table{at}": View.of(s.table) for at, s in statements if s.operation == "table"}
+
+
+def _operation(statement: Statement, source: DType, x: str, *others: str) -> str:
+    dtype = statement.dtype
+    match statement.operation:
+        case "cast":
+            return f"float16_value(float16_bits({x}))" if dtype is DType.FLOAT16 else x
+        case "bitcast":
+            bits = f"{source}_bits({x})" if source in HALVES else x
+            if dtype in HALVES:
+                return f"{dtype}_value(as_ushort({bits}))"
+            return f"as_{value_type(dtype)}({bits})"
+        case "not" if dtype is DType.BOOL:
+            return f"!{x}"
+        case "mul" if dtype is DType.FLOAT32:
+            return f"rounded_product({x}, {others[0]})"
+        case name if name in _WRAPPING and dtype.is_integer:
+            unsigned = "(ulong)" if dtype.itemsize == 8 else "(uint)"
+            return _TEMPLATES[name].format(*(unsigned + each for each in (x, *others)))
+    return _TEMPLATES[statement.operation].format(x, *others)

@@ -64,3 +64,8 @@ class Launch:
                 "}",
             ]
         )
+
+
+def cover(count: int, group: int) -> int:
+    """The least multiple of `group` that is `count` or more."""
+    return -(-count // group) * group

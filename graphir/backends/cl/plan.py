@@ -5,7 +5,7 @@ import attrs
 from graphir.backends.base import Options
 from graphir.backends.cl.device import Device
 from graphir.backends.cl.launch import Launch
-from graphir.backends.cl.nests import nest_launch
+from graphir.backends.cl.nests import nest_launches
 from graphir.kernel.describe import reshaped
 from graphir.kernel.nest import Nest, copy
 from graphir.kernel.views import View
@@ -22,7 +22,7 @@ class Plan:
 
     def add(self, *work: Launch | Nest) -> None:
         for each in work:
-            self.launches.append(nest_launch(each, self.device) if isinstance(each, Nest) else each)
+            self.launches += nest_launches(each, self.device) if isinstance(each, Nest) else [each]
 
     def reshape(self, x: View, shape: Shape) -> View:
         """x in another shape, copied if its strides cannot express that. Not for an output."""

@@ -121,3 +121,12 @@ def store_run(pointer: str, view: View, index: Sequence[str], values: Sequence[s
         store(pointer, f"{at} + {lane * view.strides[-1]}", view.dtype, [value])
         for lane, value in enumerate(values)
     ]
+
+
+def unravel(number: str, names: Sequence[str], sizes: Sequence[int]) -> list[str]:
+    """Statements that declare the index of element `number` in a row-major array."""
+    lines = []
+    for axis, name in enumerate(names):
+        quotient = f"(uint)({number}) / {max(math.prod(sizes[axis + 1 :]), 1)}"
+        lines.append(f"const int {name} = {quotient}{f' % {max(sizes[axis], 1)}' * (axis > 0)};")
+    return lines
