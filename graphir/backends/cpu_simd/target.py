@@ -30,14 +30,23 @@ class Target:
     def architecture(self) -> str:
         return self.triple.split("-")[0].replace("arm64", "aarch64")
 
+    def has(self, feature: str) -> bool:
+        """Whether code may use an extension, by LLVM's name for it."""
+        return f"+{feature}" in self.features.split(",")
+
 
 _AVX2 = ("avx", "avx2", "fma")
 _AVX512 = (*_AVX2, "avx512f", "avx512vl", "avx512dq", "avx512bw")
 # Best first: (architecture, required features, lanes, registers).
 _INSTRUCTION_SETS = {
+    "avx512vbmi": ("x86_64", (*_AVX512, "avx512vnni", "avx512vbmi"), 16, 32),
+    "avx512vnni": ("x86_64", (*_AVX512, "avx512vnni"), 16, 32),
     "avx512": ("x86_64", _AVX512, 16, 32),
+    "avxvnni": ("x86_64", (*_AVX2, "avxvnni"), 8, 16),
     "avx2": ("x86_64", _AVX2, 8, 16),
     "sse2": ("x86_64", ("sse2",), 4, 16),
+    "neon_i8mm": ("aarch64", ("dotprod", "i8mm"), 4, 32),
+    "neon_dot": ("aarch64", ("dotprod",), 4, 32),
     "neon": ("aarch64", (), 4, 32),
     "portable": (None, (), 4, 16),
 }
@@ -51,7 +60,7 @@ def target_named(name: str, triple: str | None = None) -> Target:
         triple=triple or llvm.get_process_triple(),
         # One tuning for all cores of an instruction set: the schedules are written out in
         # full, so LLVM's per-core models have little left to decide.
-        cpu={"avx512": "x86-64-v4", "avx2": "x86-64-v3"}.get(name, ""),
+        cpu="x86-64-v4" if "avx512f" in features else "x86-64-v3" if "avx2" in features else "",
         features=",".join(f"+{feature}" for feature in features),
         lanes=lanes,
         registers=registers,
