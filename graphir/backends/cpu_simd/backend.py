@@ -7,9 +7,12 @@ from graphir.backends.cpu_simd.executable import Executable
 from graphir.backends.cpu_simd.inspection import Inspector
 from graphir.backends.cpu_simd.native.calls import Task
 from graphir.backends.cpu_simd.native.pool import MOST_THREADS
+from graphir.backends.cpu_simd.planning.attention import is_fused_attention
 from graphir.backends.cpu_simd.planning.chains import chain_tasks, link_chains
 from graphir.backends.cpu_simd.planning.lowering import HEAVY_LAYERS, Lowering
 from graphir.backends.cpu_simd.planning.nests import nest_task
+from graphir.backends.cpu_simd.planning.rows import row_length
+from graphir.backends.cpu_simd.planning.standalone import Standalone
 from graphir.backends.cpu_simd.planning.weights import WeightStore
 from graphir.backends.cpu_simd.target import host_target
 from graphir.graph import Node
@@ -38,6 +41,8 @@ class CpuSimdBackend(Backend):
 
     def why_not(self, node: Node[Layer]) -> str | None:
         layer = node.layer
+        if is_fused_attention(node) or row_length(node):
+            return None
         if len(node.outputs) != 1 or not node.inputs:
             return f"has no kernel for {layer.kind}"
         if not isinstance(layer, HEAVY_LAYERS):
@@ -80,6 +85,8 @@ class CpuSimdBackend(Backend):
             first = len(tasks)
             if isinstance(each, Nest):
                 tasks.append(nest_task(each, target.lanes, threads, numbers.get(id(each), 0)))
+            elif isinstance(each, Standalone):
+                tasks += each.tasks(threads)
             else:
                 tasks += chain_tasks(each, target, threads)
             if inspector:

@@ -18,9 +18,10 @@ from graphir.backends.cpu_simd.planning.splitting import (
     even_ranges,
     useful_threads,
 )
+from graphir.backends.cpu_simd.planning.standalone import Standalone
 from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.nest import Nest
-from graphir.kernel.views import Buffer
+from graphir.kernel.views import Buffer, View
 
 Chain: TypeAlias = list[RowOperation]
 
@@ -30,22 +31,14 @@ _CALL_CYCLES = 150
 
 
 def link_chains(
-    work: Sequence[Nest | RowOperation], ports: Collection[Buffer]
-) -> list[Nest | Chain]:
+    work: Sequence[Nest | Standalone | RowOperation], ports: Collection[Buffer]
+) -> list[Nest | Standalone | Chain]:
     """Groups operations of which each is the only reader of the one before, at the last's turn."""
-    uses = Counter(
-        view.buffer
-        for each in work
-        for view in (
-            (each.output, *each.operands)
-            if isinstance(each, Nest)
-            else (each.output, each.source, *each.other_inputs)
-        )
-    )
+    uses = Counter(view.buffer for each in work for view in views_of(each))
     open_chains: dict[Buffer, int] = {}
-    linked: list[Nest | Chain] = []
+    linked: list[Nest | Standalone | Chain] = []
     for each in work:
-        if isinstance(each, Nest):
+        if not isinstance(each, RowOperation):
             linked.append(each)
             continue
         chain = [each]
@@ -65,6 +58,12 @@ def link_chains(
             open_chains[made.buffer] = len(linked)
         linked.append(chain)
     return [each for each in linked if each]
+
+
+def views_of(work: Nest | Standalone | RowOperation) -> Sequence[View]:
+    if isinstance(work, RowOperation):
+        return work.output, work.source, *work.other_inputs
+    return (work.output, *work.operands) if isinstance(work, Nest) else work.views
 
 
 class _Split(NamedTuple):

@@ -7,9 +7,12 @@ import attrs
 import numpy as np
 
 from graphir.backends.cpu_simd.kernels.sliding import Axis, cut_row
+from graphir.backends.cpu_simd.planning.attention import is_fused_attention, lower_attention
 from graphir.backends.cpu_simd.planning.channelwise import Channelwise
 from graphir.backends.cpu_simd.planning.convolution import Convolution
 from graphir.backends.cpu_simd.planning.operation import Destination, RowOperation, Window
+from graphir.backends.cpu_simd.planning.rows import lower_rows, row_length
+from graphir.backends.cpu_simd.planning.standalone import Standalone
 from graphir.backends.cpu_simd.planning.tiling import row_widths
 from graphir.backends.cpu_simd.planning.weights import WeightStore, fingerprint
 from graphir.backends.cpu_simd.planning.winograd import Winograd, best_tile_size
@@ -41,9 +44,15 @@ class Lowering:
     target: Target
     store: WeightStore
     winograd: bool
-    work: list[Nest | RowOperation] = attrs.Factory(list)
+    work: list[Nest | Standalone | RowOperation] = attrs.Factory(list)
 
     def add(self, node: Node[Layer]) -> None:
+        if is_fused_attention(node):
+            self.work += lower_attention(node, self.storage, self.target)
+            return
+        if row_length(node):
+            self.work += lower_rows(node, self.storage)
+            return
         fused = as_fused(node)
         if not node.output.info.size:
             self.storage.write(node.output)
