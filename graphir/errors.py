@@ -32,8 +32,12 @@ class BackendError(GraphirError):
     """A backend is unknown, or cannot work on this machine."""
 
 
+class UnavailableError(BackendError):
+    """This machine lacks what a backend needs, so `compile` goes on with the next one."""
+
+
 class FallbackWarning(UserWarning):
-    """Some layers run on the slow `ref` backend."""
+    """Some layers run on a slower backend than the one that was preferred."""
 
 
 @contextmanager

@@ -116,6 +116,10 @@ class Backend(ABC):
             for node in partition.nodes
         ]
 
+    def details(self) -> Sequence[str]:
+        """Lines for `graphir backends`, such as one for each device."""
+        return ()
+
     def _bind(self, node: Node[Layer], handles: Handles) -> Workload:
         return self.create_workload(QueueDescriptor(handles.inputs, handles.outputs, None, node))
 

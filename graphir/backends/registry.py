@@ -1,10 +1,12 @@
 """Finds backends by name, and imports each when it is first asked for."""
 
 import pkgutil
+import warnings
+from collections.abc import Sequence
 from functools import cache
 
 from graphir.backends.base import Backend
-from graphir.errors import BackendError
+from graphir.errors import BackendError, FallbackWarning, UnavailableError
 
 ENTRY_POINT_GROUP = "graphir.backends"
 
@@ -48,3 +50,23 @@ def get_backend(backend: str | Backend) -> Backend:
     if not isinstance(backend, str):
         raise BackendError(f"a backend is a name or a Backend object, not {backend!r}")
     return _backend_class(backend)()
+
+
+def usable_backends(wanted: Sequence[str | Backend]) -> list[Backend]:
+    """Those that work on this machine. Each of the others gets a warning, once in a process."""
+    found, missing = [], []
+    for each in wanted:
+        try:
+            found.append(get_backend(each))
+        except UnavailableError as error:
+            missing.append(f"backend {each!r} is unavailable: {error}")
+    if missing and not found:
+        raise UnavailableError("; ".join(missing))
+    for message in missing:
+        _warn_once(message)
+    return found
+
+
+@cache
+def _warn_once(message: str) -> None:
+    warnings.warn(f"{message}. Going on without it.", FallbackWarning, stacklevel=5)

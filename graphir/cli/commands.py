@@ -159,11 +159,12 @@ def list_backends() -> None:
     """List the installed backends, and whether each works here."""
     for name in available_backends():
         try:
-            get_backend(name)
-            state = "available"
+            state, details = "available", get_backend(name).details()
         except BackendError as error:
-            state = f"unavailable: {error}"
+            state, details = f"unavailable: {error}", ()
         say((f"{name:<11} ", "bold"), state)
+        for line in details:
+            say(f"  {line}")
 
 
 def _compile(path: Path, backends: str | None, threads: int | None, exact: bool) -> gi.Model:

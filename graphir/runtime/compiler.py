@@ -7,7 +7,8 @@ from typing import Protocol, runtime_checkable
 
 import attrs
 
-from graphir.backends import Backend, Options, get_backend
+from graphir.backends import Backend, Options
+from graphir.backends.registry import usable_backends
 from graphir.errors import BackendError, FallbackWarning, GraphError, InputError
 from graphir.frontends.loading import read_template
 from graphir.graph import Graph
@@ -94,7 +95,7 @@ class _Compiler:
 
 
 def _backends(wanted: Sequence[str | Backend]) -> list[Backend]:
-    backends = [get_backend(b) for b in ([wanted] if isinstance(wanted, str | Backend) else wanted)]
+    backends = usable_backends([wanted] if isinstance(wanted, str | Backend) else wanted)
     names = [backend.name for backend in backends]
     if not names or len(set(names)) < len(names):
         raise BackendError(f"backends must name one or more, each once; got {names}")

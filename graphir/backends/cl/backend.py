@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+import pyopencl as cl
+
 from graphir.backends.base import Backend, Options, Partition, Step
 from graphir.backends.cl import heavy
 from graphir.backends.cl.constants import Constants
-from graphir.backends.cl.device import Choice, open_device
+from graphir.backends.cl.device import Choice, list_devices, open_device
 from graphir.backends.cl.executable import Executable
 from graphir.backends.cl.lowering import HEAVY_LAYERS, lower
 from graphir.backends.cl.plan import Plan
@@ -21,12 +23,25 @@ _FUSION = epilogue_fusion(lambda layer: isinstance(layer, HEAVY_LAYERS))
 
 
 class ClBackend(Backend):
-    """Compiles each partition to one OpenCL program."""
+    """Compiles each partition to one OpenCL program.
+
+    `device` is a number from `graphir backends`, "gpu", "cpu", a part of a name, a pyopencl
+    Device, or an in-order pyopencl CommandQueue of yours. Without it, GRAPHIR_CL_DEVICE decides,
+    and then the first usable GPU does.
+    """
 
     name = "cl"
 
     def __init__(self, device: Choice = None) -> None:
         self._device = open_device(device)
+
+    @property
+    def queue(self) -> cl.CommandQueue:
+        """Where all its work is enqueued. Make the pyopencl arrays that a model uses on it."""
+        return self._device.queue
+
+    def details(self) -> Sequence[str]:
+        return list_devices(self._device)
 
     def why_not(self, node: Node[Layer]) -> str | None:
         if heavy.takes(node.layer, [value.info for value in node.inputs], self._device):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import threading
-from functools import cache
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import pyopencl as cl
 
 from graphir.backends.cl.memory import DeviceMemory
-from graphir.errors import BackendError
+from graphir.backends.cl.program import build, program_source
+from graphir.errors import BackendError, UnavailableError
 
 DEVICE_VARIABLE = "GRAPHIR_CL_DEVICE"
 Choice: TypeAlias = int | str | cl.Device | cl.CommandQueue | None
@@ -21,6 +22,7 @@ _KINDS = {
     "cpu": cl.device_type.CPU,
 }
 _opening = threading.Lock()
+_opened: dict[cl.Device | cl.CommandQueue, Device | str] = {}
 
 
 class Device:
@@ -52,6 +54,10 @@ class Device:
             self.build_options.append("-DHAS_PTX")
         if found.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self.build_options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        self.has_float64 = "cl_khr_fp64" in self.extensions
+
+    def build(self, source: str) -> cl.Program:
+        return build(self.queue, self.identity, self.build_options, source)
 
 
 def installed_devices() -> list[cl.Device]:
@@ -75,22 +81,34 @@ def kind_of(device: cl.Device) -> str:
 
 def open_device(choice: Choice = None) -> Device:
     """The first usable device that fits the choice. It is opened once for the process."""
-    with _opening:
-        if isinstance(choice, cl.CommandQueue):
-            return _on_queue(choice)
-        reasons = []
-        for candidate in _candidates(choice):
-            if isinstance(opened := _open(candidate), Device):
-                return opened
-            reasons.append(f"{candidate.name.strip()} {opened}")
-    raise BackendError(f"no OpenCL device is usable: {'; '.join(reasons)}")
+    reasons = []
+    for candidate in _candidates(choice):
+        if isinstance(opened := _open(candidate), Device):
+            return opened
+        device = candidate.device if isinstance(candidate, cl.CommandQueue) else candidate
+        reasons.append(f"{device.name.strip()} {opened}")
+    raise UnavailableError(f"no OpenCL device is usable: {'; '.join(reasons)}")
 
 
-def _candidates(choice: int | str | cl.Device | None) -> list[cl.Device]:
-    if isinstance(choice, cl.Device):
+def list_devices(chosen: Device) -> list[str]:
+    """A line for each device: its number, what it is, and why it is unusable if it is."""
+    lines = []
+    for number, device in enumerate(installed_devices()):
+        opened = chosen if device == chosen.cl else _open(device)
+        state = "chosen" if opened is chosen else "usable"
+        lines.append(
+            f"{number}: {device.name.strip()} ({kind_of(device)}, {device.platform.name}, "
+            f"{device.global_mem_size / 2**30:.1f} GiB): "
+            + (state if isinstance(opened, Device) else f"unusable, since it {opened}")
+        )
+    return lines
+
+
+def _candidates(choice: Choice) -> Sequence[cl.Device | cl.CommandQueue]:
+    if isinstance(choice, cl.Device | cl.CommandQueue):
         return [choice]
     if not (devices := installed_devices()):
-        raise BackendError(
+        raise UnavailableError(
             "no OpenCL driver is installed; get your GPU's, or Debian's pocl-opencl-icd"
         )
     wanted = str(os.environ.get(DEVICE_VARIABLE, "") if choice is None else choice).lower()
@@ -99,9 +117,7 @@ def _candidates(choice: int | str | cl.Device | None) -> list[cl.Device]:
     elif wanted in _KINDS:
         fitting = [each for each in devices if kind_of(each) == wanted]
     else:
-        fitting = [
-            each for each in devices if wanted in f"{each.platform.name} {each.name}".lower()
-        ]
+        fitting = [d for d in devices if wanted in f"{d.platform.name} {d.name}".lower()]
     if not fitting:
         known = ", ".join(f"{at}: {each.name.strip()}" for at, each in enumerate(devices))
         source = DEVICE_VARIABLE if choice is None else "device"
@@ -109,15 +125,25 @@ def _candidates(choice: int | str | cl.Device | None) -> list[cl.Device]:
     return fitting
 
 
-@cache
-def _open(device: cl.Device) -> Device | str:
+def _open(place: cl.Device | cl.CommandQueue) -> Device | str:
     """The device, or why it is of no use."""
+    with _opening:
+        if place not in _opened:
+            _opened[place] = _try_out(place)
+        return _opened[place]
+
+
+def _try_out(place: cl.Device | cl.CommandQueue) -> Device | str:
     try:
-        return _on_queue(cl.CommandQueue(cl.Context([device])))
+        queue = cl.CommandQueue(cl.Context([place])) if isinstance(place, cl.Device) else place
+        if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
+            return "was given with an out-of-order queue; use an in-order one"
+        if not queue.device.endian_little:
+            return "is big-endian"
+        device = Device(queue)
+        device.build(program_source([])[0] + "kernel void probe(global int* y) { *y = 1; }")
     except cl.Error as error:
         return f"cannot be opened: {error}"
-
-
-@cache
-def _on_queue(queue: cl.CommandQueue) -> Device:
-    return Device(queue)
+    except BackendError as error:
+        return " ".join(str(error).split())
+    return device

@@ -11,7 +11,7 @@ from graphir.backends.cl.constants import Constants
 from graphir.backends.cl.device import Device
 from graphir.backends.cl.launch import Launch
 from graphir.backends.cl.memory import DeviceHandle, device_errors
-from graphir.backends.cl.program import build, program_source
+from graphir.backends.cl.program import program_source
 from graphir.backends.handles import TensorHandle
 from graphir.errors import InputError
 from graphir.kernel.views import Buffer
@@ -36,7 +36,7 @@ class Executable:
         self.device, self.ports = device, ports
         launches = [launch for launch in launches if all(launch.global_size)]
         source, self.symbols = program_source(launches)
-        self.program = build(device.queue, device.identity, device.build_options, source)
+        self.program = device.build(source)
         self.launches = launches
         constants = constants or Constants(device.memory)
         self.constants: dict[Buffer, DeviceHandle] = {}

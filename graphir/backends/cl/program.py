@@ -37,7 +37,7 @@ def build(queue: cl.CommandQueue, identity: str, options: Sequence[str], source:
     try:
         program = _built(cl.Program(queue.context, source), queue, options)
     except cl.Error as error:
-        raise BackendError(f"{queue.device.name.strip()} cannot build a program: {error}") from None
+        raise BackendError(f"cannot build an OpenCL program: {error}") from None
     cache.write(key, program.binaries[program.devices.index(queue.device)])
     return program
 
