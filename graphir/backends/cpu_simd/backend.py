@@ -67,6 +67,8 @@ class CpuSimdBackend(Backend):
         storage = Storage(partition.nodes, inputs, outputs)
         store = options.shared.setdefault(self.name, WeightStore())
         lowering = Lowering(storage, target, store, winograd=not options.exact)
+        constants = {x for node in partition.nodes for x in node.inputs if x.constant is not None}
+        lowering.model_bytes = sum(value.info.nbytes for value in constants)
         faults: dict[int, str] = {}
         inspector = Inspector(target) if options.inspect else None
         for node in partition.nodes:

@@ -10,6 +10,7 @@ from graphir.backends.cpu_simd.kernels.output import Output, Writer
 from graphir.backends.cpu_simd.kernels.sliding import (
     Axis,
     Tile,
+    each_block,
     each_tile,
     each_vector,
     each_visible_row,
@@ -40,6 +41,8 @@ class ChannelwiseKernel(Kernel):
 
     combination: Combination
     channels: int
+    block: int
+    """Channels in one sweep: few enough that a window's rows stay in the nearest cache."""
     vertical: Axis
     horizontal: Axis
     tiles: tuple[Tile, ...]
@@ -55,13 +58,15 @@ class ChannelwiseKernel(Kernel):
         repeats = code.integers(len(self.tiles))
         writer = self.output.writer(code)
         image, w, bias = code.pointer(a.x), code.pointer(a.w), code.pointer(a.bias)
-        for row in code.loop(a.rows):
-            top = a.top + row * self.vertical.stride
-            for tile, pixel in each_tile(code, self.tiles, repeats):
-                x = image + (top * a.x_row + pixel * (self.horizontal.stride * self.x_pitch))
-                for first, count in each_vector(code, self.channels):
-                    sums = self._tile(a, tile, count, top, x + first, w + first, bias + first)
-                    self._store(writer.moved(row, pixel, first), tile, count, sums)
+        for block, size in each_block(code, self.channels, self.block):
+            for row in code.loop(a.rows):
+                top = a.top + row * self.vertical.stride
+                for tile, pixel in each_tile(code, self.tiles, repeats):
+                    x = image + (top * a.x_row + pixel * (self.horizontal.stride * self.x_pitch))
+                    for offset, count in each_vector(code, size):
+                        first = block + offset
+                        sums = self._tile(a, tile, count, top, x + first, w + first, bias + first)
+                        self._store(writer.moved(row, pixel, first), tile, count, sums)
 
     def _groups(self, tile: Tile) -> list[range]:
         """The pixels of each vector."""

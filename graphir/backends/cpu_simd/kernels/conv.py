@@ -1,14 +1,19 @@
 """Convolution and matrix product: register tiles of pixels by output channels."""
 
-from collections.abc import Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 import attrs
 
 from graphir.backends.cpu_simd.kernels.output import Output
-from graphir.backends.cpu_simd.kernels.sliding import Axis, Tile, each_tile, each_visible_row
+from graphir.backends.cpu_simd.kernels.sliding import (
+    Axis,
+    Tile,
+    each_block,
+    each_tile,
+    each_visible_row,
+)
 from graphir.backends.cpu_simd.native.calls import Kernel, KernelEmitter
-from graphir.backends.cpu_simd.native.emitter import Emitter, Int, Pointer, Reg, Variable
+from graphir.backends.cpu_simd.native.emitter import Int, Pointer, Reg, Variable
 from graphir.backends.cpu_simd.native.lanes import load_lanes
 
 T = TypeVar("T")
@@ -138,7 +143,7 @@ class ConvKernel(Kernel):
         for tap in each_visible_row(self.vertical, top, a.height, self.clipped):
             x_tap = x + tap * self.vertical.dilation * a.x_row
             w_tap = w + tap * (self.horizontal.size * steps) * w_row
-            for first, count in _unrolled(code, steps, self.unroll(lanes)):
+            for first, count in each_block(code, steps, self.unroll(lanes)):
                 for stream in ahead:
                     stream.prefetch()
                 x_first, w_first = x_tap + first * x_step, w_tap + first * w_row
@@ -171,14 +176,6 @@ class ConvKernel(Kernel):
     def _load_row(self, row: Pointer) -> list[Reg]:
         lanes, columns = row.code.target.lanes, range(self.columns)
         return [load_lanes(row, columns[at : at + lanes]) for at in columns[::lanes]]
-
-
-def _unrolled(code: Emitter, count: int, unroll: int) -> Iterator[tuple[Reg, int]]:
-    whole = count - count % unroll
-    for first in code.loop(whole, step=unroll):
-        yield first, unroll
-    if whole < count:
-        yield code.constant("i64", whole), count - whole
 
 
 def _unfold(vectors: list[Reg], fold: int) -> list[Reg]:

@@ -79,11 +79,14 @@ def each_visible_row(axis: Axis, top: Reg, height: Reg, clipped: bool) -> Iterat
     return code.loop(stop, first)
 
 
+def each_block(code: Emitter, count: int, size: int) -> Iterator[tuple[Reg, int]]:
+    """Loops over whole blocks of `size`, then the rest. Yields (first, how many)."""
+    whole = count - count % size
+    for first in code.loop(whole, step=size):
+        yield first, size
+    if whole < count:
+        yield code.constant("i64", whole), count - whole
+
+
 def each_vector(code: Emitter, channels: int) -> Iterator[tuple[Reg, int]]:
-    """Loops over whole vectors of channels, then the rest. Yields (first channel, how many)."""
-    lanes = code.target.lanes
-    whole = channels - channels % lanes
-    for channel in code.loop(whole, step=lanes):
-        yield channel, lanes
-    if whole < channels:
-        yield code.constant("i64", whole), channels - whole
+    return each_block(code, channels, code.target.lanes)

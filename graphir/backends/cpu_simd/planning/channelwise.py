@@ -15,6 +15,18 @@ from graphir.kernel.views import View
 # Enough separate sums to hide the latency of a multiply-add.
 _SUMS = 8
 
+_NEAREST_CACHE_BYTES = 32 * 1024
+
+
+def _channel_block(source: View, window: Window, lanes: int) -> int:
+    """The most channels whose rows stay in the nearest cache until the last window has read them."""
+    _, _, width, channels = source.shape
+    fitting = _NEAREST_CACHE_BYTES // (4 * lanes * width * (window.vertical.size + 1))
+    vectors = channels // lanes
+    if window.vertical.size <= window.vertical.stride or not 0 < fitting < vectors:
+        return channels
+    return lanes * max(count for count in range(1, fitting + 1) if vectors % count == 0)
+
 
 class Channelwise(RowOperation):
     """`weights` is dense [rows, columns, channels]."""
@@ -40,6 +52,7 @@ class Channelwise(RowOperation):
         self._kernel = ChannelwiseKernel(
             combination=combination,
             channels=channels,
+            block=_channel_block(self.source, window, target.lanes),
             vertical=window.vertical,
             horizontal=window.horizontal,
             tiles=tiles,

@@ -16,12 +16,14 @@ from graphir.backends.cpu_simd.planning.operation import (
     Window,
     has_even_pixels,
 )
+from graphir.backends.cpu_simd.planning.prefetch import next_band, stream_arguments
 from graphir.backends.cpu_simd.planning.tiling import (
     Panels,
     Tiling,
     choose_tiling,
     row_widths,
     run_widths,
+    tallest_without_conflicts,
 )
 from graphir.backends.cpu_simd.planning.weights import WeightStore, fingerprint
 from graphir.backends.cpu_simd.target import Target
@@ -112,8 +114,7 @@ class Convolution(RowOperation):
         store: WeightStore,
     ) -> None:
         super().__init__(source, window, destination)
-        self._far_bytes = target.cache_bytes // 2
-        self._bias, self._groups, self._lanes = bias, groups, target.lanes
+        self._bias, self._groups, self._target = bias, groups, target
         _, height, width, channels = self.output.shape
         self._depth, self._columns = source.shape[3] // groups, channels // groups
         planar = self.source.strides[3] != 1
@@ -125,8 +126,9 @@ class Convolution(RowOperation):
         )
         run = min(height * width if self._flat else width, LONG_RUN)
         packed = not isinstance(weights, View)
+        tallest = tallest_without_conflicts(4 * self.source.strides[2] * window.horizontal.stride)
         self._tiling = tiling = choose_tiling(
-            target, self._depth, self._columns, window.taps, run, packed and not planar
+            target, self._depth, self._columns, window.taps, run, packed and not planar, tallest
         )
         if isinstance(weights, View):
             image, row, _ = weights.strides
@@ -170,20 +172,16 @@ class Convolution(RowOperation):
         x_image, x_row, x_pitch, x_channel = source.strides
         x_group = self._depth * x_channel
         x = Place.of(source, number * x_image + groups.start * x_group - self.window.left * x_pitch)
-        upcoming = self._upcoming(source, output, number, rows) if len(parts) == self.parts else []
+        upcoming = []
+        if len(parts) == self.parts and self.weight_bytes <= self._target.cache_bytes // 2:
+            upcoming = next_band(self, source, output, number, rows, self._target)
         calls = []
         for kind, mine in panels_among(self._tiling, wanted):
             panels, w = self._tiling.panels[kind], self._weights[kind]
-            kernel, prefetch_step, repeats = self._sweep(
-                kind, len(rows), 0 if kind else len(upcoming)
-            )
+            ahead = [] if kind else upcoming
+            kernel, prefetch_step, repeats = self._sweep(kind, len(rows), len(ahead))
             tiles = len(groups) * len(mine) * sum(repeats) * (1 if self._flat else len(rows))
-            iterations = tiles * kernel.iterations(self._lanes)
-            streams = [
-                word
-                for place, elements in upcoming[: kernel.streams]
-                for word in (place, min(-(-elements // iterations), 16))
-            ]
+            streams = stream_arguments(ahead, tiles * kernel.iterations(self._target.lanes))
             channel = (
                 groups.start * self._columns + panels.first_column + mine.start * panels.columns
             )
@@ -211,25 +209,6 @@ class Convolution(RowOperation):
             calls.append(Call(kernel, (*arguments, *repeats, *written, *streams)))
         return calls
 
-    def _upcoming(
-        self, source: View, output: View, number: int, rows: range
-    ) -> list[tuple[Place, int]]:
-        """The start and length of what the next band touches in tensors too large for the cache."""
-        if self.weight_bytes > self._far_bytes:
-            return []
-        firsts = [(source, self.rows_read(rows).stop, len(rows) * self.window.vertical.stride)]
-        firsts += [(view, rows.stop, len(rows)) for view in (output, *self.destination.operands)]
-        return [
-            (
-                Place.of(view, number * view.strides[0] + row * view.strides[1]),
-                count * view.strides[1],
-            )
-            for view, row, count in firsts
-            if view.buffer.nbytes > self._far_bytes
-            and not view.buffer.local
-            and view.strides[2:] == (view.shape[3], 1)
-        ]
-
     def _sweep(self, kind: int, rows: int, streams: int) -> tuple[ConvKernel, int, tuple[int, ...]]:
         """The kernel, its prefetch step and its tiles' repeats, for a band of `rows`."""
         if (kind, rows, streams) not in self._sweeps:
@@ -244,7 +223,7 @@ class Convolution(RowOperation):
             kernel = self._kernel(columns=panels.columns, tiles=tiles, streams=streams)
             count = sum(repeats) * (1 if self._flat else rows)
             self._sweeps[kind, rows, streams] = (
-                *with_prefetch(kernel, self._weights[kind], count, self._lanes),
+                *with_prefetch(kernel, self._weights[kind], count, self._target.lanes),
                 repeats,
             )
         return self._sweeps[kind, rows, streams]

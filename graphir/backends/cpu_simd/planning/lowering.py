@@ -44,6 +44,8 @@ class Lowering:
     target: Target
     store: WeightStore
     winograd: bool
+    model_bytes: int = 0
+    """The size of all the partition's weights."""
     work: list[Nest | Standalone | RowOperation] = attrs.Factory(list)
 
     def add(self, node: Node[Layer]) -> None:
@@ -104,7 +106,11 @@ class Lowering:
         data = w.constant
         adjacent = x.strides[3] == 1 or channels == 1
         eligible = self.winograd and groups == 1 and adjacent
-        m = best_tile_size(self.target, window, channels, to.image.shape) if eligible else None
+        m = (
+            best_tile_size(self.target, window, channels, to.image.shape, self.model_bytes)
+            if eligible
+            else None
+        )
         if m and data is not None:
             self.work.append(Winograd(x, window, to, data, bias, m, self.target, self.store))
             return

@@ -13,6 +13,8 @@ from graphir.backends.cpu_simd.target import Target
 _FMA_LATENCY = 4
 _TALLEST_TILE = 14
 _WIDEST_TILE = 8
+_PAGE = 4096
+_WAYS_FOR_PIXELS = 7
 _CACHE_BYTES_PER_CYCLE = 32
 
 
@@ -35,7 +37,13 @@ class Tiling(NamedTuple):
 
 @cache
 def choose_tiling(
-    target: Target, depth: int, columns: int, taps: int, run: int, may_fold: bool
+    target: Target,
+    depth: int,
+    columns: int,
+    taps: int,
+    run: int,
+    may_fold: bool,
+    tallest: int = _TALLEST_TILE,
 ) -> Tiling:
     """The best way to compute `run` neighbouring pixels of `columns` channels."""
     choices = []
@@ -50,7 +58,9 @@ def choose_tiling(
             for first, count, size in ((0, full, width), (full * width, int(rest > 0), rest)):
                 if count:
                     steps = taps * depth // fold
-                    cost, pixels = _best_height(target, -(-size // per_vector), steps, fold, run)
+                    cost, pixels = _best_height(
+                        target, -(-size // per_vector), steps, fold, run, tallest
+                    )
                     panels.append(Panels(first, count, size, pixels))
                     cycles += count * cost
             choices.append(Tiling(fold, tuple(panels), cycles))
@@ -58,12 +68,18 @@ def choose_tiling(
     return min(choices, key=lambda tiling: tiling.cycles * (1 + 0.01 * len(tiling.panels)))
 
 
+def tallest_without_conflicts(pixel_bytes: int) -> int:
+    """Pixels that are a multiple of a page apart compete for one set of the nearest cache."""
+    sets = _PAGE // math.gcd(pixel_bytes, _PAGE)
+    return min(_TALLEST_TILE, sets * _WAYS_FOR_PIXELS)
+
+
 def _best_height(
-    target: Target, vectors: int, steps: int, fold: int, run: int
+    target: Target, vectors: int, steps: int, fold: int, run: int, tallest: int
 ) -> tuple[float, int]:
     # The sums, a row of weights and one splat must fit; without FMA, a product too.
     spare = 1 if target.name != "sse2" else 2
-    tallest = max(1, min(_TALLEST_TILE, (target.registers - vectors - spare) // vectors, run))
+    tallest = max(1, min(tallest, (target.registers - vectors - spare) // vectors, run))
 
     def cost(height: int) -> float:
         count = -(-run // height)

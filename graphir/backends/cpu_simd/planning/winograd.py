@@ -25,6 +25,7 @@ from graphir.backends.cpu_simd.planning.convolution import (
     with_prefetch,
 )
 from graphir.backends.cpu_simd.planning.operation import Destination, RowOperation, Window
+from graphir.backends.cpu_simd.planning.prefetch import Stretch, next_band, stream_arguments
 from graphir.backends.cpu_simd.planning.splitting import even_ranges
 from graphir.backends.cpu_simd.planning.tiling import Tiling, choose_tiling
 from graphir.backends.cpu_simd.planning.weights import WeightStore, fingerprint
@@ -33,13 +34,17 @@ from graphir.kernel.formula import identity
 from graphir.kernel.views import View
 from graphir.tensor import Array, Shape
 
-# Weights too large for a core's own cache come from far away on every run.
+# Weights come from the shared cache on every run, or in a larger model from main memory.
+_LARGEST_CACHED_MODEL = 12 << 20
+_CACHE_BYTES_PER_CYCLE = 14
 _MEMORY_BYTES_PER_CYCLE = 4.5
 # Cycles to transform one vector of channels of one tile: (input, output).
 _TRANSFORM_CYCLES = {2: (35, 25), 4: (110, 80)}
 
 
-def best_tile_size(target: Target, window: Window, depth: int, output: Shape) -> int | None:
+def best_tile_size(
+    target: Target, window: Window, depth: int, output: Shape, model_bytes: int
+) -> int | None:
     """The m of the Winograd variant that beats the direct method, if one does."""
     if (window.vertical, window.horizontal) != (Axis(3), Axis(3)):
         return None
@@ -48,8 +53,10 @@ def best_tile_size(target: Target, window: Window, depth: int, output: Shape) ->
     visible = (1 - 2 * window.top / (3 * height)) * (1 - 2 * window.left / (3 * width))
     direct = choose_tiling(target, depth, columns, 9, width, True).cycles * height
     costs: dict[int | None, float] = {None: 0.95 * direct * max(visible, 0.4)}
+    cached = model_bytes <= _LARGEST_CACHED_MODEL
+    rate = _CACHE_BYTES_PER_CYCLE if cached else _MEMORY_BYTES_PER_CYCLE
     for m in TILE_SIZES:
-        fetch = (m + 2) ** 2 * depth * columns * 4 / _MEMORY_BYTES_PER_CYCLE
+        fetch = (m + 2) ** 2 * depth * columns * 4 / rate
         costs[m] = max(_Shape(target, m, depth, output).cycles, fetch) + 0.1 * fetch
     return min(costs, key=costs.__getitem__)
 
@@ -94,7 +101,7 @@ class Winograd(RowOperation):
     ) -> None:
         super().__init__(source, window, destination)
         columns, _, _, depth = weights.shape
-        self._m, self._bias, self._lanes = m, bias, target.lanes
+        self._m, self._bias, self._target = m, bias, target
         self._shape = shape = _Shape(target, m, depth, self.output.shape)
 
         @cache
@@ -152,12 +159,19 @@ class Winograd(RowOperation):
         image = Place.of(source, number * source.strides[0])
         read = block(inputs, corner[0] - self.window.top, corner[1] - self.window.left, source)
         calls = [Call(self._forward, (*read, image, source.strides[1], Place.of(self._zeros)))]
+        upcoming = []
+        if len(parts) == self.parts and self.weight_bytes < self._target.cache_bytes * 0.7:
+            rows = range(corner[0], down.stop * m)
+            band = next_band(self, source, output, number, rows, self._target)
+            upcoming = [stretch.piece(across, shape.tile_columns) for stretch in band]
         channels: list[int] = []
         for kind, mine in kinds:
             panels = shape.tiling.panels[kind]
             channels += (panels.first_column + n * panels.columns for n in (mine.start, mine.stop))
             y = Place.of(scratch, channels[-2] - channels[0])
-            calls.append(self._products(kind, mine, tiles, inputs, y, stride))
+            calls.append(
+                self._products(kind, mine, tiles, inputs, y, stride, [] if kind else upcoming)
+            )
         back = OutputTransform(
             m=m,
             channels=channels[-1] - channels[0],
@@ -170,7 +184,14 @@ class Winograd(RowOperation):
         return [*calls, Call(back, (*block(sums, *corner, output), bias, *written))]
 
     def _products(
-        self, kind: int, mine: range, tiles: int, x: Place, y: Place, stride: int
+        self,
+        kind: int,
+        mine: range,
+        tiles: int,
+        x: Place,
+        y: Place,
+        stride: int,
+        ahead: list[Stretch],
     ) -> Call:
         shape, w = self._shape, self._weights[kind]
         panels = shape.tiling.panels[kind]
@@ -184,8 +205,9 @@ class Winograd(RowOperation):
             x_pitch=shape.x_pitch,
             output=Output(identity(), ((shape.y_pitch, 1),)),
             fold=shape.tiling.fold,
+            streams=len(ahead),
         )
-        kernel, prefetch_step = with_prefetch(kernel, w, sum(repeats), self._lanes)
+        kernel, prefetch_step = with_prefetch(kernel, w, sum(repeats), self._target.lanes)
         arguments = ConvArguments[int | Place](
             x=x,
             w=Place.of(w.view, mine.start * w.panel),
@@ -204,4 +226,7 @@ class Winograd(RowOperation):
             w_row=0,
             prefetch_step=prefetch_step,
         )
-        return Call(kernel, (*arguments, *repeats, y, 0))
+        iterations = (
+            shape.positions * len(mine) * sum(repeats) * kernel.iterations(self._target.lanes)
+        )
+        return Call(kernel, (*arguments, *repeats, y, 0, *stream_arguments(ahead, iterations)))

@@ -1,0 +1,49 @@
+"""What a kernel asks for while it computes, so that the next band finds it in the cache."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from graphir.backends.cpu_simd.native.calls import Place
+from graphir.backends.cpu_simd.planning.operation import RowOperation
+from graphir.backends.cpu_simd.target import Target
+from graphir.kernel.views import View
+
+_LINE_ELEMENTS = 16
+
+
+class Stretch(NamedTuple):
+    """Consecutive elements."""
+
+    start: View
+    length: int
+
+    def piece(self, part: range, whole: int) -> "Stretch":
+        first, stop = (self.length * end // whole for end in (part.start, part.stop))
+        return Stretch(self.start.with_layout((), (), first), stop - first)
+
+
+def next_band(
+    operation: RowOperation, source: View, output: View, number: int, rows: range, target: Target
+) -> list[Stretch]:
+    """What the band after `rows` touches, of tensors that are too large to be at hand."""
+    stride = operation.window.vertical.stride
+    bands = [(source, operation.rows_read(rows).stop, len(rows) * stride)]
+    bands += [(view, rows.stop, len(rows)) for view in (output, *operation.destination.operands)]
+    stretches = []
+    for view, first, count in bands:
+        (_, _, _, channels), (image, row, pixel, channel) = view.shape, view.strides
+        if view.buffer.local or view.buffer.nbytes <= target.cache_bytes // 2:
+            continue
+        planes = 1 if (pixel, channel) == (channels, 1) else channels if pixel == 1 < channel else 0
+        starts = (number * image + first * row + plane * channel for plane in range(planes))
+        stretches += [Stretch(view.with_layout((), (), at), count * row) for at in starts]
+    return stretches[:4]
+
+
+def stream_arguments(stretches: Sequence[Stretch], iterations: int) -> list[int | Place]:
+    """A ConvKernel's arguments for walking each stretch in as many iterations."""
+    return [
+        word
+        for start, length in stretches
+        for word in (Place.of(start), min(-(-length // iterations), _LINE_ELEMENTS))
+    ]
