@@ -11,11 +11,9 @@ from graphir.backends.cpu_simd.kernels.conv import ConvArguments, ConvKernel
 from graphir.backends.cpu_simd.kernels.output import Output
 from graphir.backends.cpu_simd.kernels.sliding import Axis
 from graphir.backends.cpu_simd.kernels.winograd import (
-    TILE_SIZES,
     InputTransform,
     OutputTransform,
     TransformArguments,
-    transforms,
 )
 from graphir.backends.cpu_simd.native.calls import Call, Place
 from graphir.backends.cpu_simd.planning.convolution import (
@@ -32,6 +30,7 @@ from graphir.backends.cpu_simd.planning.weights import WeightStore, fingerprint
 from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.formula import identity
 from graphir.kernel.views import View
+from graphir.kernel.winograd import TILE_SIZES, transforms
 from graphir.tensor import Array, Shape
 
 # Weights come from the shared cache on every run, or in a larger model from main memory.
