@@ -19,6 +19,7 @@ from graphir.graph import Node
 from graphir.kernel.describe import why_not_described
 from graphir.kernel.fusion import epilogue_fusion
 from graphir.kernel.nest import Nest
+from graphir.kernel.recurrent import has_recurrence
 from graphir.kernel.storage import Storage
 from graphir.layers import Gather, Layer, Pool
 from graphir.layers.spatial import Windowed
@@ -41,7 +42,7 @@ class CpuSimdBackend(Backend):
 
     def why_not(self, node: Node[Layer]) -> str | None:
         layer = node.layer
-        if is_fused_attention(node) or row_length(node):
+        if is_fused_attention(node) or row_length(node) or has_recurrence(node):
             return None
         if len(node.outputs) != 1 or not node.inputs:
             return f"has no kernel for {layer.kind}"

@@ -9,7 +9,7 @@ import numpy as np
 from graphir.backends.arena import Block, pack
 from graphir.backends.base import Handles, Workload
 from graphir.backends.cpu_simd.native import calls
-from graphir.backends.cpu_simd.native.calls import Call, Kernel, Place, Task
+from graphir.backends.cpu_simd.native.calls import Argument, Call, Kernel, Place, Task
 from graphir.backends.cpu_simd.native.driver import LINE, Job, Run
 from graphir.backends.cpu_simd.native.jit import MachineCode, machine_code
 from graphir.backends.cpu_simd.native.pool import shared_pool
@@ -110,14 +110,21 @@ class Executable:
             self._local_bytes = max(self._local_bytes, size)
             words[index + number] = len(words)
             for kernel, arguments in chunk:
-                if (code := self._code.get(kernel)) is None:
-                    code = self._code[kernel] = machine_code(kernel, self._target)
-                words += code.address, len(arguments)
-                words += [self._word(x) if isinstance(x, Place) else x for x in arguments]
+                words += self._word(kernel), len(arguments)
+                words += [x if type(x) is int else self._word(x) for x in arguments]
             words.append(0)
         return np.array(words, np.int64)
 
-    def _word(self, place: Place) -> int:
+    def _word(self, argument: Argument) -> int:
+        if isinstance(argument, Place):
+            return self._place_word(argument)
+        if not isinstance(argument, Kernel):
+            return argument
+        if (code := self._code.get(argument)) is None:
+            code = self._code[argument] = machine_code(argument, self._target)
+        return code.address
+
+    def _place_word(self, place: Place) -> int:
         if (base := self._places.get(place.buffer)) is None:
             slot = _FIRST_PORT_SLOT + self._port_count + len(self._constants)
             self._constants.append(np.ascontiguousarray(place.buffer.data))

@@ -64,9 +64,13 @@ class Kernel(ABC):
         return code
 
 
+Argument: TypeAlias = int | Place | Kernel
+"""A kernel stands for the address of its code."""
+
+
 class Call(NamedTuple):
     kernel: Kernel
-    arguments: tuple[int | Place, ...]
+    arguments: tuple[Argument, ...]
 
 
 Chunk: TypeAlias = list[Call]

@@ -11,6 +11,7 @@ from graphir.backends.cpu_simd.planning.attention import is_fused_attention, low
 from graphir.backends.cpu_simd.planning.channelwise import Channelwise
 from graphir.backends.cpu_simd.planning.convolution import Convolution
 from graphir.backends.cpu_simd.planning.operation import Destination, RowOperation, Window
+from graphir.backends.cpu_simd.planning.recurrent import lower_recurrence
 from graphir.backends.cpu_simd.planning.rows import lower_rows, row_length
 from graphir.backends.cpu_simd.planning.standalone import Standalone
 from graphir.backends.cpu_simd.planning.tiling import row_widths
@@ -22,6 +23,8 @@ from graphir.kernel.describe import describe, reshaped, surround
 from graphir.kernel.formula import Formula, operand
 from graphir.kernel.fusion import as_fused
 from graphir.kernel.nest import Nest, compute, copy
+from graphir.kernel.recurrent import describe_recurrence, has_recurrence
+from graphir.kernel.recurrent.cell import Product
 from graphir.kernel.storage import Storage
 from graphir.kernel.views import View
 from graphir.layers import Conv, FullyConnected, Layer, MatMul, Pool, TransposeConv
@@ -51,6 +54,10 @@ class Lowering:
     def add(self, node: Node[Layer]) -> None:
         if is_fused_attention(node):
             self.work += lower_attention(node, self.storage, self.target)
+            return
+        if has_recurrence(node):
+            recurrence = describe_recurrence(node, self.storage)
+            self.work += lower_recurrence(recurrence, self._product, self.target)
             return
         if row_length(node):
             self.work += lower_rows(node, self.storage)
@@ -170,6 +177,14 @@ class Lowering:
         to = to.map(lambda view: self._reshape(view, (1, rows, 1, outputs)))
         x = self._with_adjacent_channels(self._reshape(x, (1, rows, 1, depth)))
         self._conv(Window(), 1, to, x, w.insert_axes(1, 2), bias)
+
+    def _product(self, product: Product) -> Sequence[Nest | Standalone | RowOperation]:
+        if not product.x.dtype.is_float:
+            return product.nests()
+        apart = attrs.evolve(self, work=[])
+        to = Destination(product.output, product.formula, product.operands)
+        apart._fully_connected(to, product.x, product.w, product.bias)
+        return apart.work
 
     def _matmul(self, to: Destination, a: View, b: View) -> None:
         *batch, rows, columns = to.image.shape
