@@ -13,6 +13,7 @@ from graphir.errors import (
     UnsupportedError,
 )
 from graphir.frontends.loading import load
+from graphir.frontends.user_operators import operator
 from graphir.graph import Graph, Node, Value
 from graphir.runtime.compiler import compile
 from graphir.runtime.model import Model
@@ -41,5 +42,6 @@ __all__ = [
     "compile",
     "layers",
     "load",
+    "operator",
     "passes",
 ]

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import inspect
 import typing
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeAlias, overload
 
 import attrs
+import numpy as np
 
 from graphir.errors import GraphError, error_context
 from graphir.graph import Graph, Node, Value
 from graphir.layers import Constant, Layer
+from graphir.pattern import Match, Pattern, scalar_in
 from graphir.tensor import Array, Quantization
 
 Pass: TypeAlias = Callable[[Graph], None]
@@ -43,17 +46,69 @@ class Rule:
     function: Callable[[Node[Any], Rewriter], Replacement] = attrs.field(repr=False)
 
 
-def rule(function: Callable[[Node[Any], Rewriter], Replacement]) -> Rule:
-    """Makes a Rule of `function(node: Node[SomeLayer], edit: Rewriter)`.
+@overload
+def rule(target: Callable[[Node[Any], Rewriter], Replacement], /) -> Rule: ...
+@overload
+def rule(
+    target: Pattern, /, *, shared: bool = False
+) -> Callable[[Callable[..., Replacement]], Rule]: ...
+def rule(target: Any, /, *, shared: bool = False) -> Any:
+    """Makes a Rule of a function that returns what replaces a node's outputs, or None.
 
-    The annotation picks the nodes. The function returns what replaces the node's outputs, or
-    None to leave it. The driver rewires users, carries names over and drops dead nodes.
+    Under `@rule(pattern)`, the function takes by name whatever it needs of the pattern's names,
+    `node` (the root) and `edit` (a Rewriter). A name annotated `float` matches only a scalar
+    constant and one annotated `np.ndarray` only a constant, and both arrive as their numbers.
+    Nothing else may read an inner layer's result, unless `shared` allows that layer to stay.
+
+    Under a bare `@rule`, it is `function(node: Node[SomeLayer], edit: Rewriter)`, and sees every
+    node of that kind.
     """
-    first = function.__code__.co_varnames[0]
-    kinds = typing.get_args(typing.get_type_hints(function).get(first))
+    if isinstance(target, Pattern):
+        return lambda function: _pattern_rule(target, function, shared)
+    if not inspect.isfunction(target):
+        raise GraphError(f"@rule takes a Pattern or stands on a function, not {target!r}")
+    first = next(iter(inspect.signature(target).parameters), "node")
+    kinds = typing.get_args(_annotations(target).get(first))
     if not kinds or kinds[0] is Any:
-        raise GraphError(f"rule {function.__name__}: annotate `{first}` as Node[SomeLayer]")
-    return Rule(function.__name__, kinds[0], function)
+        raise GraphError(f"rule {target.__name__}: annotate `{first}` as Node[SomeLayer]")
+    return Rule(target.__name__, kinds[0], target)
+
+
+def _pattern_rule(pattern: Pattern, function: Callable[..., Replacement], shared: bool) -> Rule:
+    annotations = _annotations(function)
+    wanted = {name: annotations.get(name) for name in inspect.signature(function).parameters}
+    if unknown := sorted(wanted.keys() - (known := pattern.names | {"node", "edit"})):
+        raise GraphError(f"rule {function.__name__}: `{unknown[0]}` is none of {sorted(known)}")
+
+    def offer(node: Node[Layer], edit: Rewriter) -> Replacement:
+        for match in pattern.matches(node, Match()):
+            if not match.is_on_one_backend or not (shared or match.is_sealed):
+                continue
+            found = {"node": node, "edit": edit, **match.named}
+            arguments = {name: _as(kind, found[name], match) for name, kind in wanted.items()}
+            is_complete = all(each is not None for each in arguments.values())
+            if is_complete and (replacement := function(**arguments)) is not None:
+                return replacement
+        return None
+
+    return Rule(function.__name__, pattern.kinds, offer)
+
+
+def _annotations(function: Callable[..., Any]) -> dict[str, Any]:
+    try:
+        return typing.get_type_hints(function)
+    except NameError as error:
+        raise GraphError(f"rule {function.__name__}: in its annotations, {error}") from None
+
+
+def _as(annotation: Any, found: Any, match: Match) -> Any:
+    """What a parameter so annotated gets, or None if the value is not of that kind."""
+    if not isinstance(found, Value):
+        return found
+    if annotation in (float, int):
+        return scalar_in(found, match.nodes)
+    is_array = annotation == Array or (typing.get_origin(annotation) or annotation) is np.ndarray
+    return found.constant if is_array else found
 
 
 @attrs.frozen
@@ -69,7 +124,10 @@ class RewritePass:
 
 def rewrite_pass(name: str, rules: Iterable[Rule]) -> RewritePass:
     """A pass of `rules`. On each node, the first rule that offers a replacement wins."""
-    return RewritePass(name, tuple(rules))
+    listed = tuple(rules) if isinstance(rules, Iterable) else (None,)
+    if not all(isinstance(each, Rule) for each in listed):
+        raise GraphError(f"pass {name!r} takes a list of functions under @rule, not {rules!r}")
+    return RewritePass(name, listed)
 
 
 # Real pipelines need a few rewrites for each node; rules that undo each other never end.
@@ -81,6 +139,13 @@ _MOST_ORIGINS = 64
 
 def apply_rules(graph: Graph, rules: Sequence[Rule], backend: str | None = None) -> None:
     """Runs rules to a fixed point: on every node, or on those assigned to `backend`."""
+    deque(rewrites(graph, rules, backend), maxlen=0)
+
+
+def rewrites(
+    graph: Graph, rules: Sequence[Rule], backend: str | None = None
+) -> Iterator[tuple[Rule, Node[Layer]]]:
+    """Does what `apply_rules` does, pausing after each rule that has replaced a node."""
     graph.prune()
     pending = deque(graph)
     queued = set(pending)
@@ -97,6 +162,7 @@ def apply_rules(graph: Graph, rules: Sequence[Rule], backend: str | None = None)
                 queued.update(fresh)
                 if (budget := budget - 1) < 0:
                     raise GraphError(f"rule {each.name} never settles: it keeps rewriting {node}")
+                yield each, node
                 break
 
 

@@ -58,11 +58,6 @@ def pairs(name: str, value: object, count: int) -> Padding:
     return tuple((before, after) for before, after in sides)
 
 
-def as_tuples(value: Any) -> Any:
-    """`value` with tuples for its lists, since layers are compared and hashed."""
-    return tuple(map(as_tuples, value)) if isinstance(value, list | tuple) else value
-
-
 def axis_of(x: Value, axis: object) -> int:
     return x.info.axis(whole("axis", axis))
 

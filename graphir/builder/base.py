@@ -7,7 +7,6 @@ import attrs
 import numpy as np
 import numpy.typing as npt
 
-from graphir.builder.arguments import as_tuples
 from graphir.errors import GraphError, ShapeError
 from graphir.graph import Graph, Operand, Value
 from graphir.layers import Arithmetic, Input, Layer, Output
@@ -83,12 +82,6 @@ class BuilderBase:
 
     def layer(self, layer: Layer, *inputs: Operand, name: str | None = None) -> Any:
         """Adds any layer of `graphir.layers`, or your own. Returns a Value, or a tuple of them."""
-        if not isinstance(layer, Layer):
-            raise GraphError(f"takes a Layer object, such as Unary(function='exp'), not {layer!r}")
-        for field in attrs.fields(type(layer)):
-            setting = getattr(layer, field.name)
-            if isinstance(setting, list | tuple) and as_tuples(setting) != setting:
-                layer = attrs.evolve(layer, **{field.alias: as_tuples(setting)})
         node = self._graph.add_node(layer, *map(self._tensor, inputs), name=_layer_name(name))
         return node.output if len(node.outputs) == 1 else node.outputs
 

@@ -36,6 +36,6 @@ def refuse_operators(unknown: Iterable[tuple[str, str]]) -> None:
             for operator, names in layers.items()
         )
         raise UnsupportedError(
-            f"unsupported operators: {listed}. Export the model without them; "
-            "docs/operators.md lists those that graphir takes"
+            f"unsupported operators: {listed}. Export the model without them, or define them "
+            "as docs/custom-layers.md shows; docs/operators.md lists those that graphir takes"
         )

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import inspect
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +12,9 @@ import networkx as nx
 import numpy as np
 
 from graphir.errors import GraphError, ShapeError, error_context
+from graphir.graph.inference import inferred, with_tuples
 from graphir.graph.node import L, Node, Operand, Value
+from graphir.graph.text import as_text
 from graphir.layers import Constant, Input, Layer, Output
 from graphir.tensor import Array, DType, Quantization, TensorInfo
 
@@ -43,6 +44,9 @@ class Graph:
         self._name_counts: Counter[str] = Counter()
         self._ports: dict[tuple[bool, str], Node[Layer]] = {}
         self._scopes: list[_Scope] = []
+        # No node ranks below an input of its own, which keeps the search for cycles local.
+        self._ranks: dict[Node[Layer], float] = {}
+        self._next_rank = 0
 
     def __len__(self) -> int:
         return len(self._by_name)
@@ -93,11 +97,15 @@ class Graph:
 
     def add_node(self, layer: L, *inputs: Value, name: str | None = None) -> Node[L]:
         """Adds any layer. A name that is taken gets a number."""
+        if not isinstance(layer, Layer):
+            raise GraphError(f"takes a Layer object, such as Unary(function='exp'), not {layer!r}")
         scope = self._scopes[-1] if self._scopes else None
         kind = layer.kind.lower()
         name = self._free_name(name or (f"{scope.name}/{kind}" if scope else kind))
         with error_context(layer.kind if scope else f"layer {name!r} ({layer.kind})"):
-            infos = self._infer(layer, inputs)
+            layer = with_tuples(layer)
+            self._check_wiring(layer, inputs)
+            infos = inferred(layer, [value.info for value in inputs])
         node = Node(self, name, layer, inputs, origins=scope.origins if scope else (name,))
         node.outputs = tuple(Value(node, slot, info) for slot, info in enumerate(infos))
         self._insert(node)
@@ -148,6 +156,7 @@ class Graph:
             raise GraphError(f"layer {node.name!r} cannot read itself; leave it out of the users")
         if value.info != old.info:
             raise ShapeError(f"{value.info} cannot stand in for {old.name!r}, which is {old.info}")
+        self._rank_below(value.node, node)
         self.dag.remove_edge(old.node, node, slot)
         self.dag.add_edge(value.node, node, slot)
         node.inputs = (*node.inputs[:slot], value, *node.inputs[slot + 1 :])
@@ -180,7 +189,7 @@ class Graph:
             if self.dag.succ[node]:
                 raise GraphError(f"cannot remove layer {node.name!r}: its result is used")
             self.dag.remove_node(node)
-            del self._by_name[node.name]
+            del self._by_name[node.name], self._ranks[node]
             # With the reference cycle broken, large weights are freed at once.
             node.outputs = ()
             self.template = None
@@ -198,7 +207,7 @@ class Graph:
         return graph
 
     def __str__(self) -> str:
-        return "\n".join(map(_describe, self))
+        return as_text(self)
 
     def __repr__(self) -> str:
         return f"<Graph of {len(self)} nodes: {list(self.inputs)} -> {list(self.outputs)}>"
@@ -210,7 +219,7 @@ class Graph:
             name = f"{wanted}_{self._name_counts[wanted]}"
         return name
 
-    def _infer(self, layer: Layer, inputs: tuple[Value, ...]) -> tuple[TensorInfo, ...]:
+    def _check_wiring(self, layer: Layer, inputs: tuple[Value, ...]) -> None:
         for value in inputs:
             if not isinstance(value, Value):
                 raise GraphError(f"an input is a {type(value).__name__}, not a value of the graph")
@@ -222,19 +231,24 @@ class Graph:
             state = self.states.get(layer.name)
             if state is None or state[0].info != inputs[0].info:
                 raise GraphError(f"there is no state {layer.name!r} of type {inputs[0].info}")
-        try:
-            return layer.infer(*(value.info for value in inputs))
-        except TypeError:
-            signature = inspect.signature(layer.infer)
-            try:
-                signature.bind(*inputs)
-            except TypeError:
-                names = ", ".join(signature.parameters)
-                raise GraphError(f"takes the inputs ({names}), but got {len(inputs)}") from None
-            raise
+
+    def _rank_below(self, source: Node[Layer], reader: Node[Layer]) -> None:
+        """Makes room for an edge from `source` to `reader`, unless it would close a cycle."""
+        ranks, top = self._ranks, self._ranks[reader]
+        late = ancestors_first([source], lambda node: ranks[node] >= top)
+        if reader in late:
+            raise GraphError(
+                f"layer {reader.name!r} cannot read {source.name!r}, which depends on it: "
+                "that would be a cycle"
+            )
+        earlier = (ranks[value.node] for node in late for value in node.inputs)
+        bottom = max((rank for rank in earlier if rank < top), default=top - 1)
+        for place, node in enumerate(late, start=1):
+            ranks[node] = min(top, bottom + (top - bottom) * place / (len(late) + 1))
 
     def _insert(self, node: Node[Layer]) -> None:
         self._by_name[node.name] = node
+        self._ranks[node] = self._next_rank = self._next_rank + 1
         self.dag.add_node(node)
         for slot, value in enumerate(node.inputs):
             self.dag.add_edge(value.node, node, slot)
@@ -243,8 +257,10 @@ class Graph:
         self.template = None
 
 
-def ancestors_first(roots: Iterable[Node[Layer]]) -> list[Node[Layer]]:
-    """The roots and all that they depend on, each after its inputs.
+def ancestors_first(
+    roots: Iterable[Node[Layer]], within: Callable[[Node[Layer]], bool] | None = None
+) -> list[Node[Layer]]:
+    """The roots and all that they depend on, as far as `within` holds, each after its inputs.
 
     Depth first, so a tensor is used soon after it is made; and without recursion, so depth
     has no limit.
@@ -256,7 +272,7 @@ def ancestors_first(roots: Iterable[Node[Layer]]) -> list[Node[Layer]]:
         node, expanded = stack.pop()
         if expanded:
             order.append(node)
-        elif node not in seen:
+        elif node not in seen and (within is None or within(node)):
             seen.add(node)
             stack.append((node, True))
             stack += [(value.node, False) for value in reversed(node.inputs)]
@@ -280,14 +296,3 @@ def _numbers_like(numbers: Any, like: TensorInfo) -> tuple[Array, Quantization |
     if not like.dtype.is_float and not np.array_equal(data, given):
         raise GraphError(f"{numbers!r} does not fit in {like.dtype}; cast the other operand")
     return data, None
-
-
-def _describe(node: Node[Layer]) -> str:
-    layer = node.layer
-    arguments = [value.name for value in node.inputs]
-    for field in attrs.fields(type(layer)):
-        if field.repr and (setting := getattr(layer, field.name)) != field.default:
-            arguments.append(f"{field.name}={setting}")
-    call = f"{type(layer).__name__}({', '.join(arguments)})"
-    results = ", ".join(f"{value.name}: {value.info}" for value in node.outputs)
-    return (f"{results} = " if results else "") + call + (f" @{node.backend}" * bool(node.backend))

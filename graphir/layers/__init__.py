@@ -4,6 +4,7 @@ from graphir.layers.attention import Attention
 from graphir.layers.base import Arithmetic, Layer, Movement
 from graphir.layers.blocks import BatchToSpace, DepthToSpace, SpaceToBatch, SpaceToDepth
 from graphir.layers.boundary import Boundary, Constant, Copy, Input, Output
+from graphir.layers.custom import Custom
 from graphir.layers.detection import DetectionPostProcess, NonMaxSuppression
 from graphir.layers.elementwise import (
     Binary,
@@ -46,6 +47,7 @@ __all__ = [
     "Conv",
     "Copy",
     "CumSum",
+    "Custom",
     "DepthToSpace",
     "Dequantize",
     "DetectionPostProcess",

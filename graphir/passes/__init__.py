@@ -1,6 +1,17 @@
 """Passes: functions that edit a graph. `docs/passes.md` shows how to write one."""
 
+from graphir.passes.checking import checked
 from graphir.passes.pipeline import default_passes
+from graphir.pattern import Pattern
 from graphir.rewrite import Pass, Rewriter, Rule, rewrite_pass, rule
 
-__all__ = ["Pass", "Rewriter", "Rule", "default_passes", "rewrite_pass", "rule"]
+__all__ = [
+    "Pass",
+    "Pattern",
+    "Rewriter",
+    "Rule",
+    "checked",
+    "default_passes",
+    "rewrite_pass",
+    "rule",
+]

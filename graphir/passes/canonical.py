@@ -25,6 +25,7 @@ from graphir.layers.base import broadcast_shapes
 from graphir.passes.constants import without_repeats
 from graphir.passes.matching import is_per_channel, with_scalar
 from graphir.passes.orders import moves_data, simplest
+from graphir.pattern import Pattern
 from graphir.rewrite import Rewriter, rule
 
 
@@ -119,16 +120,15 @@ def transpose_as_reshape(node: Node[Transpose], edit: Rewriter) -> Value | None:
     return x.reshape(node.output.shape)
 
 
-@rule
-def transpose_as_pixel_shuffle(node: Node[Transpose], edit: Rewriter) -> Value | None:
+@rule(Pattern(Transpose, Pattern(Reshape, "x")), shared=True)
+def transpose_as_pixel_shuffle(node: Node[Transpose], x: Value, edit: Rewriter) -> Value | None:
     """An NHWC image whose channels are split, and then moved between its rows and columns."""
-    split = node.inputs[0].made_by(Reshape)
-    if split is None or split.inputs[0].info.rank != 4 or is_per_channel(split.output):
+    (split,) = node.inputs
+    if x.info.rank != 4 or is_per_channel(split):
         return None
-    (x,) = split.inputs
     n, h, w, depth = x.shape
-    found = simplest(split.output.shape, node.layer.perm)
-    for b in sorted(set(split.output.shape) - {0, 1}):
+    found = simplest(split.shape, node.layer.perm)
+    for b in sorted(set(split.shape) - {0, 1}):
         c, spare = divmod(depth, b * b)
         if not spare and found == simplest((n, h, w, b, b, c), (0, 1, 3, 2, 4, 5)):
             return edit.add(DepthToSpace(block=b), x).reshape(node.output.shape)

@@ -1,9 +1,11 @@
 """Computes constant parts of a graph on `ref`."""
 
+from collections.abc import Callable, Mapping
+
 from graphir.backends import HOST_MEMORY, QueueDescriptor, TensorHandle, get_backend
 from graphir.backends.handles import HostHandle
 from graphir.errors import UnsupportedError
-from graphir.graph import Node, Value
+from graphir.graph import Graph, Node, Value
 from graphir.graph.dag import ancestors_first
 from graphir.layers import Constant, Input, Layer
 from graphir.template import ValuesNeeded
@@ -16,12 +18,42 @@ _LARGEST_DECIDING_INPUT = 1 << 16
 
 def run_on_ref(node: Node[Layer], inputs: list[Array]) -> list[Array]:
     """The outputs of one node, given its inputs' data."""
+    ref = get_backend("ref")
+    if (reason := ref.why_not(node)) is not None:
+        return _run_in_parts(node, inputs, reason)
     sources: list[TensorHandle] = [
         HostHandle(data, value.info) for data, value in zip(inputs, node.inputs, strict=True)
     ]
     results = [HOST_MEMORY.allocate(value.info) for value in node.outputs]
-    get_backend("ref").create_workload(QueueDescriptor(sources, [*results], None, node))()
+    ref.create_workload(QueueDescriptor(sources, [*results], None, node))()
     return [handle.array for handle in results]
+
+
+def _run_in_parts(node: Node[Layer], inputs: list[Array], reason: str) -> list[Array]:
+    graph, pairs = Graph(), zip(inputs, node.inputs, strict=True)
+    parts = node.layer.decompose(*(graph.constant(data, x.info.quantization) for data, x in pairs))
+    if parts is None:
+        raise UnsupportedError(f"layer {node.name!r} cannot be computed: ref {reason}")
+    return list(map(Evaluator(), [parts] if isinstance(parts, Value) else parts))
+
+
+def every_tensor(
+    graph: Graph,
+    feed: Mapping[str, Array],
+    adjust: Callable[[Value, Array], Array] = lambda value, data: data,
+) -> dict[Value, Array]:
+    """All that a graph computes in its first call. `adjust` may swap each result for another."""
+    tensors: dict[Value, Array] = {}
+    for node in graph:
+        layer = node.layer
+        if isinstance(layer, Constant):
+            tensors[node.output] = layer.data
+        elif isinstance(layer, Input):
+            tensors[node.output] = feed[layer.name] if layer.initial is None else layer.initial
+        elif node.outputs:
+            results = run_on_ref(node, [tensors[x] for x in node.inputs])
+            tensors.update(zip(node.outputs, map(adjust, node.outputs, results), strict=True))
+    return tensors
 
 
 class Evaluator:

@@ -25,6 +25,7 @@ from graphir.layers import (
 )
 from graphir.passes.matching import either_order, is_wide_float, scalar
 from graphir.passes.orders import identity
+from graphir.pattern import Pattern
 from graphir.rewrite import Rewriter, rule
 
 
@@ -103,13 +104,11 @@ def drop_neutral_operand(node: Node[Binary], edit: Rewriter) -> Value | None:
     return None
 
 
-@rule
-def drop_round_trip(node: Node[Quantize], edit: Rewriter) -> Value | None:
+@rule(Pattern(Quantize, Pattern(Dequantize, "codes")), shared=True)
+def drop_round_trip(node: Node[Quantize], codes: Value) -> Value | None:
     """Codes of up to 16 bits survive being dequantized and quantized again."""
-    inner = node.inputs[0].made_by(Dequantize)
-    if inner is None or not is_wide_float(inner.output):
+    if not is_wide_float(node.inputs[0]):
         return None
-    (codes,) = inner.inputs
     return codes if codes.info == node.output.info and codes.info.dtype.itemsize <= 2 else None
 
 

@@ -6,34 +6,28 @@ from graphir.graph import Node, Value
 from graphir.layers import Cast, Clip, Concat, Reshape, Slice, Transpose
 from graphir.passes.matching import is_per_channel, is_read_once
 from graphir.passes.orders import moves_data, permute
+from graphir.pattern import Pattern
 from graphir.rewrite import Rewriter, rule
 
 
-@rule
-def merge_reshapes(outer: Node[Reshape], edit: Rewriter) -> Value | None:
-    inner = outer.inputs[0].made_by(Reshape)
-    if inner is None or is_per_channel(outer.output):
-        return None
-    return inner.inputs[0].reshape(outer.layer.shape)
+@rule(Pattern(Reshape, Pattern(Reshape, "x")), shared=True)
+def merge_reshapes(node: Node[Reshape], x: Value) -> Value | None:
+    return None if is_per_channel(node.output) else x.reshape(node.layer.shape)
 
 
-@rule
-def merge_transposes(outer: Node[Transpose], edit: Rewriter) -> Value | None:
+@rule(Pattern(Transpose, Pattern(Transpose, "x").named("inner")).named("outer"), shared=True)
+def merge_transposes(outer: Node[Transpose], inner: Node[Transpose], x: Value) -> Value | None:
     """Two transposes in a row are one, or none."""
-    inner = outer.inputs[0].made_by(Transpose)
-    if inner is None:
-        return None
-    (x,), perm = inner.inputs, permute(inner.layer.perm, outer.layer.perm)
+    perm = permute(inner.layer.perm, outer.layer.perm)
     is_free = not moves_data(inner.output.shape, outer.layer.perm)
     if is_free and moves_data(x.shape, perm) and inner.output.sole_user is None:
         return None  # The data would move twice, where a reshape will do.
     return x.transpose(perm)
 
 
-@rule
-def merge_slices(outer: Node[Slice], edit: Rewriter) -> Value | None:
-    inner = outer.inputs[0].made_by(Slice)
-    if inner is None or not outer.output.info.size:
+@rule(Pattern(Slice, Pattern(Slice).named("inner")).named("outer"), shared=True)
+def merge_slices(outer: Node[Slice], inner: Node[Slice], edit: Rewriter) -> Value | None:
+    if not outer.output.info.size:
         return None
     first, second = inner.layer, outer.layer
     starts = zip(first.starts, first.steps, second.starts, strict=True)
@@ -46,13 +40,11 @@ def merge_slices(outer: Node[Slice], edit: Rewriter) -> Value | None:
     return edit.add(merged, *inner.inputs)
 
 
-@rule
-def merge_clips(outer: Node[Clip], edit: Rewriter) -> Value | None:
+@rule(Pattern(Clip, Pattern(Clip, "x").named("inner")).named("outer"), shared=True)
+def merge_clips(outer: Node[Clip], inner: Node[Clip], x: Value, edit: Rewriter) -> Value | None:
     """The outer range clamps the inner one. Requantizing in between would round twice."""
-    inner = outer.inputs[0].made_by(Clip)
-    if inner is None or inner.layer.rounding != outer.layer.rounding:
+    if inner.layer.rounding != outer.layer.rounding:
         return None
-    (x,) = inner.inputs
     if not x.info == inner.output.info == outer.output.info:
         return None
     low, high = (
@@ -62,13 +54,10 @@ def merge_clips(outer: Node[Clip], edit: Rewriter) -> Value | None:
     return edit.add(attrs.evolve(outer.layer, low=low, high=high), x)
 
 
-@rule
-def merge_casts(outer: Node[Cast], edit: Rewriter) -> Value | None:
+@rule(Pattern(Cast, Pattern(Cast, "x").named("inner")), shared=True)
+def merge_casts(node: Node[Cast], inner: Node[Cast], x: Value, edit: Rewriter) -> Value | None:
     """A cast ignores quantization, so an inner one that only changes that is idle."""
-    inner = outer.inputs[0].made_by(Cast)
-    if inner is None or inner.inputs[0].info.dtype is not inner.layer.dtype:
-        return None
-    return edit.add(outer.layer, *inner.inputs)
+    return edit.add(node.layer, x) if x.info.dtype is inner.layer.dtype else None
 
 
 @rule

@@ -112,8 +112,55 @@ def test_nodes_in_a_scope_are_named_after_it(graph):
     assert added[1].origins == ("block",)
 
 
-def test_a_graph_prints_a_line_for_each_node(graph):
-    assert str(graph).splitlines()[2] == "square: float32[2] = Binary(relu, relu, function=mul)"
+def test_a_graph_prints_a_line_for_each_layer():
+    b = gi.GraphBuilder()
+    x = b.input("x\x1b[2J", (1, 3))
+    y = b.fully_connected(x * 0.5, np.ones((2, 3), np.float32), [1.0, 2.0], name="dense")
+    b.update_state(b.state("last", [[0.0, 0.0]]), y)
+    b.output("y", b.softmax(y))
+
+    assert str(b.build()).splitlines() == [
+        r"input x\x1b[2J: float32[1, 3]",
+        "state last: float32[1, 2]",
+        r"mul: float32[1, 3] = mul(x\x1b[2J, 0.5)",
+        "dense: float32[1, 2] = FullyConnected(mul, <float32[2, 3]>, [1.0, 2.0])",
+        "next last = dense",
+        "softmax: float32[1, 2] = Softmax(dense, axis=1)",
+        "output y = softmax",
+    ]
+
+
+def test_long_names_are_cut_where_their_ends_differ(graph):
+    for old, new in {"relu": "a" * 50, "square": "b" + "a" * 50, "neg": "c" * 50}.items():
+        graph.rename(graph[old], new)
+
+    names = [line.partition(":")[0] for line in str(graph).splitlines()[1:4]]
+    assert names == ["a" * 50, "b" + "a" * 50, "..." + "c" * 37]
+
+
+def test_lists_in_a_layer_become_tuples(graph):
+    padded = graph.add(layers.Pad(padding=[[1, 2]]), graph.inputs["x"])
+    joined = graph.add(layers.Reshape(shape=np.array([1, 5])), padded)
+
+    assert (padded.node.layer.padding, joined.node.layer.shape) == (((1, 2),), (1, 5))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_rewiring_is_refused_exactly_when_it_would_close_a_cycle(seed):
+    rng, graph = np.random.default_rng(seed), gi.Graph()
+    values = [graph.constant(np.float32(1))]
+    for _ in range(400):
+        if len(values) < 2 or rng.random() < 0.1:
+            values.append(values[rng.integers(len(values))] + values[-1])
+        reader, source = (
+            values[rng.integers(1, len(values))].node,
+            values[rng.integers(len(values))],
+        )
+        if nx.has_path(graph.dag, reader, source.node):
+            with pytest.raises(gi.GraphError, match=r"cycle|itself"):
+                graph.set_input(reader, 0, source)
+        else:
+            graph.set_input(reader, rng.integers(2), source)
 
 
 def test_depth_has_no_limit(graph):
@@ -134,6 +181,10 @@ def test_depth_has_no_limit(graph):
         (lambda g: g.set_input(g["sum"], 0, g.inputs["x"][:1]), "cannot stand in"),
         (lambda g: g.set_input(g["sum"], 0, g.copy().inputs["x"]), "not part of this graph"),
         (lambda g: g.set_input(g["sum"], 0, g["sum"].output), "cannot read itself"),
+        (lambda g: g.replace(g["relu"].output, g["sum"].output), "would be a cycle"),
+        (lambda g: g.add(layers.Clip, g.inputs["x"]), "takes a Layer object"),
+        (lambda g: g.add(layers.Softmax(axis=[0]), g.inputs["x"]), "field is of the wrong type"),
+        (lambda g: g.add(layers.Pad(padding=[1]), g.inputs["x"]), "field is of the wrong type"),
         (lambda g: g.discard([g["relu"]]), "its result is used"),
     ],
 )

@@ -23,7 +23,7 @@ def test_every_layer_has_a_case():
     exported = {getattr(layers, name) for name in layers.__all__}
     kinds = {kind for kind in exported if issubclass(kind, layers.Layer)}
     leaves = {kind for kind in kinds if not any(kind in other.__mro__[1:] for other in kinds)}
-    computing = {kind for kind in leaves if not issubclass(kind, layers.Boundary)}
+    computing = {kind for kind in leaves if not issubclass(kind, layers.Boundary | layers.Custom)}
 
     assert computing == {type(case.layer) for case in CASES.values()}
 

@@ -8,7 +8,8 @@ import attrs
 import numpy as np
 
 from graphir.backends.ref.codes import dequantize, quantize
-from graphir.layers import Arithmetic, Layer
+from graphir.backends.ref.custom import brings_kernel, custom_results
+from graphir.layers import Arithmetic, Custom, Layer
 from graphir.tensor import Array, DType, TensorInfo
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
@@ -60,7 +61,7 @@ def _register(table: dict[type[Layer], Callable[..., Any]], kernel: Callable[...
 
 
 def has_kernel(layer: Layer) -> bool:
-    return type(layer) in _REAL_KERNELS or type(layer) in _STORED_KERNELS
+    return type(layer) in _REAL_KERNELS or type(layer) in _STORED_KERNELS or brings_kernel(layer)
 
 
 def compute(layer: Layer, inputs: Sequence[Tensor], outputs: Sequence[TensorInfo]) -> list[Array]:
@@ -72,7 +73,10 @@ def compute(layer: Layer, inputs: Sequence[Tensor], outputs: Sequence[TensorInfo
         if stored is not None and (result := stored(layer, *inputs)) is not None:
             pairs = zip(_as_tuple(result), outputs, strict=True)
             return [np.asarray(y).astype(info.dtype, copy=False) for y, info in pairs]
-        result = _REAL_KERNELS[type(layer)](layer, *(x.real for x in inputs))
+        if isinstance(layer, Custom):
+            result = custom_results(layer, [x.real for x in inputs], outputs)
+        else:
+            result = _REAL_KERNELS[type(layer)](layer, *(x.real for x in inputs))
         pairs = zip(_as_tuple(result), outputs, strict=True)
         return [_store(layer, np.asarray(y), info) for y, info in pairs]
 

@@ -14,6 +14,7 @@ from graphir.frontends.importing import operator_scope
 from graphir.frontends.onnx.converting import Operator, Results, find_converter
 from graphir.frontends.onnx.definitions import definition
 from graphir.frontends.onnx.program import Body, Call, Reference
+from graphir.frontends.user_operators import ONNX_OPERATORS
 from graphir.graph import Graph, Value
 from graphir.layers import Dequantize
 from graphir.passes.evaluation import Evaluator
@@ -83,7 +84,9 @@ class Importer:
             if frame.is_in_file
             else error_context(f"{call.operator} in its definition")
         ):
-            if frame.is_in_file and (function := self._functions.get(call.operator)):
+            if frame.is_in_file and (own := ONNX_OPERATORS.get(call.operator)):
+                results: Results = own(self._graph, inputs, call.attributes)
+            elif frame.is_in_file and (function := self._functions.get(call.operator)):
                 results = self._run_function(function, call, inputs, frame)
             else:
                 results = self._convert(call, inputs, frame)

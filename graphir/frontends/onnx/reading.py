@@ -24,6 +24,7 @@ from graphir.frontends.onnx.program import (
 )
 from graphir.frontends.onnx.tensors import TensorReader, element_type
 from graphir.frontends.onnx.wire import parse_model
+from graphir.frontends.user_operators import ONNX_OPERATORS
 from graphir.graph import Graph
 from graphir.layers import Input, Output
 from graphir.template import Template
@@ -111,7 +112,7 @@ def _called_functions(model: onnx.ModelProto) -> dict[str, onnx.FunctionProto]:
         unknown += [
             (name, layer_name(node))
             for name, node in zip(names, nodes, strict=True)
-            if not (name in known or (name and name in local))
+            if not (name in known or name in ONNX_OPERATORS or (name and name in local))
         ]
     refuse_operators(unknown)
     _check_finite(callees)

@@ -13,6 +13,8 @@ from graphir.errors import FileError, ShapeError, UnsupportedError
 from graphir.frontends.importing import operator_scope
 from graphir.frontends.tflite.file import File, OperatorRecord, Subgraph
 from graphir.frontends.tflite.tensors import Tensor
+from graphir.frontends.tflite.user import from_user
+from graphir.frontends.user_operators import TFLITE_OPERATORS
 from graphir.graph import Graph, Value
 from graphir.layers import Cast, Clip, Dequantize, Input, Layer, Output, Unary
 from graphir.passes.evaluation import Evaluator
@@ -89,7 +91,8 @@ class Conversion:
         for record in subgraph.operators:
             slots = [self._content(subgraph, i, known) if i >= 0 else None for i in record.inputs]
             with operator_scope(self.graph, subgraph.name_of(record), record.kind):
-                results = CONVERTERS[record.kind](Operator(self, subgraph, record, slots))
+                convert = from_user if record.kind in TFLITE_OPERATORS else CONVERTERS[record.kind]
+                results = convert(Operator(self, subgraph, record, slots))
                 results = results if isinstance(results, Sequence) else [results]
                 if len(results) != len(record.outputs):
                     raise FileError(f"has {len(record.outputs)} outputs, not {len(results)}")

@@ -9,6 +9,7 @@ from graphir.frontends.importing import refuse_operators
 from graphir.frontends.tflite.conversion import CONVERTERS, Conversion
 from graphir.frontends.tflite.file import File, Subgraph
 from graphir.frontends.tflite.tensors import Tensor
+from graphir.frontends.user_operators import TFLITE_OPERATORS
 from graphir.graph import Graph, Value
 from graphir.layers import Input, Output
 from graphir.template import Template
@@ -53,7 +54,7 @@ def read_template(file: File) -> TfliteTemplate:
         (record.kind, subgraph.name_of(record))
         for subgraph in _subgraphs_in_use(file)
         for record in subgraph.operators
-        if record.kind not in CONVERTERS
+        if record.kind not in CONVERTERS and record.kind not in TFLITE_OPERATORS
     )
     main = file.subgraph(0)
     if not main.outputs:
