@@ -1,5 +1,8 @@
 """Every error that a file, a graph or an input can cause."""
 
+import errno
+import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -48,3 +51,29 @@ def error_context(where: str) -> Iterator[None]:
     except GraphirError as error:
         error.args = (f"{where}: {error}",)
         raise
+    except MemoryError as error:
+        raise BackendError(f"{where}: {out_of_memory('at this point', error)}") from None
+
+
+def out_of_memory(when: str, cause: Exception) -> BackendError:
+    detail = f" ({cause})" if str(cause) else ""
+    return BackendError(f"out of memory {when}{detail}; try smaller inputs, or free some memory")
+
+
+@contextmanager
+def memory_errors(when: str) -> Iterator[None]:
+    """Turns a failed allocation, by Python or by the system, into a GraphirError."""
+    try:
+        yield
+    except (MemoryError, OSError) as error:
+        if isinstance(error, OSError) and error.errno != errno.ENOMEM:
+            raise
+        raise out_of_memory(when, error) from None
+
+
+def warn_caller(message: str, category: type[Warning]) -> None:
+    """Warns at the line that called into graphir, however deep inside this is."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("graphir."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=level)

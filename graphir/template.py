@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from typing import Protocol, runtime_checkable
 
 import attrs
 
@@ -17,6 +18,13 @@ class ValuesNeeded(Exception):  # noqa: N818 (a request, not a fault)
         super().__init__(sorted(self.names))
 
 
+@runtime_checkable
+class HasTemplate(Protocol):
+    """A model in some other form: a file, or one that is built through NNAPI's calls."""
+
+    def template(self) -> "Template": ...
+
+
 @attrs.define(kw_only=True, eq=False)
 class Template(ABC):
     """What a frontend makes of a file: its interface, and a way to build graphs from it."""
@@ -29,6 +37,8 @@ class Template(ABC):
     """Inputs that have a default. They are constants unless they are fed."""
     stored_shapes: dict[str, Shape] = attrs.Factory(dict)
     """Shapes that the file suggests for inputs with open sizes."""
+    origin: HasTemplate | None = None
+    """The file that this was read from, which stands in for it in a pickle."""
 
     @abstractmethod
     def specialise(self, shapes: Mapping[str, Shape], values: Mapping[str, Array]) -> Graph:

@@ -2,6 +2,7 @@
 
 from graphir.backends.base import (
     Backend,
+    HandBack,
     Handles,
     Options,
     Partition,
@@ -15,6 +16,7 @@ from graphir.backends.registry import available_backends, get_backend
 __all__ = [
     "HOST_MEMORY",
     "Backend",
+    "HandBack",
     "Handles",
     "Options",
     "Partition",

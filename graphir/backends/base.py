@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -25,6 +25,8 @@ class Options:
 
     threads: int = 1
     exact: bool = False
+    dynamic: bool = False
+    """Whether other shapes may follow, which should find their code compiled."""
     inspect: bool = False
     """Set by the tools: a step of many layers should come with an Inspection."""
     shared: dict[str, Any] = attrs.field(factory=dict, repr=False, eq=False)
@@ -84,10 +86,22 @@ class Step:
     inspection: Inspection | None = None
 
 
+class HandBack(Exception):  # noqa: N818 (a request, not a fault)
+    """Raised by `Backend.compile` to pass some of its nodes, each with a reason, to the next
+    backend. It is then given new partitions without them.
+    """
+
+    def __init__(self, reasons: Mapping[Node[Layer], str]) -> None:
+        super().__init__(reasons)
+        self.reasons = dict(reasons)
+
+
 class Backend(ABC):
     """Runs layers. Write `name`, `why_not` and `create_workload`; the rest has defaults."""
 
     name: str
+    half_precision: bool = False
+    """Whether `precision="float16"` should bring it float32 layers in float16."""
 
     @abstractmethod
     def why_not(self, node: Node[Layer]) -> str | None:
@@ -109,7 +123,7 @@ class Backend(ABC):
         """The steps that compute a partition: by default, one for each layer.
 
         Only the values that steps list get memory, so one step for the whole partition keeps
-        its inner tensors to itself.
+        its inner tensors to itself. Raise HandBack for nodes that turn out not to fit.
         """
         return [
             Step(inputs=node.inputs, outputs=node.outputs, create=partial(self._bind, node))

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import numpy as np
 
 from graphir.errors import BackendError
 from graphir.tensor import Array, TensorInfo
+
+_PAGE = 4096
 
 
 class TensorHandle(ABC):
@@ -32,6 +35,15 @@ class TensorHandle(ABC):
         with self.map() as mine:
             return mine.copy()
 
+    def wait(self) -> None:
+        """Returns once workloads have written this memory, and its owner can see that."""
+        with self.map():
+            pass
+
+    def overlaps(self, other: TensorHandle) -> bool:
+        """Whether two handles that `import_buffer` made may have a byte in common."""
+        return True
+
 
 class TensorHandleFactory(ABC):
     """A kind of memory. Backends that list the same factory pass tensors without a copy."""
@@ -46,6 +58,13 @@ class TensorHandleFactory(ABC):
 
     def import_array(self, array: Array, info: TensorInfo) -> TensorHandle | None:
         """A handle on the array's own memory, or None if it would have to be copied."""
+        return None
+
+    def import_buffer(self, buffer: Any, info: TensorInfo) -> TensorHandle | None:
+        """A handle on a caller's array of another library, if that lies in this memory.
+
+        Its `shape` and `dtype` have been checked against `info`.
+        """
         return None
 
     def __repr__(self) -> str:
@@ -79,6 +98,9 @@ class HostHandle(TensorHandle):
     def copy_out(self) -> Array:
         return self.array.copy()
 
+    def wait(self) -> None:
+        pass
+
 
 class HostMemory(TensorHandleFactory):
     """The process's own memory."""
@@ -86,8 +108,7 @@ class HostMemory(TensorHandleFactory):
     name = "host"
 
     def allocate(self, info: TensorInfo) -> HostHandle:
-        data = aligned_bytes(info.nbytes, self.alignment)
-        return HostHandle(data.view(info.dtype.numpy).reshape(info.shape), info)
+        return HostHandle(_aligned_array(info, self.alignment), info)
 
     def import_array(self, array: Array, info: TensorInfo) -> HostHandle | None:
         flags = array.flags
@@ -95,6 +116,21 @@ class HostMemory(TensorHandleFactory):
 
 
 HOST_MEMORY = HostMemory()
+
+
+def transfer(source: TensorHandle, target: TensorHandle) -> None:
+    """Copies a tensor between any two memories."""
+    # Mapping a device's memory would also write it back.
+    target.copy_in(source.array if isinstance(source, HostHandle) else source.copy_out())
+
+
+def importable_array(info: TensorInfo) -> Array:
+    """Uninitialised host memory that starts on a page, which is the most that drivers ask."""
+    return _aligned_array(info, _PAGE)
+
+
+def _aligned_array(info: TensorInfo, alignment: int) -> Array:
+    return aligned_bytes(info.nbytes, alignment).view(info.dtype.numpy).reshape(info.shape)
 
 
 def aligned_bytes(count: int, alignment: int = 64) -> Array:

@@ -1,12 +1,12 @@
 """Finds backends by name, and imports each when it is first asked for."""
 
+import contextlib
 import pkgutil
-import warnings
 from collections.abc import Sequence
 from functools import cache
 
 from graphir.backends.base import Backend
-from graphir.errors import BackendError, FallbackWarning, UnavailableError
+from graphir.errors import BackendError, FallbackWarning, UnavailableError, warn_caller
 
 ENTRY_POINT_GROUP = "graphir.backends"
 
@@ -39,7 +39,7 @@ def _backend_class(name: str) -> type[Backend]:
     try:
         found: type[Backend] = pkgutil.resolve_name(location)
     except (ImportError, AttributeError, OSError) as error:
-        raise BackendError(f"backend {name!r} ({location}) failed to load: {error}") from error
+        raise UnavailableError(f"{location} failed to load: {error}") from error
     return found
 
 
@@ -67,6 +67,24 @@ def usable_backends(wanted: Sequence[str | Backend]) -> list[Backend]:
     return found
 
 
+def working_backends() -> list[Backend]:
+    """All that are installed and work on this machine, with the slow `ref` last."""
+    found = []
+    for name in sorted(available_backends(), key=lambda name: name == "ref"):
+        with contextlib.suppress(UnavailableError):
+            found.append(get_backend(name))
+    return found
+
+
+def is_unavailable(name: str) -> bool:
+    """Whether a backend of this name is installed, but cannot work on this machine."""
+    try:
+        get_backend(name)
+    except BackendError as error:
+        return isinstance(error, UnavailableError)
+    return False
+
+
 @cache
 def _warn_once(message: str) -> None:
-    warnings.warn(f"{message}. Going on without it.", FallbackWarning, stacklevel=5)
+    warn_caller(f"{message}. Going on without it.", FallbackWarning)

@@ -4,6 +4,9 @@ import importlib
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
+
+import attrs
 
 from graphir.errors import FileError, InputError, error_context
 from graphir.graph import Graph
@@ -64,10 +67,46 @@ def read_template(path: str | os.PathLike[str]) -> Template:
         raise InputError(f"a model is a Graph or the path of a file, not a {type(path).__name__}")
     file = Path(path)
     with error_context(str(file)):
-        data = _read(file)
+        origin = _ModelFile(file.absolute(), _stamp(file))
+        return origin.parse(_read(file))
+
+
+@attrs.frozen
+class _ModelFile:
+    """Holds a file's bytes only once it has been pickled, when it reads them again."""
+
+    path: Path
+    stamp: tuple[int, int] | None
+    data: bytes | None = attrs.field(default=None, repr=False)
+
+    def template(self) -> Template:
+        return self.parse(self._bytes())
+
+    def parse(self, data: bytes) -> Template:
         frontend = importlib.import_module(f"graphir.frontends.{_format(data)}")
-        template: Template = frontend.read(data, file)
-    return template
+        template: Template = frontend.read(data, self.path)
+        template.origin = self
+        return template
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _ModelFile, (self.path, self.stamp, self._bytes())
+
+    def _bytes(self) -> bytes:
+        if self.data is not None:
+            return self.data
+        with error_context(f"a model is pickled with its file, {self.path}"):
+            data = _read(self.path)
+            if _stamp(self.path) != self.stamp:
+                raise FileError("it has changed since it was loaded; compile it again")
+        return data
+
+
+def _stamp(file: Path) -> tuple[int, int] | None:
+    try:
+        status = file.stat()
+    except (OSError, ValueError):
+        return None
+    return status.st_size, status.st_mtime_ns
 
 
 def _read(file: Path) -> bytes:

@@ -62,7 +62,16 @@ class Constant(Boundary):
 
 @attrs.frozen(kw_only=True)
 class Copy(Boundary, Movement):
-    """Carries a tensor from one backend's memory to another's."""
+    """Carries a tensor from one backend's memory to another's.
+
+    `in_place` means that both memories import the same bytes, so none has to move.
+    """
+
+    in_place: bool = False
+
+    @property
+    def kind(self) -> str:
+        return "Import" if self.in_place else "Copy"
 
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
         return (x,)

@@ -1,32 +1,40 @@
 """Gives each layer the first backend that takes it, and lets backends fuse their own."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
-from graphir.backends import Backend
+from graphir.backends import Backend, available_backends
 from graphir.errors import BackendError, UnsupportedError
 from graphir.graph import Graph, Node, Value
 from graphir.layers import Boundary, Layer
 from graphir.passes.evaluation import run_on_ref
 from graphir.rewrite import Rewriter, apply_rules, rule, substitute, try_rule
 
+Refusals: TypeAlias = dict[str, dict[str, str]]
+"""By a layer's name, each backend's reason."""
+
 _LAYERS_LISTED = 8
 
 
-def assign_backends(graph: Graph, backends: Sequence[Backend]) -> None:
+def assign_backends(
+    graph: Graph, backends: Sequence[Backend], handed_back: Refusals | None = None
+) -> None:
     """Sets every computing node's `backend`, and keeps the reasons of those that declined.
 
     A backend that declines a composite layer is offered its decomposition before the next
     backend is asked.
     """
     graph.prune()
+    _check_hints(graph, backends)
     homeless = []
     for node in graph:
         if isinstance(node.layer, Boundary):
             continue
         node.backend, node.refusals = None, {}
-        for backend in _in_order_of_preference(node, backends):
-            if (reason := why_not_even_in_parts(node, backend)) is None:
+        known: Mapping[str, str] = (handed_back or {}).get(node.name, {})
+        for backend in in_order_of_preference(node, backends):
+            if (reason := known.get(backend.name, why_not_even_in_parts(node, backend))) is None:
                 _hand_over(node, backend)
                 break
             node.refusals[backend.name] = reason
@@ -94,12 +102,19 @@ def _hand_over(whole: Node[Layer], backend: Backend) -> None:
             pending.extendleft(reversed(parts))
 
 
-def _in_order_of_preference(node: Node[Layer], backends: Sequence[Backend]) -> Sequence[Backend]:
+def in_order_of_preference(node: Node[Layer], backends: Sequence[Backend]) -> Sequence[Backend]:
     if node.hint is None:
         return backends
-    if node.hint not in (names := [backend.name for backend in backends]):
-        raise BackendError(f"layer {node.name!r} asks for {node.hint!r}, which is not in {names}")
     return sorted(backends, key=lambda backend: backend.name != node.hint)
+
+
+def _check_hints(graph: Graph, backends: Sequence[Backend]) -> None:
+    """A graph may be compiled without a backend that it hints at, but that one must exist."""
+    names = [backend.name for backend in backends]
+    strange = {node.hint: node for node in graph.dag if node.hint not in (None, *names)}
+    for hint, node in strange.items():
+        if hint not in available_backends():
+            raise BackendError(f"layer {node.name!r} asks for {hint!r}, which is not in {names}")
 
 
 def _explain(homeless: Sequence[Node[Layer]]) -> str:

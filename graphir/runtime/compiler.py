@@ -1,70 +1,110 @@
 """`compile`: from a graph or a file to a Model."""
 
+import contextlib
+import difflib
+import gc
 import os
-import warnings
-from collections.abc import Sequence
-from typing import Protocol, runtime_checkable
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, Literal
 
 import attrs
 
 from graphir.backends import Backend, Options
-from graphir.backends.registry import usable_backends
-from graphir.errors import BackendError, FallbackWarning, GraphError, InputError
+from graphir.errors import FallbackWarning, GraphError, InputError, memory_errors, warn_caller
 from graphir.frontends.loading import read_template
 from graphir.graph import Graph
-from graphir.passes import Pass, default_passes
-from graphir.runtime.cores import usable_cores
+from graphir.graph.snapshot import Snapshot
+from graphir.layers import Boundary
+from graphir.passes import Pass
+from graphir.passes.detaching import detach_constants
+from graphir.passes.precision import lower_precision
+from graphir.runtime import settings
+from graphir.runtime.measuring import Placer
 from graphir.runtime.model import Model
 from graphir.runtime.program import Program
 from graphir.runtime.scheduler import schedule
+from graphir.runtime.settings import DEFAULT_BACKENDS
 from graphir.runtime.specialiser import Specialiser
-from graphir.template import Template
+from graphir.template import HasTemplate, Template, ValuesNeeded
 
-DEFAULT_BACKENDS = ("cpu_simd", "ref")
+__all__ = ["DEFAULT_BACKENDS", "HasTemplate", "compile"]
 
-
-@runtime_checkable
-class HasTemplate(Protocol):
-    """A model that is built through another framework's calls, as an NNAPI model is."""
-
-    def template(self) -> Template: ...
+# A graph is full of reference cycles, and the collector does not know what they weigh.
+_COLLECT_FROM_BYTES = 8 << 20
 
 
 def compile(
     model: Graph | str | os.PathLike[str] | Template | HasTemplate,
-    backends: Sequence[str | Backend] | None = None,
+    backends: Sequence[str | Backend] | Literal["auto"] | None = None,
     *,
     threads: int | None = None,
     passes: Sequence[Pass] | None = None,
+    precision: Literal["float32", "float16"] = "float32",
     exact: bool = False,
+    hints: Mapping[str, str] | None = None,
 ) -> Model:
-    """Optimises a Graph, or the TFLite or ONNX file at a path, and makes it ready to run.
+    """Optimises a Graph, or the model file at a path, and makes it ready to run.
 
     Args:
         backends: Names or Backend objects, in order of preference. The default is `cpu_simd`,
-            then `ref` with a warning.
+            then `ref` with a warning. "auto" times the installed ones, and picks the fastest mix.
         threads: By default, the physical cores that this process may use.
         passes: Replaces `graphir.passes.default_passes()`. Placement, fusion and memory
             planning always follow.
+        precision: "float16" lets backends compute float32 layers in half precision.
         exact: Gives quantized layers the same bits on every backend, and turns Winograd off.
+        hints: For some layers, by name, a backend to try before the others.
     """
+    given = {"threads": threads, "passes": passes, "precision": precision, "exact": exact}
+    with memory_errors("while compiling"):
+        return _compile(model, backends, hints=hints, **given)
+
+
+def _compile(model: Any, wanted: Any, **given: Any) -> Model:
+    backends = settings.checked_backends(wanted)
     compiler = _Compiler(
-        backends=_backends(DEFAULT_BACKENDS if backends is None else backends),
-        passes=default_passes() if passes is None else _passes(passes),
-        options=Options(threads=_threads(threads), exact=exact),
-        warn=backends is None,
+        backends=backends,
+        passes=settings.checked_passes(given["passes"]),
+        options=Options(threads=settings.checked_threads(given["threads"]), exact=given["exact"]),
+        half=settings.is_half(given["precision"]),
+        hints=settings.checked_hints(given["hints"], backends),
+        placer=Placer(backends) if settings.is_auto(wanted) else None,
+        warn=wanted is None,
     )
+    recipe, source = _prepared(model, compiler)
+    if compiler.weight_bytes > _COLLECT_FROM_BYTES:
+        gc.collect()
+    factories = dict.fromkeys(each for backend in backends for each in backend.handle_factories())
+    return Model(source, list(factories), partial(_recompile, recipe, wanted, given))
+
+
+def _recompile(
+    recipe: Snapshot | Template | HasTemplate, backends: Any, given: dict[str, Any]
+) -> Model:
+    model = recipe.restore(Graph()) if isinstance(recipe, Snapshot) else recipe
+    return compile(model, backends, **given)
+
+
+def _prepared(
+    model: Any, compiler: "_Compiler"
+) -> tuple[Snapshot | Template | HasTemplate, Program | Specialiser]:
+    """What a pickle of the model would be made of, and what its calls run."""
     if isinstance(model, Graph):
         if model.template is None:
-            return Model(compiler.build(model.copy()))
-        template = model.template
-    elif isinstance(model, Template):
-        template = model
-    elif isinstance(model, HasTemplate):
-        template = model.template()
-    else:
-        template = read_template(model)
-    return Model(Specialiser(template, compiler.build))
+            snapshot = Snapshot(model)
+            return snapshot, compiler.build(snapshot.restore(Graph()))
+        # A hint is no edit, so it must reach the graphs that the template builds.
+        compiler.loose_hints = {node.name: node.hint for node in model if node.hint}
+        model = model.template
+    if not isinstance(model, Template):
+        model = model.template() if isinstance(model, HasTemplate) else read_template(model)
+    if model.is_static:
+        with contextlib.suppress(ValuesNeeded):
+            graph = model.specialise({name: x.shape for name, x in model.inputs.items()}, {})
+            return model.origin or model, compiler.build(graph, is_last=True)
+    compiler.options = attrs.evolve(compiler.options, dynamic=not model.is_static)
+    return model.origin or model, Specialiser(model, compiler.build)
 
 
 @attrs.define(kw_only=True)
@@ -72,45 +112,69 @@ class _Compiler:
     backends: list[Backend]
     passes: list[Pass]
     options: Options
+    half: bool
+    hints: dict[str, str]
+    placer: Placer | None
     warn: bool
+    loose_hints: dict[str, str] = attrs.Factory(dict)
+    weight_bytes: int = 0
 
-    def build(self, graph: Graph) -> Program:
-        """Compiles a graph that nobody else holds."""
+    def build(self, graph: Graph, is_last: bool = False) -> Program:
+        """Compiles a graph that nobody else holds. After the last, the file's bytes may go."""
         if not graph.outputs:
             raise GraphError("the graph has no output; give it one")
+        with memory_errors("while compiling"):
+            self._optimise(graph)
+            if is_last:
+                self.weight_bytes = detach_constants(graph)
+            if self.placer is not None:
+                self.placer.place(graph, self._trial)
+            program = self._lower(graph, self.backends, self.options)
+        if self.warn:
+            self._warn_of_ref(program)
+        return program
+
+    def _optimise(self, graph: Graph) -> None:
+        """Runs the passes. Hints may use the names from before them, or from after."""
+        names = _apply_hints(graph, self.loose_hints | self.hints)
         for each in self.passes:
             each(graph)
-        program = schedule(graph, self.backends, self.options)
-        slow = [name for name, backend in program.placement.items() if backend == "ref"]
-        if self.warn and slow:
+        if unknown := self.hints.keys() - names:
+            names |= _apply_hints(graph, {name: self.hints[name] for name in unknown})
+        for name in sorted(map(str, self.hints.keys() - names)):
+            close = difflib.get_close_matches(name, names)
+            advice = f"did you mean {close}?" if close else "`graphir explain` lists them"
+            raise InputError(f"hints= names {name!r}, but there is no such layer; {advice}")
+
+    def _lower(self, graph: Graph, backends: Sequence[Backend], options: Options) -> Program:
+        narrowed = self.half and lower_precision(graph, backends)
+        return attrs.evolve(schedule(graph, backends, options), may_overflow=narrowed)
+
+    def _trial(self, graph: Graph, backends: Sequence[Backend]) -> Program:
+        """A program to be timed and dropped, whose weights the model must not keep."""
+        return self._lower(graph, backends, attrs.evolve(self.options, shared={}))
+
+    def _warn_of_ref(self, program: Program) -> None:
+        slow = [
+            name
+            for name, backend in program.placement.items()
+            if backend == "ref" and name in program.refusals
+        ]
+        if slow:
             self.warn = False
             reasons = "; ".join(" ".join(why) for why in program.refusals[slow[0]].items())
-            warnings.warn(
+            warn_caller(
                 f"{len(slow)} of {len(program.placement)} layers run on the slow ref backend, "
                 f"first {slow[0]!r}: {reasons}. Name the backends to silence this.",
                 FallbackWarning,
-                stacklevel=3,
             )
-        return program
 
 
-def _backends(wanted: Sequence[str | Backend]) -> list[Backend]:
-    backends = usable_backends([wanted] if isinstance(wanted, str | Backend) else wanted)
-    names = [backend.name for backend in backends]
-    if not names or len(set(names)) < len(names):
-        raise BackendError(f"backends must name one or more, each once; got {names}")
-    return backends
-
-
-def _passes(passes: Sequence[Pass]) -> list[Pass]:
-    if not isinstance(passes, Sequence) or not all(map(callable, passes)):
-        raise InputError(f"passes must be a list of functions of a graph, not {passes!r}")
-    return list(passes)
-
-
-def _threads(threads: int | None) -> int:
-    if threads is None:
-        return usable_cores()
-    if not hasattr(threads, "__index__") or threads < 1:
-        raise InputError(f"threads must be a whole number from 1 up, not {threads!r}")
-    return int(threads)
+def _apply_hints(graph: Graph, hints: Mapping[str, str]) -> set[str]:
+    """Returns the names that a hint could have used."""
+    known = set()
+    for node in graph:
+        if not isinstance(node.layer, Boundary):
+            known.update(names := (node.name, *node.origins))
+            node.hint = next((hints[name] for name in names if name in hints), node.hint)
+    return known

@@ -1,16 +1,21 @@
 """Compiles a dynamic model for each signature that it is called with."""
 
-import threading
+import gc
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import islice
 
 from graphir.errors import error_context
 from graphir.graph import Graph
+from graphir.runtime.forking import fork_safe_lock
 from graphir.runtime.program import Program
 from graphir.template import Template, ValuesNeeded
 from graphir.tensor import Array, Shape
 
 _PROGRAMS_KEPT = 16
+# Beside the latest, recent programs keep this much working memory. The rest allocate it anew.
+_IDLE_BYTES = 8 << 20
 
 
 class Specialiser:
@@ -22,7 +27,7 @@ class Specialiser:
         """The inputs whose values have been found to matter."""
         self._build = build
         self._programs: OrderedDict[Hashable, Program] = OrderedDict()
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
 
     def program(self, shapes: Mapping[str, Shape], arrays: Mapping[str, Array]) -> Program:
         """Raises ValuesNeeded if the graph depends on an input that is not among `arrays`."""
@@ -32,15 +37,23 @@ class Specialiser:
                 key = tuple(shapes.items()), tuple((n, x.tobytes()) for n, x in values.items())
                 if key in self._programs:
                     self._programs.move_to_end(key)
+                    self._trim()
                     return self._programs[key]
                 try:
-                    self._programs[key] = self._compile(shapes, values)
+                    with _collector_paused():
+                        self._programs[key] = self._compile(shapes, values)
                 except ValuesNeeded as need:
                     self.deciding |= need.names
                     if not (need.names & arrays.keys()) - values.keys():
                         raise
-                if len(self._programs) > _PROGRAMS_KEPT:
-                    self._programs.popitem(last=False)
+
+    def _trim(self) -> None:
+        if len(self._programs) > _PROGRAMS_KEPT:
+            self._programs.popitem(last=False)
+        held = 0
+        for program in islice(reversed(self._programs.values()), 1, None):
+            if (held := held + sum(program.arenas.values())) > _IDLE_BYTES:
+                program.drop_idle_frames()
 
     def _compile(self, shapes: Mapping[str, Shape], values: Mapping[str, Array]) -> Program:
         described = ", ".join(f"{name!r} of shape {shape}" for name, shape in shapes.items())
@@ -48,3 +61,16 @@ class Specialiser:
             # The values become constants, which must not change with the caller's arrays.
             graph = self.template.specialise(shapes, {n: x.copy() for n, x in values.items()})
         return self._build(graph)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A graph is garbage once it is compiled. Collected only then, it never grows old enough to
+    call for a sweep of the whole process, which takes longer than compiling does."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

@@ -1,11 +1,12 @@
 """What a model remembers from one call to the next."""
 
-import threading
-from collections.abc import Iterator, MutableMapping, Sequence
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 from graphir.errors import InputError
 from graphir.runtime.arguments import as_input
+from graphir.runtime.buffers import Buffer
+from graphir.runtime.forking import fork_safe_lock
 from graphir.runtime.program import Program
 from graphir.tensor import Array, TensorInfo
 
@@ -22,23 +23,39 @@ class State(MutableMapping[str, Array]):
     def __init__(self) -> None:
         self._initial: dict[str, Array] = {}
         self._arrays: dict[str, Array] = {}
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
 
     def adopt(self, program: Program) -> None:
         """Takes on a program's states. One whose shape has changed starts afresh."""
-        self._initial = program.initial_state
-        for name, initial in self._initial.items():
-            if name not in self._arrays or self._arrays[name].shape != initial.shape:
-                self._arrays[name] = initial
+        with self._lock:
+            self._adopt(program)
 
-    def run(self, program: Program, arrays: Sequence[Array]) -> list[Array]:
+    def run(
+        self,
+        program: Program,
+        inputs: Sequence[Array | Buffer],
+        targets: Mapping[int, Buffer] | None = None,
+    ) -> list[Any]:
         """Calls take turns, since each starts from what the last one left."""
         with self._lock:
-            self.adopt(program)
-            results = program.run([*arrays, *(self._arrays[name] for name in self._initial)])
-            count = len(program.output_names)
-            self._arrays.update(zip(self._initial, results[count:], strict=True))
+            if self._initial is not program.initial_state:
+                self._adopt(program)
+            results = program.run([*inputs, *self._arrays.values()], targets)
+            # All states change at once, so a call that is interrupted changes none.
+            count, arrays = len(program.output_names), {}
+            for index, name in enumerate(self._arrays, count):
+                arrays[name] = results[index]
+            self._arrays = arrays
         return results[:count]
+
+    def saved(self) -> dict[str, Array]:
+        """The arrays between two calls, for `restore`."""
+        return dict(self._arrays)
+
+    def restore(self, arrays: Mapping[str, Array]) -> None:
+        with self._lock:
+            # The next call adopts its program, which checks these against that one's shapes.
+            self._initial, self._arrays = dict(self._initial), dict(arrays)
 
     def reset(self) -> None:
         with self._lock:
@@ -69,3 +86,10 @@ class State(MutableMapping[str, Array]):
 
     def __repr__(self) -> str:
         return repr(self._arrays)
+
+    def _adopt(self, program: Program) -> None:
+        arrays = dict(program.initial_state)
+        for name, array in self._arrays.items():
+            if name in arrays and arrays[name].shape == array.shape:
+                arrays[name] = array
+        self._initial, self._arrays = program.initial_state, arrays

@@ -31,6 +31,7 @@ class ClBackend(Backend):
     """
 
     name = "cl"
+    half_precision = True
 
     def __init__(self, device: Choice = None) -> None:
         self._device = open_device(device)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -69,6 +70,15 @@ class DeviceHandle(TensorHandle):
                 cl.enqueue_copy(self.queue, _bytes(array), self.buffer, src_offset=self.offset)
         return array
 
+    def wait(self) -> None:
+        with device_errors("running a model"):
+            self.queue.finish()
+
+    def overlaps(self, other: TensorHandle) -> bool:
+        if not isinstance(other, DeviceHandle) or other.buffer != self.buffer:
+            return False
+        return -other.info.nbytes < other.offset - self.offset < self.info.nbytes
+
 
 class DeviceMemory(TensorHandleFactory):
     """The global memory of one device."""
@@ -89,6 +99,21 @@ class DeviceMemory(TensorHandleFactory):
         with device_errors(f"allocating {info.nbytes:,} bytes"):
             buffer = cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, max(info.nbytes, 1))
         return DeviceHandle(self._queue, buffer, 0, info)
+
+    def import_buffer(self, buffer: Any, info: TensorInfo) -> DeviceHandle | None:
+        """Takes a pyopencl Array, once the work that is queued for it has been done."""
+        if not info.nbytes:
+            return self.allocate(info)
+        data = getattr(buffer, "base_data", None)
+        if not isinstance(data, cl.MemoryObjectHolder) or data.context != self._queue.context:
+            return None
+        if not buffer.flags.c_contiguous or buffer.offset % ALIGNMENT:
+            return None
+        if buffer.queue != self._queue:
+            buffer.finish()
+            if buffer.queue is not None:
+                buffer.queue.finish()
+        return DeviceHandle(self._queue, buffer.base_data, buffer.offset, info)
 
 
 def _bytes(array: Array) -> Array:

@@ -1,11 +1,14 @@
 """The `ref` backend."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 
-from graphir.backends.base import Backend, QueueDescriptor, Workload
+from graphir.backends.base import Backend, Options, Partition, QueueDescriptor, Step, Workload
 from graphir.backends.ref.dispatch import Tensor, compute, has_kernel
 from graphir.errors import error_context
 from graphir.graph import Node
+from graphir.graph.snapshot import alone
 from graphir.layers import Layer
 
 
@@ -13,9 +16,17 @@ class RefBackend(Backend):
     """Runs every layer in numpy: slowly, and as its definition says."""
 
     name = "ref"
+    half_precision = True
 
     def why_not(self, node: Node[Layer]) -> str | None:
         return None if has_kernel(node.layer) else f"has no numpy kernel for {node.layer.kind}"
+
+    def compile(self, partition: Partition, options: Options) -> Sequence[Step]:
+        # A node holds its whole graph, with the weights that other backends have packed.
+        return [
+            Step(inputs=node.inputs, outputs=node.outputs, create=partial(self._bind, alone(node)))
+            for node in partition.nodes
+        ]
 
     def create_workload(self, queue: QueueDescriptor) -> Workload:
         def run() -> None:

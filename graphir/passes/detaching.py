@@ -1,0 +1,44 @@
+"""Cuts a graph's constants loose from the bytes of its file, so that those can be freed."""
+
+import attrs
+import numpy as np
+
+from graphir.graph import Graph, Value
+from graphir.layers import Constant, Conv, FullyConnected, MatMul, TransposeConv
+from graphir.passes.constants import without_repeats
+from graphir.tensor import Array
+
+_PRODUCTS = (Conv, TransposeConv, FullyConnected, MatMul)
+_ALWAYS_COPIED_BYTES = 1 << 16
+
+
+def detach_constants(graph: Graph) -> int:
+    """Copies the constants that are parts of something larger. Returns the bytes of them all.
+
+    One bias that is used where it lies would keep a whole file alive. The large weights of
+    products stay, since backends pack those into memory of their own.
+    """
+    total = 0
+    for node in graph.dag:
+        if isinstance(layer := node.layer, Constant):
+            data = without_repeats(layer.data)
+            total += data.nbytes
+            gets_packed = data.nbytes > _ALWAYS_COPIED_BYTES and _is_weights(node.output)
+            if not gets_packed and _owner_bytes(data) > 2 * data.nbytes:
+                own = np.broadcast_to(data.copy(order="K"), layer.data.shape)
+                node.layer = attrs.evolve(layer, data=own)
+    return total
+
+
+def _is_weights(value: Value) -> bool:
+    return all(isinstance(u.layer, _PRODUCTS) and u.inputs[1] is value for u in value.users)
+
+
+def _owner_bytes(data: Array) -> int:
+    """The size of what the array keeps alive."""
+    owner = data
+    while isinstance(owner.base, np.ndarray):
+        owner = owner.base
+    if isinstance(base := owner.base, memoryview):
+        base = base.obj
+    return len(base) if hasattr(base, "__len__") else owner.nbytes
