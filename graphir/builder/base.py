@@ -85,6 +85,11 @@ class BuilderBase:
         node = self._graph.add_node(layer, *map(self._tensor, inputs), name=_layer_name(name))
         return node.output if len(node.outputs) == 1 else node.outputs
 
+    def hint(self, value: Value, backend: str) -> Value:
+        """Has `compile` try `backend` first for the layer that makes `value`. Returns `value`."""
+        self._tensor(value).node.hint = checked_name(backend)
+        return value
+
     def build(self) -> Graph:
         """The graph so far, less what no output needs. Later calls do not change it."""
         if not self._graph.outputs:

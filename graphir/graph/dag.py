@@ -159,14 +159,17 @@ class Graph:
         self._rank_below(value.node, node)
         self.dag.remove_edge(old.node, node, slot)
         self.dag.add_edge(value.node, node, slot)
-        node.inputs = (*node.inputs[:slot], value, *node.inputs[slot + 1 :])
+        inputs = list(node.inputs)
+        inputs[slot] = value
+        node.inputs = tuple(inputs)
         self.template = None
 
     def replace(self, old: Value, new: Value, users: Iterable[Node[Layer]] | None = None) -> None:
         """Makes the users of `old` (all of them, by default) read `new` instead."""
         for user in old.users if users is None else users:
-            for slot, value in enumerate(user.inputs):
-                if value is old:
+            # The edges give the slots without a search through all the inputs of a wide concat.
+            for slot in list(self.dag.succ[old.node].get(user, ())):
+                if user.inputs[slot] is old:
                     self.set_input(user, slot, new)
 
     def prune(self, nodes: Iterable[Node[Layer]] | None = None) -> list[Node[Layer]]:

@@ -4,6 +4,7 @@ import ctypes
 import os
 import sys
 import threading
+import time
 import weakref
 
 import numpy as np
@@ -34,7 +35,7 @@ class ThreadPool:
         self._workers: list[threading.Thread] = []
         self._forget_workers()
         stop = machine_code(Stop(), host_target())
-        weakref.finalize(self, _stop, stop, self._words)
+        weakref.finalize(self, _stop, stop, self._words, self._workers)
 
     def grow_to(self, threads: int) -> None:
         while (number := len(self._workers) + 1) < threads:
@@ -75,8 +76,13 @@ def _work(work: MachineCode, words: Array, number: int) -> None:
     _PoolFunction(work.address)(words.ctypes.data, number)
 
 
-def _stop(stop: MachineCode, words: Array) -> None:
+def _stop(stop: MachineCode, words: Array, workers: list[threading.Thread]) -> None:
     _PoolFunction(stop.address)(words.ctypes.data, MOST_THREADS)
+    # The collector may run this in a worker, or under a lock that a worker needs to end.
+    deadline = time.monotonic() + 1
+    for worker in workers:
+        if worker is not threading.current_thread():
+            worker.join(max(deadline - time.monotonic(), 0))
 
 
 _pools: weakref.WeakSet[ThreadPool] = weakref.WeakSet()
