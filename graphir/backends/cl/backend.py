@@ -1,5 +1,6 @@
 """The `cl` backend."""
 
+import os
 from collections.abc import Sequence
 
 import pyopencl as cl
@@ -9,6 +10,7 @@ from graphir.backends.cl import heavy
 from graphir.backends.cl.constants import Constants
 from graphir.backends.cl.device import Choice, list_devices, open_device
 from graphir.backends.cl.executable import Executable
+from graphir.backends.cl.heavy.tuner import Tuner
 from graphir.backends.cl.lowering import HEAVY_LAYERS, lower
 from graphir.backends.cl.plan import Plan
 from graphir.backends.handles import TensorHandleFactory
@@ -28,13 +30,23 @@ class ClBackend(Backend):
     `device` is a number from `graphir backends`, "gpu", "cpu", a part of a name, a pyopencl
     Device, or an in-order pyopencl CommandQueue of yours. Without it, GRAPHIR_CL_DEVICE decides,
     and then the first usable GPU does.
+
+    `tuning` (or GRAPHIR_CL_TUNING) names a file of tuned tiles. With a `tuning_level` from 1
+    (quick) to 3 (thorough), compiling measures the kernels that it lacks, and adds them to it.
     """
 
     name = "cl"
     half_precision = True
 
-    def __init__(self, device: Choice = None) -> None:
+    def __init__(
+        self,
+        device: Choice = None,
+        *,
+        tuning: str | os.PathLike[str] | None = None,
+        tuning_level: int = 0,
+    ) -> None:
         self._device = open_device(device)
+        self._tuner = Tuner(self._device, tuning, tuning_level)
 
     @property
     def queue(self) -> cl.CommandQueue:
@@ -62,6 +74,6 @@ class ClBackend(Backend):
             lower(node, storage, plan)
         ports = [storage.read(value).buffer for value in (*inputs, *outputs)]
         constants = options.shared.setdefault(self.name, Constants(device.memory))
-        executable = Executable(plan.launches, ports, device, constants)
+        executable = Executable(self._tuner.tuned(plan.launches), ports, device, constants)
         scratch = executable.scratch_bytes
         return [Step(inputs=inputs, outputs=outputs, create=executable.bind, scratch_bytes=scratch)]

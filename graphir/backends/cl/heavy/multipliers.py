@@ -1,0 +1,93 @@
+"""The two ways to multiply tiles in local memory: by work-items, or by warps on tensor cores.
+
+Either is a worker that holds HIGH x WIDE blocks of sums. The DOWN x ACROSS workers of a slice
+take turns along the tile's rows and columns, and the slices take turns along its depth.
+"""
+
+import attrs
+
+from graphir.tensor import DType
+
+
+@attrs.frozen(kw_only=True)
+class Multiplier:
+    name: str
+    held: DType
+    """The type of the tiles' elements."""
+    items: int
+    """The work-items of a worker."""
+    block: tuple[int, int, int]
+    """The rows, columns and depth that a worker multiplies at once."""
+    declare: str
+    """Defines `down`, `across`, `slice` and `sums`."""
+    a_chunk: tuple[str, str]
+    b_chunk: tuple[str, str]
+    """The row and column of the chunks that `multiply` calls `$a` and `$b`."""
+    multiply: str
+    """Adds the products of block `k` along the depth."""
+    spill: str
+    """Writes block (i, j) of the sums to `band`, where the blocks (i, ...) of the slice go."""
+
+
+ITEMS = Multiplier(
+    name="items",
+    held=DType.FLOAT32,
+    items=1,
+    block=(1, 4, 4),
+    declare="""
+    // Neighbours in pairs read the same chunk of b, which halves the cost of that load.
+    enum { PAIR = DOWN > 1 ? 2 : 1 };
+    const uint down = item % PAIR + item / (PAIR * ACROSS) % (DOWN / PAIR) * PAIR;
+    const uint across = item / PAIR % ACROSS, slice = item / (DOWN * ACROSS) % SLICES;
+    float4 sums[HIGH][WIDE] = {{(float4)0}};""",
+    a_chunk=("i * DOWN + down", "k"),
+    b_chunk=("k * 4 + lane", "j * ACROSS + across"),
+    multiply="""
+    float left[HIGH][4];
+    #pragma unroll
+    for (int i = 0; i < HIGH; i++) {
+        const float4 chunk = *$a;
+        left[i][0] = chunk.x, left[i][1] = chunk.y, left[i][2] = chunk.z, left[i][3] = chunk.w;
+    }
+    #pragma unroll
+    for (int lane = 0; lane < 4; lane++)
+        #pragma unroll
+        for (int j = 0; j < WIDE; j++) {
+            const float4 right = *$b;
+            #pragma unroll
+            for (int i = 0; i < HIGH; i++) sums[i][j] = fma((float4)left[i][lane], right, sums[i][j]);
+        }""",
+    spill="*(local float4*)(band + down * PITCH + (j * ACROSS + across) * 4) = sums[i][j];",
+)
+
+WARPS = Multiplier(
+    name="warps",
+    held=DType.FLOAT16,
+    items=32,
+    block=(16, 16, 16),
+    declare="""
+    const uint lane = item % 32, warp = item / 32;
+    const uint across = warp % ACROSS, down = warp / ACROSS % DOWN;
+    const uint slice = warp / (DOWN * ACROSS) % SLICES;
+    float8 sums[HIGH][WIDE] = {{(float8)0}};""",
+    a_chunk=("(i * DOWN + down) * 16 + lane % 16", "k * 2 + lane / 16"),
+    b_chunk=("k * 16 + lane % 16", "(j * ACROSS + across) * 2 + lane / 16"),
+    multiply="""
+    uint4 left[HIGH], right[WIDE];
+    #pragma unroll
+    for (int i = 0; i < HIGH; i++) left[i] = load_left_fragment($a);
+    #pragma unroll
+    for (int j = 0; j < WIDE; j++) right[j] = load_right_fragments($b);
+    #pragma unroll
+    for (int i = 0; i < HIGH; i++)
+        #pragma unroll
+        for (int j = 0; j < WIDE; j++) {
+            sums[i][j].lo = multiply_fragments(left[i], right[j].lo, sums[i][j].lo);
+            sums[i][j].hi = multiply_fragments(left[i], right[j].hi, sums[i][j].hi);
+        }""",
+    spill="""
+    local float* row = band + (down * 16 + lane / 4) * PITCH;
+    local float2* pairs = (local float2*)(row + (j * ACROSS + across) * 16) + lane % 4;
+    pairs[0] = sums[i][j].s01, pairs[4 * PITCH] = sums[i][j].s23;
+    pairs[4] = sums[i][j].s45, pairs[4 * PITCH + 4] = sums[i][j].s67;""",
+)

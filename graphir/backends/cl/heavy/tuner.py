@@ -1,0 +1,122 @@
+"""Replaces default tiles by those of a tuning file, and finds the ones that it lacks."""
+
+import os
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyopencl as cl
+
+from graphir.backends.base import Handles
+from graphir.backends.cl.constants import Constants
+from graphir.backends.cl.device import Device
+from graphir.backends.cl.executable import Executable
+from graphir.backends.cl.heavy.jobs import Job, TunableLaunch
+from graphir.backends.cl.heavy.tuning_file import Tiles, add_tuning, read_tuning
+from graphir.backends.cl.launch import Launch
+from graphir.backends.cl.memory import device_errors
+from graphir.errors import BackendError, FallbackWarning
+from graphir.tensor import DType, TensorInfo
+
+FILE_VARIABLE = "GRAPHIR_CL_TUNING"
+TILES_TRIED = (0, 4, 12, 40)
+"""For each kernel, at each level."""
+
+_RUNS = 7
+# A tile replaces one that the estimate ranks higher only if it wins by more than noise does.
+_CLEAR_WIN = 0.98
+
+
+class Tuner:
+    """Level 0 only reads the file. Higher ones measure the kernels that it lacks, and add them."""
+
+    def __init__(self, device: Device, path: str | os.PathLike[str] | None, level: int) -> None:
+        if not isinstance(level, int) or not 0 <= level < len(TILES_TRIED):
+            raise BackendError(f"tuning_level is 0, 1, 2 or 3, not {level!r}")
+        if not isinstance(path, str | os.PathLike | None):
+            raise BackendError(f"tuning is the path of a file, not {path!r}")
+        path = path or os.environ.get(FILE_VARIABLE)
+        self._device, self._level, self._path = device, level, Path(path) if path else None
+        self._tiles: Tiles = {}
+        if self._path is None:
+            return
+        if level:
+            # A file that cannot be written should fail now, and not after the measuring.
+            add_tuning(self._path, device.name, {})
+        devices = read_tuning(self._path)
+        self._tiles = devices.get(device.name, {})
+        if device.name not in devices:
+            message = f"{path} has no tiles for {device.name}; using the default ones"
+            warnings.warn(message, FallbackWarning, stacklevel=3)
+
+    def tuned(self, launches: Sequence[Launch]) -> list[Launch]:
+        if not self._tiles and not self._level:
+            return [*launches]
+        jobs = [each.job for each in launches if isinstance(each, TunableLaunch)]
+        if self._level and (new := [job for job in jobs if not self._knows(job)]):
+            found = self._search(new)
+            self._tiles |= found
+            if self._path is not None:
+                add_tuning(self._path, self._device.name, found)
+        return [self._with_known_tile(each) for each in launches]
+
+    def _knows(self, job: Job) -> bool:
+        # Only a candidate is sure to be safe, whoever wrote the file.
+        return self._tiles.get(job.key) in job.candidates()
+
+    def _with_known_tile(self, launch: Launch) -> Launch:
+        if not isinstance(launch, TunableLaunch) or not self._knows(job := launch.job):
+            return launch
+        candidates = job.candidates()
+        return launch.retiled(candidates[candidates.index(self._tiles[job.key])])
+
+    def _search(self, jobs: Sequence[Job]) -> Tiles:
+        """Each round tries the next tile of every job. They run in turn, as in the model, so
+        that each finds the caches as it will there."""
+        stopwatch, best = Stopwatch(self._device), dict[str, tuple[float, tuple[int, ...]]]()
+        for rank in _with_progress(range(TILES_TRIED[self._level]), f"Tuning {len(jobs)} kernels"):
+            trials = [(job, job.candidates()[rank % len(job.candidates())]) for job in jobs]
+            times = stopwatch.seconds([job.launch(tile) for job, tile in trials])
+            totals = defaultdict[tuple[str, tuple[int, ...]], float](float)
+            for (job, tile), seconds in zip(trials, times, strict=True):
+                totals[job.key, tile] += seconds
+            for (key, tile), seconds in totals.items():
+                if key not in best or seconds < _CLEAR_WIN * best[key][0]:
+                    best[key] = seconds, tile
+        return {key: tile for key, (_, tile) in best.items()}
+
+
+class Stopwatch:
+    """Runs launches on memory of their own, and times each by the device's clock."""
+
+    def __init__(self, device: Device) -> None:
+        timed = cl.command_queue_properties.PROFILING_ENABLE
+        self._device = Device(cl.CommandQueue(device.context, device.cl, timed))
+        self._constants = Constants(self._device.memory)
+        self._latest: Executable | None = None
+
+    def seconds(self, launches: Sequence[Launch]) -> list[float]:
+        device = self._device
+        # While one executable lives, the next shares its constants.
+        self._latest = executable = Executable(launches, (), device, self._constants)
+        scratch = device.memory.allocate(TensorInfo((executable.scratch_bytes,), DType.UINT8))
+        run, times = executable.bind(Handles([], [], scratch)), []
+        with device_errors("tuning"):
+            cl.enqueue_fill_buffer(
+                device.queue, scratch.buffer, np.uint8(0), 0, scratch.buffer.size
+            )
+            for _ in range(_RUNS):
+                events = [cl.enqueue_nd_range_kernel(device.queue, *call) for call in run._calls]
+                device.queue.finish()
+                times.append([(event.profile.end - event.profile.start) / 1e9 for event in events])
+        return [*np.median(times, axis=0)]
+
+
+def _with_progress(rounds: range, description: str) -> Iterable[int]:
+    from rich.console import Console
+    from rich.progress import track
+
+    console = Console(stderr=True)
+    return track(rounds, description, console=console, disable=not console.is_terminal)
