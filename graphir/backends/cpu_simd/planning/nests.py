@@ -55,7 +55,7 @@ class _Plan:
         minor = single
         self._reduces_lanes = bool(self._reducing) and (
             (self._reducing[-1].size >= lanes // 2 and self._reducing[-1].strides[1] == 1)
-            or self._reducing[-1].size > self.results * lanes
+            or (self.results < lanes // 4 and self._reducing[-1].size > lanes)
         )
         if self._reduces_lanes:
             self._vector = self._reducing.pop()
