@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import attrs
 
@@ -34,6 +34,10 @@ class Fused(Layer):
 
     def infer(self, *inputs: TensorInfo) -> tuple[TensorInfo]:
         return (self.result,)
+
+    def anchor_type(self, inputs: Sequence[Value]) -> DType:
+        assert self.anchor is not None
+        return self.anchor.infer(*(value.info for value in inputs))[0].dtype
 
     @property
     def kind(self) -> str:
@@ -70,10 +74,8 @@ def epilogue_fusion(takes_epilogue: Callable[[Layer], bool]) -> Rule:
             if value.sole_user is not node or value.shape != node.output.shape:
                 continue
             inner = as_fused(source)
-            if inner.anchor is not None:
-                types = {each.info.dtype for each in (*node.inputs, *node.outputs)}
-                if not takes_epilogue(inner.anchor) or types != {DType.FLOAT32}:
-                    continue
+            if inner.anchor is not None and not takes_epilogue(inner.anchor):
+                continue
             if (merged := _merge(inner, source, outer, node)) is not None:
                 return edit.add(merged[0], *merged[1])
         return None
@@ -88,7 +90,7 @@ def _merge(
     operands = [
         value for value in dict.fromkeys((*others, *node.inputs)) if value.node is not source
     ]
-    anchored = [] if inner.anchor is None else [operand(0)]
+    anchored = [] if inner.anchor is None else [operand(0, inner.anchor_type(own))]
     exprs: dict[Value, Expr] = {
         value: operand(position, value.info.dtype)
         for position, value in enumerate(operands, start=len(anchored))

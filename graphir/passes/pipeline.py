@@ -1,6 +1,6 @@
 """The passes that `compile` runs unless it is given others."""
 
-from graphir.passes import canonical, identities, layer_norm, merging, padding, weights
+from graphir.passes import canonical, codes, identities, layer_norm, merging, padding, weights
 from graphir.passes.activations import recognise_activation
 from graphir.passes.attention import recognise_attention
 from graphir.passes.constants import fold_constants
@@ -16,11 +16,12 @@ _AFTER_LAYOUT = (canonical.transpose_as_reshape, canonical.transpose_as_pixel_sh
 def default_passes() -> list[Pass]:
     """A new list, to print, reorder or extend, and hand to `compile(passes=...)`."""
     return [
+        rewrite_pass("keep_codes", codes.RULES),
         rewrite_pass("clean_up", _CLEAN_UP),
         merge_duplicates,
         rewrite_pass("recognise", _RECOGNISE),
         settle_layout,
-        rewrite_pass("tidy_layout", [*_CLEAN_UP, *_AFTER_LAYOUT]),
+        rewrite_pass("tidy_layout", [*_CLEAN_UP, *_AFTER_LAYOUT, codes.select_codes]),
         rewrite_pass(
             "fold_into_products",
             [*padding.RULES, weights.fold_transpose_into_dense, weights.fold_affine],

@@ -9,6 +9,11 @@ from graphir.backends.cpu_simd.native.calls import Task
 from graphir.backends.cpu_simd.native.pool import MOST_THREADS
 from graphir.backends.cpu_simd.planning.attention import is_fused_attention
 from graphir.backends.cpu_simd.planning.chains import chain_tasks, link_chains
+from graphir.backends.cpu_simd.planning.integer_layers import (
+    lower_codes,
+    why_not_codes,
+    works_on_codes,
+)
 from graphir.backends.cpu_simd.planning.lowering import HEAVY_LAYERS, Lowering
 from graphir.backends.cpu_simd.planning.nests import nest_task
 from graphir.backends.cpu_simd.planning.rows import row_length
@@ -22,11 +27,12 @@ from graphir.kernel.nest import Nest
 from graphir.kernel.recurrent import has_recurrence
 from graphir.kernel.storage import Storage
 from graphir.layers import Gather, Layer, Pool
+from graphir.layers.products import CodeProduct
 from graphir.layers.spatial import Windowed
 from graphir.rewrite import Rule
 from graphir.tensor import DType
 
-_FUSION = epilogue_fusion(lambda layer: isinstance(layer, HEAVY_LAYERS))
+_FUSION = epilogue_fusion(lambda layer: isinstance(layer, (*HEAVY_LAYERS, CodeProduct)))
 
 
 class CpuSimdBackend(Backend):
@@ -44,6 +50,8 @@ class CpuSimdBackend(Backend):
         layer = node.layer
         if is_fused_attention(node) or row_length(node) or has_recurrence(node):
             return None
+        if works_on_codes(node):
+            return why_not_codes(node)
         if len(node.outputs) != 1 or not node.inputs:
             return f"has no kernel for {layer.kind}"
         if not isinstance(layer, HEAVY_LAYERS):
@@ -67,13 +75,16 @@ class CpuSimdBackend(Backend):
         threads = min(options.threads, MOST_THREADS)
         storage = Storage(partition.nodes, inputs, outputs)
         store = options.shared.setdefault(self.name, WeightStore())
-        lowering = Lowering(storage, target, store, winograd=not options.exact)
+        lowering = Lowering(storage, target, store, winograd=not options.exact, dynamic=options.dynamic)
         constants = {x for node in partition.nodes for x in node.inputs if x.constant is not None}
         lowering.model_bytes = sum(value.info.nbytes for value in constants)
         faults: dict[int, str] = {}
         inspector = Inspector(target) if options.inspect else None
         for node in partition.nodes:
-            lowering.add(node)
+            if works_on_codes(node):
+                lower_codes(node, lowering, options.exact)
+            else:
+                lowering.add(node)
             if inspector:
                 inspector.claim(node.name, lowering.work)
             if isinstance(node.layer, Gather) and node.output.info.size:

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import attrs
 
-from graphir.backends.cpu_simd.kernels.formulas import render
+from graphir.backends.cpu_simd.kernels.formulas import element_type, render
 from graphir.backends.cpu_simd.native.calls import KernelEmitter
 from graphir.backends.cpu_simd.native.emitter import Int, Pointer, Reg
 from graphir.backends.cpu_simd.native.lanes import load_lanes, store_lanes
@@ -32,7 +32,13 @@ class Output:
 
     def writer(self, code: KernelEmitter) -> Writer:
         words = code.integers(2 * len(self.strides))
-        return Writer(self, [code.pointer(word) for word in words[::2]], words[1::2])
+        types = {int(s.number): s.dtype for s in self.formula.statements if s.operation == "operand"}
+        types[0] = self.formula.dtype
+        pointers = [
+            code.pointer(word, element_type(types.get(at, types[0])))
+            for at, word in enumerate(words[::2])
+        ]
+        return Writer(self, pointers, words[1::2])
 
 
 @attrs.frozen

@@ -35,7 +35,8 @@ class _SlidingRows:
         if kept and (not missing or first <= self.held.start):
             first = self.held.start
         self.held = range(first, max(stop, kept.stop))
-        self.buffer.nbytes = max(self.buffer.nbytes, 4 * len(self.held) * self.image.strides[1])
+        row_bytes = self.image.strides[1] * self.image.dtype.itemsize
+        self.buffer.nbytes = max(self.buffer.nbytes, len(self.held) * row_bytes)
         if not kept or before.offset == self.view.offset:
             return missing, []
         # The two may overlap, which is safe as the copy runs upward and moves rows down.

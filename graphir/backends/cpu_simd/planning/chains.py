@@ -120,7 +120,7 @@ def _estimate(chain: Chain, target: Target, row_shares: int, part_shares: int) -
     rows = min(height, math.ceil(share * units) * last.row_multiple)
     repeats, fraction = max(share, 1), -(-last.parts // part_shares) / last.parts
     views = [chain[0].source, *(each.output for each in chain)]
-    row_bytes = [4 * view.shape[2] * view.shape[3] for view in views]
+    row_bytes = [view.dtype.itemsize * view.shape[2] * view.shape[3] for view in views]
 
     # A share at the edge of the image has a halo on one side only.
     needed = _rows_needed(chain, rows)

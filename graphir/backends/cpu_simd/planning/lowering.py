@@ -15,7 +15,7 @@ from graphir.backends.cpu_simd.planning.recurrent import lower_recurrence
 from graphir.backends.cpu_simd.planning.rows import lower_rows, row_length
 from graphir.backends.cpu_simd.planning.standalone import Standalone
 from graphir.backends.cpu_simd.planning.tiling import row_widths
-from graphir.backends.cpu_simd.planning.weights import WeightStore, fingerprint
+from graphir.backends.cpu_simd.planning.weights import WeightStore
 from graphir.backends.cpu_simd.planning.winograd import Winograd, best_tile_size
 from graphir.backends.cpu_simd.target import Target
 from graphir.graph import Node
@@ -28,8 +28,9 @@ from graphir.kernel.recurrent.cell import Product
 from graphir.kernel.storage import Storage
 from graphir.kernel.views import View
 from graphir.layers import Conv, FullyConnected, Layer, MatMul, Pool, TransposeConv
+from graphir.layers.products import Product as ProductLayer
 from graphir.layers.spatial import Windowed
-from graphir.tensor import Shape
+from graphir.tensor import Array, DType, Shape
 
 HEAVY_LAYERS = (Conv, TransposeConv, Pool, FullyConnected, MatMul)
 
@@ -47,6 +48,7 @@ class Lowering:
     target: Target
     store: WeightStore
     winograd: bool
+    dynamic: bool
     model_bytes: int = 0
     """The size of all the partition's weights."""
     work: list[Nest | Standalone | RowOperation] = attrs.Factory(list)
@@ -73,7 +75,10 @@ class Lowering:
         x, *parameters = views[: fused.anchor_inputs]
         y = self.storage.write(node.output)
         operands = [view.broadcast(y.shape) for view in views[fused.anchor_inputs :]]
-        destination = Destination(y, fused.formula, operands)
+        self.heavy(layer, Destination(y, fused.formula, operands), x, *parameters)
+
+    def heavy(self, layer: ProductLayer | Pool, destination: Destination, x: View, *others: View) -> None:
+        parameters = list(others)
         if isinstance(layer, FullyConnected):
             self._fully_connected(destination, x, *parameters)
         elif isinstance(layer, MatMul):
@@ -83,7 +88,7 @@ class Lowering:
                 destination = destination.map(lambda view: view.insert_axes(1))
                 x, parameters[:1] = x.insert_axes(1), [w.insert_axes(1) for w in parameters[:1]]
             if isinstance(layer, Pool):
-                self._pool(layer, destination, x)
+                self._pool(layer, _window(layer, (1, *layer.window)[-2:]), destination, x)
             elif isinstance(layer, TransposeConv):
                 self._transpose_conv(layer, destination, x, *parameters)
             else:
@@ -102,10 +107,7 @@ class Lowering:
         bias = bias and self._dense(bias)
         channels, outputs = x.shape[3], w.shape[0]
         if groups == channels > 1 or channels == outputs == 1:
-            if (multiplier := outputs // channels) > 1:
-                repeated = x.insert_axes(4).broadcast((*x.shape, multiplier))
-                x = self._reshape(repeated, (*x.shape[:3], outputs))
-            x, window = self._prepare(x, window, to, 0)
+            x, window = self._prepare(self._repeat_channels(x, outputs), window, to, 0)
             weights = self._dense(w.transpose((1, 2, 3, 0)))
             self.work.append(Channelwise(x, window, to, "weighted", self.target, weights, bias))
             return
@@ -146,22 +148,16 @@ class Lowering:
                     taps = _take(_take(w, 1, down.taps), 2, across.taps)
                     self._conv(window, layer.groups, part, x, taps, bias)
                 else:
-                    sums = bias or View.of(np.zeros((), np.float32))
+                    sums = bias or View.of(np.zeros((), self._sum_type))
                     self.work.append(compute(part.image, part.formula, sums, *part.operands))
 
-    def _pool(self, layer: Pool, to: Destination, x: View) -> None:
-        window = _window(layer, (1, *layer.window)[-2:])
+    def _pool(self, layer: Pool, window: Window, to: Destination, x: View) -> None:
         if layer.function == "max":
             x, window = self._prepare(x, window, to, -math.inf)
             self.work.append(Channelwise(x, window, to, "max", self.target))
             return
-        sizes = zip(x.shape[1:3], to.image.shape[1:3], ((0, 0), *layer.padding)[-2:], strict=True)
-        down, across = (
-            _window_counts(axis, *size, layer.count_padding)
-            for axis, size in zip((window.vertical, window.horizontal), sizes, strict=True)
-        )
         with np.errstate(divide="ignore"):
-            shares = (1 / np.outer(down, across)).astype(np.float32)[..., None]
+            shares = (1 / window_counts(layer, x.shape, to.image.shape)).astype(np.float32)[..., None]
         shares = shares[:1, :1] if (shares == shares[0, 0]).all() else shares
         others = map(operand, range(2, 2 + len(to.operands)))
         formula = Formula.of(to.formula(operand(0) * operand(1), *others))
@@ -175,6 +171,7 @@ class Lowering:
         outputs, depth = w.shape
         rows = x.size // depth
         to = to.map(lambda view: self._reshape(view, (1, rows, 1, outputs)))
+        to = attrs.evolve(to, any_rows=self.dynamic)
         x = self._with_adjacent_channels(self._reshape(x, (1, rows, 1, depth)))
         self._conv(Window(), 1, to, x, w.insert_axes(1, 2), bias)
 
@@ -196,7 +193,19 @@ class Lowering:
         a, b = self._with_adjacent_channels(a), self._with_adjacent_channels(b)
         a = self._reshape(a.broadcast((*batch, rows, depth)), (count, rows, 1, depth))
         b = self._reshape(b.broadcast((*batch, depth, columns)), (count, depth, columns))
+        self._separate_products(to, a, b)
+
+    def _separate_products(self, to: Destination, a: View, b: View) -> None:
         self.work.append(Convolution(a, Window(), to, b, None, 1, self.target, self.store))
+
+    @property
+    def _sum_type(self) -> DType:
+        return DType.FLOAT32
+
+    def _repeat_channels(self, x: View, outputs: int) -> View:
+        """With a channel for each output of a depthwise convolution."""
+        repeated = x.insert_axes(4).broadcast((*x.shape, outputs // x.shape[3]))
+        return x if outputs == x.shape[3] else self._reshape(repeated, (*x.shape[:3], outputs))
 
     def _prepare(
         self, x: View, window: Window, to: Destination, filler: float, planes: int = 0
@@ -207,7 +216,7 @@ class Lowering:
         if len(kinds) > _MOST_TILE_KINDS:
             left = max(window.left, 0)
             right = max(axis.source(width - 1, axis.size - 1) + 1 - window.left - x.shape[2], 0)
-            padded = View.new((*x.shape[:2], left + x.shape[2] + right, x.shape[3]))
+            padded = View.new((*x.shape[:2], left + x.shape[2] + right, x.shape[3]), x.dtype)
             self.work += surround(padded, x, ((0, 0), (0, 0), (left, right), (0, 0)), filler)
             return padded, attrs.evolve(window, left=window.left - left)
         return (x if x.shape[3] <= planes else self._with_adjacent_channels(x)), window
@@ -217,10 +226,10 @@ class Lowering:
 
     def _dense(self, x: View) -> View:
         if (data := x.constant) is not None:
-            return self.store.packed(fingerprint(data), x.shape, lambda to: np.copyto(to, data))
+            return self.store.constant(data)
         if x.is_dense:
             return self._reshape(x, x.shape)
-        self.work.append(copy(dense := View.new(x.shape), x))
+        self.work.append(copy(dense := View.new(x.shape, x.dtype), x))
         return dense
 
     def _reshape(self, x: View, shape: Shape) -> View:
@@ -240,7 +249,15 @@ def _window(layer: Windowed, sizes: Sequence[int]) -> Window:
     return Window(vertical, horizontal, top, left)
 
 
-def _window_counts(
+def window_counts(layer: Pool, x: Shape, y: Shape) -> Array:
+    """The divisor for each row and column of an average pool's output."""
+    window, padding = _window(layer, (1, *layer.window)[-2:]), ((0, 0), *layer.padding)[-2:]
+    sizes, outputs = ((1, *shape[1:-1])[-2:] for shape in (x, y))
+    axes = zip((window.vertical, window.horizontal), sizes, outputs, padding, strict=True)
+    return np.outer(*(_counts_along(*axis, layer.count_padding) for axis in axes))
+
+
+def _counts_along(
     axis: Axis, size: int, outputs: int, padding: tuple[int, int], count_padding: bool
 ) -> list[int]:
     before, after = padding

@@ -44,8 +44,12 @@ def choose_tiling(
     run: int,
     may_fold: bool,
     tallest: int = _TALLEST_TILE,
+    extra: int = 0,
 ) -> Tiling:
-    """The best way to compute `run` neighbouring pixels of `columns` channels."""
+    """The best way to compute `run` neighbouring pixels of `columns` channels.
+
+    Each panel computes `extra` vectors besides its columns.
+    """
     choices = []
     for fold in (1, 2, 4, 8, 16) if may_fold else (1,):
         if fold > target.lanes or depth % fold:
@@ -59,7 +63,7 @@ def choose_tiling(
                 if count:
                     steps = taps * depth // fold
                     cost, pixels = _best_height(
-                        target, -(-size // per_vector), steps, fold, run, tallest
+                        target, -(-size // per_vector) + extra, steps, fold, run, tallest
                     )
                     panels.append(Panels(first, count, size, pixels))
                     cycles += count * cost

@@ -4,12 +4,13 @@ import contextlib
 import hashlib
 import math
 import mmap
+import weakref
 from collections.abc import Callable, Hashable
 
 import numpy as np
 
 from graphir.kernel.views import View
-from graphir.tensor import Array, Shape
+from graphir.tensor import Array, DType, Shape
 
 _HUGE_PAGE = 2 << 20
 _FIRST_BLOCK = 128 << 10
@@ -21,28 +22,52 @@ class WeightStore:
 
     def __init__(self) -> None:
         self._packed: dict[Hashable, View] = {}
-        self._free = np.empty(0, np.float32)
+        self._free = np.empty(0, np.uint8)
         self._block_bytes = 0
+        self._fingerprints: dict[Hashable, tuple[weakref.ref[Array], Hashable]] = {}
 
-    def packed(self, identity: Hashable, shape: Shape, fill: Callable[[Array], object]) -> View:
+    def fingerprint(self, array: Array) -> Hashable:
+        """Equal for arrays of equal content and layout. Memory that lasts is read only once."""
+        owner = array
+        while isinstance(owner.base, np.ndarray):
+            owner = owner.base
+        place = array.ctypes.data, array.shape, array.strides, array.dtype
+        known = self._fingerprints.get(place)
+        if known is None or known[0]() is not owner:
+            known = self._fingerprints[place] = weakref.ref(owner), _digest(array)
+        return known[1]
+
+    def packed(
+        self,
+        identity: Hashable,
+        shape: Shape,
+        fill: Callable[[Array], object],
+        dtype: DType = DType.FLOAT32,
+    ) -> View:
         """A constant that `fill` writes over zeros, unless one of this identity is here."""
-        if (identity, shape) not in self._packed:
-            fill(data := self._allocate(math.prod(shape)).reshape(shape))
-            self._packed[identity, shape] = View.of(data)
-        return self._packed[identity, shape]
+        if (key := (identity, shape, dtype)) not in self._packed:
+            memory = self._allocate(math.prod(shape) * dtype.itemsize)
+            fill(data := memory.view(dtype.numpy).reshape(shape))
+            self._packed[key] = View.of(data)
+        return self._packed[key]
+
+    def constant(self, data: Array) -> View:
+        """A dense copy, aligned for vectors."""
+        identity, dtype = self.fingerprint(data), DType.of(data.dtype)
+        return self.packed(identity, data.shape, lambda to: np.copyto(to, data), dtype)
 
     def _allocate(self, count: int) -> Array:
-        lines = -(-count // 16) * 16
+        lines = -(-count // 64) * 64
         if lines > self._free.size:
             grown = _LARGEST_BLOCK if self._block_bytes else _FIRST_BLOCK
-            self._block_bytes = max(grown, 4 * lines)
-            self._free = _zeroed_pages(self._block_bytes).view(np.float32)
+            self._block_bytes = max(grown, lines)
+            self._free = _zeroed_pages(self._block_bytes)
         data, self._free = self._free[:count], self._free[lines:]
         return data
 
 
-def fingerprint(array: Array) -> Hashable:
-    """Equal for arrays of equal content and layout. A transposed array is not copied."""
+def _digest(array: Array) -> Hashable:
+    """A transposed array is not copied."""
     order = tuple(np.argsort(array.strides, kind="stable")[::-1].tolist())
     content = np.ascontiguousarray(array.transpose(order))
     return array.shape, order, hashlib.sha256(content.data).digest()
@@ -51,7 +76,7 @@ def fingerprint(array: Array) -> Hashable:
 def _zeroed_pages(count: int) -> Array:
     """Pages cost nothing until they are written. Large blocks ask for huge ones."""
     if count < _HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
-        return np.frombuffer(mmap.mmap(-1, count), np.uint8)
+        return np.frombuffer(mmap.mmap(-1, count, access=mmap.ACCESS_COPY), np.uint8)
     pages = mmap.mmap(-1, count + _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
     with contextlib.suppress(OSError):
         pages.madvise(mmap.MADV_HUGEPAGE)

@@ -7,10 +7,9 @@ from graphir.backends.ref.dispatch import Tensor, stored_kernel
 from graphir.backends.ref.quantized.fixed_point import Multiplier
 from graphir.backends.ref.quantized.operands import centred, in_float64, output_of
 from graphir.errors import UnsupportedError
-from graphir.layers import Conv, FullyConnected, MatMul, TransposeConv
+from graphir.layers import FullyConnected, MatMul
+from graphir.layers.products import CodeProduct, Product
 from graphir.tensor import Array, DType, TensorInfo
-
-Product = Conv | TransposeConv | FullyConnected | MatMul
 
 
 @stored_kernel
@@ -44,6 +43,15 @@ def product(layer: Product, x: Tensor, w: Tensor, bias: Tensor | None = None) ->
     wide = x.info.dtype.itemsize == 2 and (bias is None or bias.info.dtype is DType.INT64)
     rescale = multiplier.rescale_wide if wide else multiplier.rescale
     return saturated_codes(rescale(sums.astype(np.int64)), output)
+
+
+@stored_kernel
+def code_product(
+    layer: CodeProduct, x: Tensor, w: Tensor, w_zero: Tensor, x_zero: Tensor | None = None
+) -> Array:
+    x_steps = x.data if x_zero is None else x.data.astype(np.int16) - x_zero.data
+    sums = in_float64(layer.product, x_steps, w.data.astype(np.int16) - w_zero.data)
+    return sums if layer.dtype.is_float else sums.astype(np.int64)
 
 
 def _operand_scales(

@@ -21,11 +21,18 @@ from graphir.tensor import Array, DType, Shape
 
 @stored_kernel
 def pool(layer: Pool, x: Tensor) -> Array | None:
-    y = fixed_point_output(layer, x)
-    if layer.function != "average" or y is None or y != Encoding.of(x.info):
+    infos = x.info, output_of(layer, x)
+    if layer.function != "average" or any(
+        info.quantization is None or len(info.quantization.scales) > 1 for info in infos
+    ):
         return None
-    # The zero point comes first: halves round away from code 0, not from the real 0.
-    return round_half_away(np.nan_to_num(in_float64(layer, centred(x))) + y.zero)
+    source, y = map(Encoding.of, infos)
+    mean = np.nan_to_num(in_float64(layer, centred(x)))
+    if layer.rounding == "fixed_point" and y == source:
+        # The zero point comes first: halves round away from code 0, not from the real 0.
+        return round_half_away(mean + y.zero)
+    nearest = np.rint if layer.rounding == "half_even" else round_half_away
+    return y.codes(nearest(mean * (source.scale / y.scale)))
 
 
 @stored_kernel

@@ -1,0 +1,79 @@
+"""Lowers products and pools as for floats, but ends in the operations on codes."""
+
+from __future__ import annotations
+
+import attrs
+import numpy as np
+
+from graphir.backends.cpu_simd.planning.integer_channelwise import IntegerChannelwise
+from graphir.backends.cpu_simd.planning.integer_convolution import IntegerConvolution, Operands
+from graphir.backends.cpu_simd.planning.lowering import Lowering
+from graphir.backends.cpu_simd.planning.operation import Destination, Window
+from graphir.kernel.views import View
+from graphir.layers import Pool
+from graphir.tensor import DType
+
+
+@attrs.define(kw_only=True)
+class IntegerLowering(Lowering):
+    """For one layer. Its weights are steps, and its bias is a constant."""
+
+    operands: Operands
+
+    @staticmethod
+    def beside(lowering: Lowering, operands: Operands) -> IntegerLowering:
+        """One that adds to the same work."""
+        return IntegerLowering(**attrs.asdict(lowering, recurse=False), operands=operands)
+
+    def _conv(
+        self,
+        window: Window,
+        groups: int,
+        to: Destination,
+        x: View,
+        w: View,
+        bias: View | None = None,
+    ) -> None:
+        data, zero = w.constant, self.operands.zero
+        if data is None or self.operands.wide or not 1 < groups == x.shape[3]:
+            self._products(window, groups, to, x, w.insert_axes(0), bias)
+            return
+        x, window = self._prepare(self._repeat_channels(x, w.shape[0]), window, to, zero)
+        weights = np.moveaxis(data[..., 0], 0, -1).astype(np.int16)
+        start = np.asarray(bias.constant if bias else 0)
+        self.work.append(
+            IntegerChannelwise(
+                x, zero, window, to, "weighted", self.target, self.store, weights, start
+            )
+        )
+
+    def _separate_products(self, to: Destination, a: View, b: View) -> None:
+        self._products(Window(), 1, to, a, b.transpose((0, 2, 1)).insert_axes(2, 2), None)
+
+    def _products(
+        self, window: Window, groups: int, to: Destination, x: View, w: View, bias: View | None
+    ) -> None:
+        x = self._with_adjacent_channels(x)
+        operation = IntegerConvolution(
+            x, window, to, w, bias, groups, self.operands, self.target, self.store
+        )
+        self.work += [*operation.preparation, operation]
+
+    def _pool(self, layer: Pool, window: Window, to: Destination, x: View) -> None:
+        filler = self.operands.zero
+        x, window = self._prepare(x, window, to, filler)
+        self.work.append(
+            IntegerChannelwise(
+                x,
+                filler,
+                window,
+                to,
+                "max" if layer.function == "max" else "sum",
+                self.target,
+                self.store,
+            )
+        )
+
+    @property
+    def _sum_type(self) -> DType:
+        return DType.INT64 if self.operands.wide else DType.INT32
