@@ -5,17 +5,25 @@ its inputs. Sizes lie on both sides of 8- and 16-wide vectors, and some tensors 
 """
 
 import math
-from typing import get_args
+from collections.abc import Sequence
+from typing import Any, Literal, get_args
 
 import numpy as np
 
-import graphir as gi
 from graphir import layers
-from graphir.layers.elementwise import BitFunction, Comparison, RealFunction
+from graphir.layers.elementwise import (
+    BinaryFunction,
+    BitFunction,
+    Comparison,
+    RealFunction,
+    UnaryFunction,
+)
 from graphir.layers.indexing import ScatterReduction
 from graphir.layers.movement import PadMode
 from graphir.layers.reduction import ReduceFunction
 from graphir.layers.resize import Coordinates, Nearest, ResizeMethod
+from graphir.layers.spatial import PoolFunction
+from graphir.tensor import Quantization, Shape
 from graphir.testing.case import (
     ALL_TYPES,
     FLOATS,
@@ -26,33 +34,48 @@ from graphir.testing.case import (
     Bias,
     Case,
     Data,
+    Given,
     Indices,
+    Source,
     Weights,
 )
+from graphir.testing.recurrent_operands import operands_for
 
-CASES = {}
+CASES: dict[str, Case] = {}
+USUAL = ("float32",)
 WIDTHS = (1, 7, 8, 9, 16, 17, 35)
 
 
-def add(name, layer, *inputs, types=("float32",), out=None):
-    """An input is a Data, or the shape of one. `out` is the range of a quantized output."""
-    inputs = tuple(Data(each) if isinstance(each, tuple) else each for each in inputs)
+def add(
+    name: str,
+    layer: layers.Layer,
+    *inputs: Source | Shape,
+    types: Sequence[str] = USUAL,
+    out: tuple[float, float] | None = None,
+) -> None:
+    """A shape stands for Data of that shape. `out` is the range of a quantized output."""
+    sources = tuple(Data(each) if isinstance(each, tuple) else each for each in inputs)
     for each in types:
         key = f"{name}/{each}"
         assert key not in CASES, key
-        CASES[key] = Case(key, layer, inputs, each, out)
+        CASES[key] = Case(key, layer, sources, each, out)
 
 
-def window(axes=2, stride=1, dilation=1, padding=0):
-    def spread(setting):
+def window(axes: int = 2, stride: Any = 1, dilation: Any = 1, padding: Any = 0) -> dict[str, Any]:
+    """The fields of a windowed layer. A lone number serves every axis."""
+
+    def spread(setting: Any) -> tuple[Any, ...]:
         return setting if isinstance(setting, tuple) else (setting,) * axes
 
     pairs = tuple(p if isinstance(p, tuple) else (p, p) for p in spread(padding))
     return {"strides": spread(stride), "dilations": spread(dilation), "padding": pairs}
 
 
-def unary_cases():
-    domains = dict.fromkeys(["log", "sqrt", "rsqrt", "reciprocal"], (0.25, 4))
+def unary_cases() -> None:
+    function: UnaryFunction
+    domains: dict[str, tuple[float, float]] = dict.fromkeys(
+        ["log", "sqrt", "rsqrt", "reciprocal"], (0.25, 4)
+    )
     domains |= dict.fromkeys(["asin", "acos", "atanh", "tan"], (-0.9, 0.9)) | {"acosh": (1.1, 4)}
     parameters = {"leaky_relu": (0.1, 0), "elu": (0.7, 0), "hard_sigmoid": (0.2, 0.5)}
     outputs = {"sigmoid": (0, 1), "tanh": (-1, 1)}
@@ -71,7 +94,8 @@ def unary_cases():
     add("clip/above", layers.Clip(low=-math.inf, high=0.5), (17,))
 
 
-def binary_cases():
+def binary_cases() -> None:
+    function: BinaryFunction
     for function in ("add", "sub", "mul", "maximum", "minimum", "squared_difference", "prelu"):
         layer = layers.Binary(function=function)
         add(f"binary/{function}", layer, (2, 3, 19), Data((19,), -1, 3), types=NUMBERS, out=(-5, 5))
@@ -99,32 +123,44 @@ def binary_cases():
     }
     for name, shapes in broadcasts.items():
         add(f"binary/{name}", layers.Binary(function="sub"), *shapes)
-    for function in get_args(Comparison):
+    for comparison in get_args(Comparison):
         # Few distinct values, so that some are equal.
         x, y = Data((3, 19), values=np.arange(57) % 3), Data((19,), values=np.arange(19) % 2)
-        add(f"compare/{function}", layers.Compare(function=function), x, y, types=ALL_TYPES)
+        add(f"compare/{comparison}", layers.Compare(function=comparison), x, y, types=ALL_TYPES)
     add("select/plain", layers.Select(), Data((3, 19), type="bool"), (3, 19), (), types=ALL_TYPES)
     add("select/rows", layers.Select(), Data((3, 1), type="bool"), (17,), (2, 3, 17))
 
 
-def conversion_cases():
+def conversion_cases() -> None:
     for target in (*FLOATS, *INTEGERS, "bool"):
         add(f"cast/to_{target}", layers.Cast(dtype=target), Data((37,), -9, 9), types=ALL_TYPES)
     for dtype, zero in (("uint8", 120), ("int8", -5), ("int16", 0)):
         for rounding in ("fixed_point", "half_even"):
-            quantization = gi.Quantization(0.013, zero)
+            quantization = Quantization(0.013, zero)
             layer = layers.Quantize(dtype=dtype, quantization=quantization, rounding=rounding)
             add(f"quantize/{dtype}_{rounding}", layer, (3, 37), types=REALS)
     add("dequantize/plain", layers.Dequantize(), (3, 37), types=QUANTIZED)
     add("dequantize/channels", layers.Dequantize(), Weights((9, 5)), types=("qint8",))
     add("fake_quantize/plain", layers.FakeQuantize(low=-1, high=1.3), (3, 37), types=FLOATS)
     add("fake_quantize/narrow", layers.FakeQuantize(bits=4, narrow_range=True), (17,))
-    for name, x in {"plain": (3, 37), "positive": Data((9,), 1, 2), "empty": (0,)}.items():
+    for name, x in {
+        "plain": Data((3, 37)),
+        "positive": Data((9,), 1, 2),
+        "empty": Data((0,)),
+    }.items():
         add(f"dynamic_quantize/{name}", layers.DynamicQuantize(), x)
 
 
-def conv_cases():
-    def conv(name, shape, weights, groups=1, types=("float32",), kind=layers.Conv, **settings):
+def conv_cases() -> None:
+    def conv(
+        name: str,
+        shape: Shape,
+        weights: Shape,
+        groups: int = 1,
+        types: Sequence[str] = USUAL,
+        kind: type[layers.Conv | layers.TransposeConv] = layers.Conv,
+        **settings: Any,
+    ) -> None:
         layer = kind(groups=groups, **window(len(shape) - 2, **settings))
         inputs = shape, Weights(weights), Bias(weights[:1])
         add(name, layer, *inputs, types=types, out=(-4, 4))
@@ -148,8 +184,10 @@ def conv_cases():
     add("conv/no_bias", layers.Conv(**window()), (1, 5, 5, 3), Weights((9, 2, 2, 3)))
     add("conv/fed_weights", layers.Conv(**window()), (1, 5, 5, 3), (9, 2, 2, 3), (9,))
 
-    def spread(name, *arguments, **settings):
-        conv(f"transpose_conv/{name}", *arguments, kind=layers.TransposeConv, **settings)
+    def spread(name: str, shape: Shape, weights: Shape, groups: int = 1, **settings: Any) -> None:
+        conv(
+            f"transpose_conv/{name}", shape, weights, groups, kind=layers.TransposeConv, **settings
+        )
 
     spread("plain", (2, 3, 4, 5), (9, 3, 3, 5), stride=2, padding=1, types=NUMBERS)
     spread("no_overlap", (1, 3, 3, 16), (17, 2, 2, 16), stride=2)
@@ -162,30 +200,29 @@ def conv_cases():
     spread("empty", (0, 3, 3, 2), (3, 3, 3, 2))
 
 
-def pool_cases():
-    for function in ("max", "average", "l2"):
-
-        def pool(name, shape, size, types=("float32",), function=function, **settings):
-            flags = {key: settings.pop(key) for key in ("ceil", "count_padding") if key in settings}
-            slide = window(len(size), **settings)
-            layer = layers.Pool(function=function, window=size, **flags, **slide)
-            add(f"pool/{function}_{name}", layer, shape, types=types)
-
-        types = NUMBERS if function == "max" else REALS
-        pool("plain", (2, 7, 6, 19), (3, 3), types, stride=2, padding=1)
-        pool("counted", (1, 7, 6, 8), (3, 2), padding=1, count_padding=True)
-        pool("ceil", (1, 6, 7, 7), (3, 2), stride=2, ceil=True)
-        pool(
-            "ceil_counted", (1, 6, 8, 1), (3, 3), stride=2, padding=1, ceil=True, count_padding=True
+def pool_cases(function: PoolFunction) -> None:
+    def pool(
+        name: str, shape: Shape, size: Shape, types: Sequence[str] = USUAL, **settings: Any
+    ) -> None:
+        flags = {key: settings.pop(key) for key in ("ceil", "count_padding") if key in settings}
+        layer = layers.Pool(
+            function=function, window=size, **flags, **window(len(size), **settings)
         )
-        pool("dilated", (1, 8, 7, 16), (2, 3), dilation=2, padding=((1, 0), (0, 1)))
-        pool("global", (2, 5, 5, 35), (5, 5))
-        pool("1d", (2, 11, 9), (4,), stride=3, padding=1)
-        pool("3d", (1, 4, 5, 4, 3), (2, 3, 2), stride=2, padding=1)
-        pool("empty", (0, 4, 4, 3), (2, 2))
+        add(f"pool/{function}_{name}", layer, shape, types=types)
+
+    types = NUMBERS if function == "max" else REALS
+    pool("plain", (2, 7, 6, 19), (3, 3), types, stride=2, padding=1)
+    pool("counted", (1, 7, 6, 8), (3, 2), padding=1, count_padding=True)
+    pool("ceil", (1, 6, 7, 7), (3, 2), stride=2, ceil=True)
+    pool("ceil_counted", (1, 6, 8, 1), (3, 3), stride=2, padding=1, ceil=True, count_padding=True)
+    pool("dilated", (1, 8, 7, 16), (2, 3), dilation=2, padding=((1, 0), (0, 1)))
+    pool("global", (2, 5, 5, 35), (5, 5))
+    pool("1d", (2, 11, 9), (4,), stride=3, padding=1)
+    pool("3d", (1, 4, 5, 4, 3), (2, 3, 2), stride=2, padding=1)
+    pool("empty", (0, 4, 4, 3), (2, 2))
 
 
-def product_cases():
+def product_cases() -> None:
     dense, product = layers.FullyConnected(), layers.MatMul()
     inputs = (3, 19), Weights((17, 19)), Bias((17,))
     add("fully_connected/plain", dense, *inputs, types=NUMBERS, out=(-4, 4))
@@ -208,7 +245,8 @@ def product_cases():
     add("attention/causal", attention, (5, 8), (5, 8), (5, 8), causal)
 
 
-def reduction_cases():
+def reduction_cases() -> None:
+    layer: layers.Layer
     for function in get_args(ReduceFunction):
         types = ALL_TYPES if function in ("max", "min") else NUMBERS
         layer = layers.Reduce(function=function, axes=(1, 2))
@@ -218,13 +256,13 @@ def reduction_cases():
             add(f"reduce/{function}{list(axes)}", layer, Data((2, 3, 17), 0.5, 1.5))
         add(f"reduce/{function}_of_nothing", layers.Reduce(function=function, axes=(1,)), (3, 0))
     ties = Data((4, 9), values=np.arange(36) % 4)
-    for function in ("max", "min"):
-        layer = layers.ArgReduce(function=function, axis=1)
-        add(f"arg_reduce/{function}", layer, (3, 19), types=ALL_TYPES)
-        layer = layers.ArgReduce(function=function, axis=1, last=True, dtype="int64")
-        add(f"arg_reduce/{function}_last", layer, ties)
-        layer = layers.ArgReduce(function=function, axis=0, keep_dims=True)
-        add(f"arg_reduce/{function}_outer", layer, (5, 17))
+    for end in get_args(Literal["max", "min"]):
+        layer = layers.ArgReduce(function=end, axis=1)
+        add(f"arg_reduce/{end}", layer, (3, 19), types=ALL_TYPES)
+        layer = layers.ArgReduce(function=end, axis=1, last=True, dtype="int64")
+        add(f"arg_reduce/{end}_last", layer, ties)
+        layer = layers.ArgReduce(function=end, axis=0, keep_dims=True)
+        add(f"arg_reduce/{end}_outer", layer, (5, 17))
     add("softmax/plain", layers.Softmax(axis=1), (3, 19), types=REALS, out=(0, 1))
     add("softmax/log", layers.Softmax(axis=1, log=True), (3, 19), types=REALS, out=(-255 / 16, 0))
     add("softmax/inner", layers.Softmax(axis=1, beta=0.5), (2, 5, 9))
@@ -241,8 +279,8 @@ def reduction_cases():
     add("cumsum/product", layers.CumSum(axis=1, exclusive=True, product=True), (2, 5, 3))
 
 
-def normalization_cases():
-    def stored(n):
+def normalization_cases() -> None:
+    def stored(n: int) -> list[Data]:
         bounds = (0.5, 2), (-1, 1), (-1, 1), (0.5, 2)
         return [Data((n,), *pair, constant=True) for pair in bounds]
 
@@ -267,7 +305,7 @@ def normalization_cases():
         add(f"local_response_norm/{name}", layer, (2, 3, 4, 9), types=types)
 
 
-def resize_cases():
+def resize_cases() -> None:
     image = (1, 5, 6, 9)
     for method in get_args(ResizeMethod):
         layer = layers.Resize(shape=(1, 10, 9, 9), method=method)
@@ -275,7 +313,7 @@ def resize_cases():
         for coordinates in get_args(Coordinates):
             layer = layers.Resize(shape=(1, 8, 4, 9), method=method, coordinates=coordinates)
             add(f"resize/{method}_{coordinates}", layer, image)
-        settings = {
+        settings: dict[str, dict[str, Any]] = {
             "scales": {"shape": (1, 8, 3, 9), "scales": (1, 1.7, 0.6, 1)},
             "antialias": {"shape": (1, 2, 4, 9), "antialias": True, "exclude_outside": True},
             "last_axes": {"shape": (1, 5, 1, 17), "cubic_coefficient": -0.5},
@@ -296,8 +334,8 @@ def resize_cases():
         add(f"resize/nearest_{nearest}", layer, image)
 
 
-def movement_cases():
-    def move(name, layer, *inputs):
+def movement_cases() -> None:
+    def move(name: str, layer: layers.Layer, *inputs: Source | Shape) -> None:
         add(name, layer, *inputs, types=ALL_TYPES)
 
     move("reshape/plain", layers.Reshape(shape=(19, 6)), (2, 3, 19))
@@ -336,7 +374,8 @@ def movement_cases():
     add("batch_to_space/1d", layers.BatchToSpace(blocks=(3,), crops=((0, 1),)), (6, 2, 2, 4))
 
 
-def indexing_cases():
+def indexing_cases() -> None:
+    layer: layers.Layer
     add("gather/plain", layers.Gather(axis=0), (5, 19), Indices((2, 3), 5), types=ALL_TYPES)
     add("gather/table", layers.Gather(axis=0), Data((11, 16), constant=True), Indices((7,), 11))
     add("gather/last", layers.Gather(axis=1), (3, 9), Indices((17,), 9, type="int64"))
@@ -357,12 +396,14 @@ def indexing_cases():
     add("scatter_nd/empty", layers.ScatterNd(), (3, 2), Indices((0, 1), 3), (0, 2))
 
 
-def recurrent_cases():
+def recurrent_cases() -> None:
     steps, batch, features, units = 3, 2, 7, 9
 
-    def recurrent(name, layer, types, **special):
+    def recurrent(
+        name: str, layer: layers.Recurrent, types: Sequence[str], **special: Source
+    ) -> None:
         rows, outputs = layer.gate_count * units, 5 if "projection" in layer.input_names else units
-        inputs = {
+        inputs: dict[str, Source] = {
             "x": Data((steps, batch, features)),
             "h": Data((batch, outputs), -1, 1),
             "c": Data((batch, units)),
@@ -384,9 +425,14 @@ def recurrent_cases():
         coupled_gate="input", peephole=True, layer_norm=True, projection=True, cell_clip=1.5
     )
     recurrent("lstm/everything", everything, ("float32",))
-    cell = Data((batch, units), type="qint16", quantization=gi.Quantization(2**-11))
+    cell = Data((batch, units), type="qint16", quantization=Quantization(2**-11))
     recurrent("int8_lstm/plain", layers.Int8Lstm(), ("qint8",), c=cell)
-    unit = gi.Quantization(1 / 128, 128)
+    full = layers.Int8Lstm(
+        peephole=True, layer_norm=True, projection=True, gate_scales=(2**-12,) * 4
+    )
+    operands = (Given(x, name not in ("x", "h", "c")) for name, x in operands_for(full).items())
+    add("int8_lstm/everything", full, *operands, types=("qint8",))
+    unit = Quantization(1 / 128, 128)
     codes = {
         "x": Data((steps, batch, features), -1, 1, quantization=unit),
         "h": Data((batch, units), -1, 1, quantization=unit),
@@ -396,7 +442,8 @@ def recurrent_cases():
     recurrent("uint8_lstm/plain", layers.Uint8Lstm(), ("quint8",), c=cell, **codes)
 
 
-def detection_cases():
+def detection_cases() -> None:
+    layer: layers.Layer
     layer = layers.DetectionPostProcess(max_detections=4, classes=3, score_threshold=0.3)
     inputs = (1, 17, 4), Data((1, 17, 4), 0, 1), Data((17, 4), 0.2, 0.8, constant=True)
     add("detection_post_process/plain", layer, *inputs, types=REALS)
@@ -408,7 +455,8 @@ unary_cases()
 binary_cases()
 conversion_cases()
 conv_cases()
-pool_cases()
+for each in get_args(PoolFunction):
+    pool_cases(each)
 product_cases()
 reduction_cases()
 normalization_cases()

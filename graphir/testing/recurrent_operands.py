@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from graphir.layers import Int8Lstm, Uint8Lstm
+from graphir.layers import Int8Lstm, Recurrent, Uint8Lstm
 from graphir.tensor import Quantization
+from graphir.testing.case import Stored
 
 _CELL = ("int16", Quantization(2**-11))
 _BIAS = ("int32", None)
@@ -11,7 +12,7 @@ _INT8_WEIGHTS = ("int8", Quantization(0.004))
 _INT16_WEIGHTS = ("int16", Quantization(2**-15))
 _UINT8_SIGNAL = ("uint8", Quantization(1 / 128, 128))
 _UINT8_WEIGHTS = ("uint8", Quantization(0.004, 120))
-_TYPES = {
+_TYPES: dict[type[Recurrent], dict[str, tuple[str, Quantization | None]]] = {
     Int8Lstm: {
         "x": ("int8", Quantization(0.02, -7)),
         "h": ("int8", Quantization(1 / 128, 3)),
@@ -29,8 +30,10 @@ _TYPES = {
 }
 
 
-def operands_for(layer, steps=4, batch=3, features=5, units=7):
-    """(data, quantization) for each input of the layer, by name and in order."""
+def operands_for(
+    layer: Recurrent, steps: int = 4, batch: int = 3, features: int = 5, units: int = 7
+) -> dict[str, Stored]:
+    """Each input of the layer, by name and in order."""
     rng = np.random.default_rng(steps)
     rows = layer.gate_count * units
     outputs = units - 3 if "projection" in layer.input_names else units
@@ -45,16 +48,14 @@ def operands_for(layer, steps=4, batch=3, features=5, units=7):
         "projection_bias": (outputs,),
     }
 
-    def make(name):
+    def make(name: str) -> Stored:
         shape = shapes.get(name, (rows,))
         if name == "mask":
             return rng.random((steps, batch)) < 0.7, None
         if type(layer) not in _TYPES:
             return rng.standard_normal(shape, np.float32) / 2, None
         dtype, quantization = _TYPES[type(layer)][name]
-        limits = np.iinfo(dtype)
-        return rng.integers(
-            max(limits.min, -9999), min(limits.max, 9999), shape, dtype
-        ), quantization
+        low, high = max(np.iinfo(dtype).min, -9999), min(np.iinfo(dtype).max, 9999)
+        return rng.integers(low, high, shape, np.dtype(dtype)), quantization
 
     return {name: make(name) for name in layer.input_names}

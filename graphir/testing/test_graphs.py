@@ -1,0 +1,51 @@
+"""Random networks against `ref`, where layers fuse, share memory and cross between backends."""
+
+import pytest
+
+from graphir.backends import get_backend
+from graphir.graph import Graph
+from graphir.passes import default_passes
+from graphir.testing.assertions import assert_close, assert_matches_ref
+from graphir.testing.comparing import compile_for
+from graphir.testing.quantizing import quantized
+from graphir.testing.random_graphs import random_graph
+
+_USUAL_COUNT = 30
+_QUICK_COUNT = 2
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    count = metafunc.config.getoption("graphs", None)
+    seeds = range(_USUAL_COUNT if count is None else count)
+    marked = (pytest.param(n, marks=[pytest.mark.thorough] * (n >= _QUICK_COUNT)) for n in seeds)
+    if "seed" in metafunc.fixturenames:
+        metafunc.parametrize("seed", list(marked))
+
+
+def _optimised(graph: Graph) -> Graph:
+    for each in default_passes():
+        each(graph)
+    return graph
+
+
+def test_a_float_graph(backend: str, seed: int) -> None:
+    graph, inputs = random_graph(seed)
+
+    assert_matches_ref(backend, graph if seed % 3 == 2 else _optimised(graph), inputs)
+
+
+def test_a_quantized_graph_has_the_bits_of_ref(backend: str, seed: int) -> None:
+    graph, inputs = random_graph(seed)
+
+    graph, codes = quantized(_optimised(graph), inputs, ("qint8", "quint8")[seed % 2])
+
+    assert_matches_ref(backend, graph, codes, exact=True)
+
+
+def test_the_number_of_threads_changes_no_bit(backend: str, seed: int) -> None:
+    graph, inputs = random_graph(seed)
+    graph = _optimised(graph)
+
+    one, three = (compile_for(get_backend(backend), graph, threads=n).run(inputs) for n in (1, 3))
+
+    assert_close(three, one, tolerance=0)
