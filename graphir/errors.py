@@ -43,16 +43,20 @@ class FallbackWarning(UserWarning):
     """Some layers run on a slower backend than the one that was preferred."""
 
 
-@contextmanager
-def error_context(where: str) -> Iterator[None]:
+class error_context:  # noqa: N801 (used like a function; a class is several times quicker to enter)
     """Puts `where` before the message of a GraphirError raised inside."""
-    try:
-        yield
-    except GraphirError as error:
-        error.args = (f"{where}: {error}",)
-        raise
-    except MemoryError as error:
-        raise BackendError(f"{where}: {out_of_memory('at this point', error)}") from None
+
+    def __init__(self, where: str) -> None:
+        self._where = where
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, GraphirError):
+            error.args = (f"{self._where}: {error}",)
+        elif isinstance(error, MemoryError):
+            raise BackendError(f"{self._where}: {out_of_memory('at this point', error)}") from None
 
 
 def out_of_memory(when: str, cause: Exception) -> BackendError:

@@ -149,14 +149,17 @@ def rewrites(
     graph.prune()
     pending = deque(graph)
     queued = set(pending)
+    rules_for: dict[type[Layer], list[Rule]] = {}
     budget = _REWRITES_PER_NODE * (len(pending) + 10)
     while pending:
         node = pending.popleft()
         queued.discard(node)
         if node not in graph or (backend is not None and node.backend != backend):
             continue
-        for each in rules:
-            if isinstance(node.layer, each.kinds) and (touched := try_rule(node, each)) is not None:
+        if (kind := type(node.layer)) not in rules_for:
+            rules_for[kind] = [each for each in rules if isinstance(node.layer, each.kinds)]
+        for each in rules_for[kind]:
+            if (touched := try_rule(node, each)) is not None:
                 fresh = [near for near in dict.fromkeys(touched) if near not in queued]
                 pending.extendleft(reversed(fresh))
                 queued.update(fresh)

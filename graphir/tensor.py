@@ -6,7 +6,7 @@ import enum
 import math
 import operator
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 import attrs
@@ -43,7 +43,7 @@ class DType(enum.StrEnum):
         if isinstance(dtype, DType):
             return dtype
         try:
-            return DType(np.dtype(dtype).name)
+            return _named_like(np.dtype(dtype))
         except (TypeError, ValueError):
             raise UnsupportedError(
                 f"{dtype} is not an element type of graphir; use one of {', '.join(DType)}"
@@ -53,17 +53,23 @@ class DType(enum.StrEnum):
     def numpy(self) -> np.dtype[Any]:
         return np.dtype(self.value)
 
-    @property
+    @cached_property
     def itemsize(self) -> int:
         return self.numpy.itemsize
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return "float" in self.value
 
-    @property
+    @cached_property
     def is_integer(self) -> bool:
         return "int" in self.value
+
+
+@cache
+def _named_like(dtype: np.dtype[Any]) -> DType:
+    """numpy works out a type's name anew each time, which is slow."""
+    return DType(dtype.name)
 
 
 def _scales(scales: npt.ArrayLike) -> tuple[float, ...]:

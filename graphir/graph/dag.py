@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -26,7 +27,15 @@ if TYPE_CHECKING:
 class _Scope:
     name: str
     origins: tuple[str, ...]
+    stack: list[_Scope]
     added: list[Node[Layer]] = attrs.Factory(list)
+
+    def __enter__(self) -> list[Node[Layer]]:
+        self.stack.append(self)
+        return self.added
+
+    def __exit__(self, *_: object) -> None:
+        self.stack.pop()
 
 
 class Graph:
@@ -128,18 +137,14 @@ class Graph:
             for x in operands
         ]
 
-    @contextmanager
-    def scope(self, name: str, origins: Sequence[str] = ()) -> Iterator[list[Node[Layer]]]:
+    def scope(
+        self, name: str, origins: Sequence[str] = ()
+    ) -> AbstractContextManager[list[Node[Layer]]]:
         """Nodes added inside stand for `origins` (by default `name`) and are named after `name`.
 
         Yields the growing list of those nodes.
         """
-        scope = _Scope(name, tuple(origins) or (name,))
-        self._scopes.append(scope)
-        try:
-            yield scope.added
-        finally:
-            self._scopes.pop()
+        return _Scope(name, tuple(origins) or (name,), self._scopes)
 
     def rename(self, node: Node[Layer], name: str) -> None:
         """A name that is taken gets a number."""
@@ -180,7 +185,7 @@ class Graph:
         pending, removed = list(self.dag if nodes is None else nodes), []
         while pending:
             node = pending.pop()
-            if node in self and not self.dag.succ[node] and not _port(node.layer):
+            if node in self and not self._is_used(node) and not _port(node.layer):
                 self.discard([node])
                 pending += [value.node for value in node.inputs]
                 removed.append(node)
@@ -189,7 +194,7 @@ class Graph:
     def discard(self, nodes: Sequence[Node[Layer]]) -> None:
         """Removes exactly these nodes, which come inputs first and which no others use."""
         for node in reversed(nodes):
-            if self.dag.succ[node]:
+            if self._is_used(node):
                 raise GraphError(f"cannot remove layer {node.name!r}: its result is used")
             self.dag.remove_node(node)
             del self._by_name[node.name], self._ranks[node]
@@ -214,6 +219,14 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<Graph of {len(self)} nodes: {list(self.inputs)} -> {list(self.outputs)}>"
+
+    def _is_used(self, node: Node[Layer]) -> bool:
+        return any(self.dag.successors(node))
+
+    def _repr_svg_(self) -> str | None:
+        """A picture for notebooks. The tools build on this module, so they are looked up late."""
+        svg: str | None = importlib.import_module("graphir.tools.picture").notebook_svg(self)
+        return svg
 
     def _free_name(self, wanted: str) -> str:
         name = wanted

@@ -75,8 +75,8 @@ class View:
         if (data := self.buffer.data) is None:
             return None
         data = data if data.dtype == self.dtype.numpy else data.view(self.dtype)
-        if self.shape == data.shape and self.is_dense:
-            return data
+        if self.size == data.size and self.is_dense:
+            return data.reshape(self.shape)
         strides = [stride * data.itemsize for stride in self.strides]
         return np.lib.stride_tricks.as_strided(data.ravel()[self.offset :], self.shape, strides)
 

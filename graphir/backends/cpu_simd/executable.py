@@ -52,6 +52,9 @@ class Executable:
         self._arena_bytes = self._lay_out(
             (itertools.chain(*task) for task in tasks), _ARENA_SLOT, self._belongs_in_arena
         )
+        arena, first_port = (slot << calls.SLOT_SHIFT for slot in (_ARENA_SLOT, _FIRST_PORT_SLOT))
+        self.offsets = {b: at - arena for b, at in self._places.items() if at < first_port}
+        """Where each inner buffer lies in the scratch."""
         self._chunks = sum(map(len, tasks))
         self._table = self._link(tasks)
         self._places.clear()
@@ -72,10 +75,16 @@ class Executable:
         job[Job.POOL] = self._pool.address if self._pool else 0
         native = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._driver.address)
         job_pointer, words = job.ctypes.data_as(ctypes.c_void_p), bases.data
+        # Most calls use the handles that it was bound to, and leave their addresses in place.
+        usual, is_stale = handles.inputs + handles.outputs, True
 
         def run() -> None:
-            for slot, handle in enumerate(handles.inputs + handles.outputs, _FIRST_PORT_SLOT):
-                words[slot] = _address(handle)
+            nonlocal is_stale
+            if (ports := handles.inputs + handles.outputs) != usual or is_stale:
+                is_stale = True
+                for slot, handle in enumerate(ports, _FIRST_PORT_SLOT):
+                    words[slot] = _address(handle)
+                is_stale = ports != usual
             native(job_pointer)
             if fault := words[calls.FAULT_SLOT]:
                 words[calls.FAULT_SLOT] = 0

@@ -116,12 +116,8 @@ class Converter:
             raise FileError(f"input {inputs.index(None)} is missing")
         arguments = {name: _from_input(op, name, x, self._kinds[name]) for name, x in given.items()}
         arguments |= self._attributes(op.call.attributes)
-        for name, parameter in self._parameters.items():
-            may_be_none = types.NoneType in typing.get_args(parameter.annotation)
-            if (
-                arguments.setdefault(name, None if may_be_none else parameter.default)
-                is parameter.empty
-            ):
+        for name, default in self._defaults.items():
+            if arguments.setdefault(name, default) is inspect.Parameter.empty:
                 role = "input" if name in self._inputs else "attribute"
                 raise FileError(f"{role} {name!r} is missing")
         positional = [arguments.pop(name) for name in self._inputs]
@@ -143,6 +139,13 @@ class Converter:
     def _parameters(self) -> dict[str, inspect.Parameter]:
         _, *parameters = inspect.signature(self.function).parameters.values()
         return {p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+
+    @cached_property
+    def _defaults(self) -> dict[str, Any]:
+        return {
+            name: None if types.NoneType in typing.get_args(each.annotation) else each.default
+            for name, each in self._parameters.items()
+        }
 
     @cached_property
     def _inputs(self) -> list[str]:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import sys
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import zip_longest
 
 import attrs
+import numpy as np
 
 from graphir.errors import FileError, GraphError, ShapeError, UnsupportedError, error_context
 from graphir.frontends.importing import operator_scope
@@ -44,6 +45,8 @@ class Importer:
         self._graph = graph
         self._functions = functions
         self._evaluate = Evaluator()
+        self._folds: dict[Hashable, Results] = {}
+        """The shape arithmetic so far, which a transformer repeats in each of its blocks."""
 
     def run(self, main: Body, inputs: Mapping[str, Value]) -> list[Value]:
         """The model's outputs. An input takes the place of a weight of the same name."""
@@ -57,7 +60,11 @@ class Importer:
             raise UnsupportedError(f"functions and branches nest over {_DEEPEST_NESTING} deep")
         for call in body.calls:
             inputs = [self._find(name, frame) for name in call.inputs]
-            results = self._run_call(_resolved(call, frame), inputs, frame)
+            call = _resolved(call, frame)
+            if (results := self._folds.get(key := _folding_key(call, inputs))) is None:
+                results = self._run_call(call, inputs, frame)
+                if key and all(y is not None and _is_small_constant(y) for y in results):
+                    self._folds[key] = results
             for name, value in zip(call.outputs, results, strict=False):
                 frame.tensors[name] = value
                 if frame.is_in_file and name and value is not None and value.label is None:
@@ -145,6 +152,26 @@ class Importer:
         if value.info.size > _LARGEST_FOLDED:
             return value
         return self._graph.constant(self._evaluate(value))
+
+
+def _folding_key(call: Call, inputs: Sequence[Value | None]) -> Hashable:
+    """Equal for two calls that are sure to give the same constants; None for most."""
+    if call.operator == "Shape":
+        operands: Hashable = tuple(x and x.shape for x in inputs)
+    elif all(x is None or _is_small_constant(x) for x in inputs):
+        operands = tuple(inputs)
+    else:
+        return None
+    settings: list[Hashable] = []
+    for name, x in call.attributes.items():
+        if isinstance(x, Body) or (isinstance(x, np.ndarray) and x.size > _LARGEST_FOLDED):
+            return None
+        settings += name, (x.dtype, x.shape, x.tobytes()) if isinstance(x, np.ndarray) else repr(x)
+    return call.operator, call.opset, operands, *map(bool, call.outputs), *settings
+
+
+def _is_small_constant(x: Value) -> bool:
+    return x.constant is not None and x.info.size <= _LARGEST_FOLDED
 
 
 def _resolved(call: Call, frame: _Frame) -> Call:
