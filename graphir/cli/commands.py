@@ -16,13 +16,13 @@ import typer
 import graphir as gi
 from graphir.backends import available_backends, get_backend
 from graphir.cli import options, tools
-from graphir.cli.files import read_inputs, read_labels, write_outputs
-from graphir.cli.pictures import Preprocessing
+from graphir.cli.feeding import gather_inputs
+from graphir.cli.files import read_labels, write_outputs
 from graphir.cli.summary import show_outputs
 from graphir.cli.terminal import remark, say
-from graphir.errors import BackendError, GraphirError, InputError, ShapeError
-from graphir.tensor import Array, Shape, TensorInfo
-from graphir.tools.samples import made_up, with_shapes
+from graphir.errors import BackendError, GraphirError, ShapeError
+from graphir.tensor import Array
+from graphir.tools.text import tally
 
 DEFAULT_TOP = 5
 
@@ -79,6 +79,7 @@ def run(
     shape: options.Shapes = None,
     backends: options.Backends = None,
     threads: options.Threads = None,
+    precision: options.Precision = "float32",
     exact: options.Exact = False,
 ) -> None:
     """Run a model once, and show or save its outputs."""
@@ -89,8 +90,8 @@ def run(
     if output and output.suffix not in (".npz", ".npy"):
         raise typer.BadParameter("the name must end in .npz or .npy", param_hint="--output")
     names = read_labels(labels) if labels else None
-    model = _compile(path, backends, threads, exact)
-    feeds = _feeds(model, inputs, shapes, preprocessing)
+    model = gi.compile(path, **options.for_compile(backends, threads, precision, exact))
+    feeds = gather_inputs(model.inputs, inputs, shapes, preprocessing)
     with _suggesting_shape(model):
         results = model.run(feeds)
     if output:
@@ -112,6 +113,7 @@ def bench(
     shape: options.Shapes = None,
     backends: options.Backends = None,
     threads: options.Threads = None,
+    precision: options.Precision = "float32",
     exact: options.Exact = False,
 ) -> None:
     """Time a model's compilation and its calls."""
@@ -120,9 +122,9 @@ def bench(
         options.parse_preprocessing(mean, scale, bgr),
     )
     start = time.perf_counter()
-    model = _compile(path, backends, threads, exact)
+    model = gi.compile(path, **options.for_compile(backends, threads, precision, exact))
     compiling = time.perf_counter() - start
-    feeds = _feeds(model, inputs, shapes, preprocessing)
+    feeds = gather_inputs(model.inputs, inputs, shapes, preprocessing)
     # A model with open sizes is compiled by its first call.
     with _suggesting_shape(model):
         (first_call,) = _time_calls(model, feeds, 0)
@@ -144,14 +146,15 @@ def bench(
         }
         print(json.dumps(report | {f"{name}_ms": t for name, t in milliseconds.items()}))
         return
-    say("layers      ", ", ".join(f"{n} on {name}" for name, n in layers.items()) or "none")
+    say("layers      ", tally(layers))
     say("calls       ", str(len(times)))
     for name, t in milliseconds.items():
         figure = f"{t:.0f}" if t >= 1000 else f"{t:.4g}"
         say(f"{name.replace('_', ' '):<12}", (f"{figure} ms", "bold" if name == "median" else ""))
 
 
-app.command()(tools.profile)
+for command in tools.explain, tools.profile, tools.diff, tools.draw:
+    app.command()(command)
 
 
 @app.command("backends")
@@ -165,27 +168,6 @@ def list_backends() -> None:
         say((f"{name:<11} ", "bold"), state)
         for line in details:
             say(f"  {line}")
-
-
-def _compile(path: Path, backends: str | None, threads: int | None, exact: bool) -> gi.Model:
-    names = None if backends is None else [name.strip() for name in backends.split(",")]
-    return gi.compile(path, backends=names, threads=threads, exact=exact)
-
-
-def _feeds(
-    model: gi.Model, files: list[str] | None, shapes: dict[str, Shape], preprocessing: Preprocessing
-) -> dict[str, Array]:
-    inputs = with_shapes(model.inputs, shapes)
-    feeds = read_inputs(files or (), inputs, preprocessing)
-    for name in inputs.keys() & feeds.keys():
-        if inputs[name] != model.inputs[name] and inputs[name].shape != feeds[name].shape:
-            raise InputError(f"the array for {name!r} is {feeds[name].shape}; drop its --shape")
-    if files or not inputs:
-        return feeds
-    feeds = made_up(inputs)
-    listing = ", ".join(f"{name!r} {TensorInfo(x.shape, x.dtype)}" for name, x in feeds.items())
-    remark("note", f"no -i was given, so these inputs are made up: {listing}")
-    return feeds
 
 
 @contextmanager

@@ -2,7 +2,8 @@
 
 import os
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -89,15 +90,27 @@ def read_labels(path: Path) -> list[str]:
 
 
 def write_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
-    """Writes a .npz or a .npy file, whole or not at all."""
+    """Writes a .npz or a .npy file."""
     if path.suffix == ".npy" and len(outputs) != 1:
         raise InputError(f"a .npy file cannot hold {len(outputs)} outputs; write a .npz file")
-    partial = path.with_name(f".graphir-{os.getpid()}.partial")
+    with _replacing(path) as file:
+        _write(file, outputs, zipped=path.suffix == ".npz")
+
+
+def write_text(path: Path, text: str) -> None:
+    with _replacing(path) as file:
+        file.write(text.encode())
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole."""
+    partial = path.parent / f".graphir-{os.getpid()}.partial"
     try:
         file = partial.open("wb")
         try:
             with file:
-                _write(file, outputs, zipped=path.suffix == ".npz")
+                yield file
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)

@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -49,9 +49,19 @@ Backends = Annotated[
 Threads = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Default: the physical cores available.")
 ]
+Precision = Annotated[
+    str, typer.Option(metavar="TYPE", help="float16 lets backends compute in half precision.")
+]
 Exact = Annotated[
     bool, typer.Option("--exact", help="Give quantized layers the same bits on every backend.")
 ]
+
+
+def for_compile(
+    backends: str | None, threads: int | None, precision: str, exact: bool
+) -> dict[str, Any]:
+    names = None if backends is None else [name.strip() for name in backends.split(",")]
+    return {"backends": names, "threads": threads, "precision": precision, "exact": exact}
 
 
 def parse_shapes(texts: list[str] | None) -> dict[str, Shape]:

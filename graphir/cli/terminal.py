@@ -3,9 +3,7 @@
 from rich.console import Console
 from rich.text import Text
 
-
-def printable(text: str) -> str:
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+from graphir.tools.text import printable
 
 
 def say(*parts: str | tuple[str, str], stderr: bool = False) -> None:

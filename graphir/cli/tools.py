@@ -1,43 +1,175 @@
 """The commands that show what a model does."""
 
+from pathlib import Path
 from typing import Annotated
 
+import attrs
 import typer
 
+from graphir import tools
 from graphir.cli import options
-from graphir.cli.terminal import say
-from graphir.tools import profiling
-from graphir.tools.samples import made_up, with_shapes
+from graphir.cli.feeding import gather_inputs
+from graphir.cli.files import write_text
+from graphir.cli.pictures import Preprocessing
+from graphir.cli.terminal import remark, say
+from graphir.graph import Graph
+from graphir.template import Template
+from graphir.tensor import Array
 from graphir.tools.subject import input_infos, opened
+from graphir.tools.text import Report
+
+Json = Annotated[bool, typer.Option("--json", help="Print everything as JSON.")]
+Seconds = Annotated[
+    float, typer.Option(min=0, max=86400, metavar="S", help="How long to time it for.")
+]
+
+
+def explain(
+    path: options.ModelFile,
+    inputs: options.Inputs = None,
+    html: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write a page with a picture and a profile too."),
+    ] = None,
+    seconds: Seconds = 1.0,
+    as_json: Json = False,
+    shape: options.Shapes = None,
+    backends: options.Backends = None,
+    threads: options.Threads = None,
+    precision: options.Precision = "float32",
+    exact: options.Exact = False,
+) -> None:
+    """Show where each layer runs and why, what was fused, each copy, and the memory plan."""
+    settings = options.for_compile(backends, threads, precision, exact)
+    report = tools.explain(*_open(path, inputs, shape), **settings)
+    report = attrs.evolve(report, model=path.name)
+    if html:
+        _write(html, report.html(seconds))
+    if as_json or not html:
+        _show(report, as_json)
 
 
 def profile(
     path: options.ModelFile,
-    seconds: Annotated[float, typer.Option(min=0, max=86400, metavar="S")] = 1.0,
-    top: Annotated[int | None, typer.Option(min=1, metavar="N", help="The slowest N.")] = None,
+    inputs: options.Inputs = None,
+    seconds: Seconds = 1.0,
+    top: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Show only the slowest N layers.")
+    ] = None,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a trace for ui.perfetto.dev.")
+    ] = None,
+    as_json: Json = False,
     shape: options.Shapes = None,
     backends: options.Backends = None,
     threads: options.Threads = None,
+    precision: options.Precision = "float32",
     exact: options.Exact = False,
 ) -> None:
-    """Time each layer."""
-    model = opened(path)
-    feeds = made_up(with_shapes(input_infos(model), options.parse_shapes(shape)))
-    names = backends.split(",") if backends else None
-    found = profiling.profile(
-        model, feeds, seconds=seconds, backends=names, threads=threads, exact=exact
+    """Time each layer, and compare its speed with the machine's peak."""
+    settings = options.for_compile(backends, threads, precision, exact)
+    report = tools.profile(*_open(path, inputs, shape), seconds=seconds, **settings)
+    if trace:
+        _write(trace, report.trace())
+    _show(report, as_json, report.lines(top))
+
+
+def diff(
+    path: options.ModelFile,
+    other: Annotated[
+        Path | None,
+        typer.Argument(metavar="[OTHER]", help="A file to check against MODEL, such as its int8."),
+    ] = None,
+    inputs: options.Inputs = None,
+    against: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B",
+            help="The backends that give the expected values. Default: ref, with no passes.",
+        ),
+    ] = None,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(
+            min=0,
+            metavar="T",
+            help="A layer's allowed error, as a share of its largest value. Default: by type.",
+        ),
+    ] = None,
+    as_json: Json = False,
+    mean: options.Mean = None,
+    scale: options.Scale = None,
+    bgr: options.Bgr = False,
+    shape: options.Shapes = None,
+    backends: options.Backends = None,
+    threads: options.Threads = None,
+    precision: options.Precision = "float32",
+    exact: options.Exact = False,
+) -> None:
+    """Compare backends, precisions or files layer by layer, and name the first that departs."""
+    model, feeds = _open(path, inputs, shape, options.parse_preprocessing(mean, scale, bgr))
+    report = tools.diff(
+        model,
+        other,
+        feeds if inputs or shape else None,
+        against=options.for_compile(against, threads, "float32", exact) if against else None,
+        tolerance=tolerance,
+        **options.for_compile(backends, threads, precision, exact),
     )
-    layers = sorted(found.layers, key=lambda x: -x.seconds)[:top] if top else found.layers
-    say("      us share GFLOP/s peak   GB/s backend  kind")
-    for x in (x for x in layers if x.seconds):
-        speed = x.operations / x.seconds
-        say(
-            f"{x.seconds * 1e6:8.1f} {x.seconds / found.seconds:5.1%} {speed / 1e9:7.1f} "
-            f"{speed / found.peak_flops:4.0%} {x.bytes / x.seconds / 1e9:6.1f} {x.backend:<8} "
-            f"{x.kind:<14} {x.shapes:<44} {x.name[-40:]}"
-        )
-    inside = sum(x.seconds for x in found.layers)
-    say(
-        f"{found.seconds * 1e3:.4g} ms a call, {inside * 1e3:.4g} ms in layers; ",
-        f"peak {found.peak_flops / 1e9:.0f} GFLOP/s",
-    )
+    if not other and precision == "float32" and report.found.keys() == report.expected.keys():
+        remark("note", "both sides ran on the same backend; choose with --backends and --against")
+    _show(report, as_json)
+
+
+def draw(
+    path: options.ModelFile,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="A .svg or .dot file. Default: print the SVG."
+        ),
+    ] = None,
+    original: Annotated[
+        bool, typer.Option("--original", help="Draw the graph as it is read, before any pass.")
+    ] = False,
+    as_json: Json = False,
+    inputs: options.Inputs = None,
+    shape: options.Shapes = None,
+    backends: options.Backends = None,
+    precision: options.Precision = "float32",
+    exact: options.Exact = False,
+) -> None:
+    """Draw the layers that run, coloured by backend."""
+    if output and output.suffix not in (".svg", ".dot"):
+        raise typer.BadParameter("the name must end in .svg or .dot", param_hint="--output")
+    settings = options.for_compile(backends, None, precision, exact)
+    picture = tools.draw(*_open(path, inputs, shape), compiled=not original, **settings)
+    if output:
+        _write(output, picture.svg() if output.suffix == ".svg" else f"{picture}\n")
+    if as_json:
+        print(picture.to_json())
+    elif not output:
+        print(picture.svg().encode("ascii", "xmlcharrefreplace").decode())
+
+
+def _open(
+    path: Path,
+    files: list[str] | None,
+    shape: list[str] | None,
+    preprocessing: Preprocessing | None = None,
+) -> tuple[Graph | Template, dict[str, Array]]:
+    shapes, model = options.parse_shapes(shape), opened(path)
+    return model, gather_inputs(input_infos(model), files, shapes, preprocessing or Preprocessing())
+
+
+def _show(report: Report, as_json: bool, lines: list[str] | None = None) -> None:
+    if as_json:
+        print(report.to_json())
+        return
+    for line in lines or report.lines():
+        say(line)
+
+
+def _write(path: Path, text: str) -> None:
+    write_text(path, text)
+    remark("note", f"wrote {path}")

@@ -61,9 +61,23 @@ def compile(
         return _compile(model, backends, hints=hints, **given)
 
 
-def _compile(model: Any, wanted: Any, **given: Any) -> Model:
+def compile_for_inspection(
+    graph: Graph, backends: Any = None, **options: Any
+) -> tuple[Program, list[Backend], Options]:
+    """Compiles `graph` in place, with `compile`'s options, into steps that report on themselves."""
+    defaults = compile.__kwdefaults__ or {}
+    if unknown := sorted(options.keys() - defaults.keys()):
+        raise InputError(f"there is no option {unknown[0]!r}; compile takes {list(defaults)}")
+    compiler = _new_compiler(backends, defaults | options)
+    is_dynamic = graph.template is not None
+    compiler.options = attrs.evolve(compiler.options, inspect=True, dynamic=is_dynamic)
+    compiler.warn = False
+    return compiler.build(graph), compiler.backends, compiler.options
+
+
+def _new_compiler(wanted: Any, given: Mapping[str, Any]) -> "_Compiler":
     backends = settings.checked_backends(wanted)
-    compiler = _Compiler(
+    return _Compiler(
         backends=backends,
         passes=settings.checked_passes(given["passes"]),
         options=Options(threads=settings.checked_threads(given["threads"]), exact=given["exact"]),
@@ -72,6 +86,11 @@ def _compile(model: Any, wanted: Any, **given: Any) -> Model:
         placer=Placer(backends) if settings.is_auto(wanted) else None,
         warn=wanted is None,
     )
+
+
+def _compile(model: Any, wanted: Any, **given: Any) -> Model:
+    compiler = _new_compiler(wanted, given)
+    backends = compiler.backends
     recipe, source = _prepared(model, compiler)
     if compiler.weight_bytes > _COLLECT_FROM_BYTES:
         gc.collect()

@@ -17,6 +17,8 @@ class MemoryPlan:
 
     def __init__(self, factories: Mapping[Value, TensorHandleFactory]) -> None:
         self.instructions: list[Instruction] = []
+        self.steps: list[Step] = []
+        """The one that each instruction came from."""
         self._factories = factories
         self._slots: dict[tuple[Value, TensorHandleFactory], Slot] = {}
         self._blocks: dict[Slot, Block] = {}
@@ -43,6 +45,7 @@ class MemoryPlan:
             scratch = Slot(TensorInfo((step.scratch_bytes,), DType.UINT8), home)
             self._start_block(scratch)
         self.instructions.append(Instruction(step.create, inputs, outputs, scratch))
+        self.steps.append(step)
 
     def pack_arenas(self) -> dict[TensorHandleFactory, int]:
         """Sets the offsets of inner tensors, and returns the bytes that each memory needs."""

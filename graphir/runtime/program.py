@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from graphir.backends import Handles, TensorHandle, TensorHandleFactory, Workload
+from graphir.backends import Handles, Step, TensorHandle, TensorHandleFactory, Workload
 from graphir.errors import warn_caller
 from graphir.runtime.buffers import Buffer
 from graphir.runtime.frame import Frame
@@ -54,6 +54,8 @@ class Program:
     refusals: dict[str, dict[str, str]]
     may_overflow: bool = False
     """Whether float32 layers were moved to float16."""
+    steps: Sequence[Step] = ()
+    """One for each instruction, only under `Options.inspect`: they keep the graph alive."""
     _idle: list[Frame] = attrs.field(init=False, factory=list)
 
     def run(

@@ -4,6 +4,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+import attrs
 import numpy as np
 
 from graphir.backends import Backend, HandBack, Handles, Options, Partition, Step, Workload
@@ -30,7 +31,8 @@ def schedule(graph: Graph, backends: Sequence[Backend], options: Options) -> Pro
         plan = MemoryPlan(choose_factories(graph, by_name))
         steps, returned = _compile_partitions(graph, by_name, options)
         if not returned:
-            return _link(graph, steps, plan)
+            program = _link(graph, steps, plan)
+            return attrs.evolve(program, steps=plan.steps) if options.inspect else program
         # What was fused or decomposed for one backend may suit no other, so all starts afresh.
         snapshot.restore(graph)
         _trace_back(returned, graph, handed_back)

@@ -1,51 +1,47 @@
-"""Compiles a graph as `compile` does, but keeps what the tools want to look at."""
+"""A model compiled as `compile` would, with all that the tools want to look at."""
 
-import copy
-import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
-import attrs
-
-from graphir.backends import Backend, Options, Partition, Step, get_backend
-from graphir.errors import FallbackWarning
-from graphir.graph import Graph
-from graphir.passes import default_passes
-from graphir.runtime.compiler import DEFAULT_BACKENDS, compile
+from graphir.backends import HOST_MEMORY, Step
+from graphir.errors import memory_errors
+from graphir.graph import Graph, Node
+from graphir.graph.dag import ancestors_first
+from graphir.layers import Layer
+from graphir.runtime.compiler import compile_for_inspection
 from graphir.runtime.program import Program
+from graphir.runtime.scheduler import partitions
+from graphir.tensor import Array
+from graphir.tools.layers import FileLayers
 
 
-@attrs.frozen
 class Compiled:
-    graph: Graph
-    program: Program
-    steps: list[Step | None]
-    threads: int
+    """Takes over a graph, and edits it into the one that runs."""
+
+    def __init__(
+        self, graph: Graph, arrays: Mapping[str, Array], options: Mapping[str, Any]
+    ) -> None:
+        self.graph, self._arrays = graph, arrays
+        self.file = FileLayers(graph)
+        self.program, backends, settled = compile_for_inspection(graph, **options)
+        self.steps, self.threads = self.program.steps, settled.threads
+        self.host_backends = {b.name for b in backends if HOST_MEMORY in b.handle_factories()}
+        self.layers = [self.file.describe(n) for part in partitions(graph) for n in part.nodes]
+        """In the order in which they run."""
+
+    def run(self, program: Program | None = None) -> dict[str, Array]:
+        """One call, from the initial state. `program` may be a variant of its own."""
+        program = program or self.program
+        arrays = [self._arrays[name] for name in program.input_names]
+        with memory_errors("while running"):
+            results = program.run([*arrays, *program.initial_state.values()])
+        return dict(zip(program.output_names, results, strict=False))
 
 
-def compile_for_inspection(
-    graph: Graph, backends: Any = None, passes: Any = None, **options: Any
-) -> Compiled:
-    graphs: list[Graph] = []
-    steps = {}
-    threads = [1]
-
-    def watched(backend: Backend) -> Backend:
-        def compile_(partition: Partition, options: Options) -> Sequence[Step]:
-            threads[0] = options.threads
-            made = backend.compile(partition, attrs.evolve(options, inspect=True))
-            steps.update((id(step.create), step) for step in made)
-            return made
-
-        twin = copy.copy(backend)
-        vars(twin)["compile"] = compile_
-        return twin
-
-    chosen = [watched(get_backend(b)) for b in backends or DEFAULT_BACKENDS]
-    passes = [*(default_passes() if passes is None else passes), graphs.append]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FallbackWarning)
-        program = compile(graph, chosen, passes=passes, **options)._latest
-    assert program
-    found = [steps.get(id(each.create)) for each in program.instructions]
-    return Compiled(graphs[0], program, found, threads[0])
+def nodes_of(step: Step) -> list[Node[Layer]]:
+    """Those between its inputs and its outputs, in order."""
+    outside = {value.node for value in step.inputs}
+    return ancestors_first(
+        (value.node for value in step.outputs),
+        lambda node: node.backend is not None and node not in outside,
+    )

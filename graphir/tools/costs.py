@@ -17,12 +17,14 @@ from graphir.layers import (
     Slice,
     TransposeConv,
 )
+from graphir.layers.products import CodeProduct
 
 
 def main_layer(node: Node[Layer]) -> Layer:
     """The node's layer, or the one that others were fused into."""
     layer = node.layer
-    return layer.anchor if isinstance(layer, Fused) and layer.anchor else layer
+    layer = layer.anchor if isinstance(layer, Fused) and layer.anchor else layer
+    return layer.product if isinstance(layer, CodeProduct) else layer
 
 
 def operations(node: Node[Layer]) -> int:

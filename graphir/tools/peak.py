@@ -1,7 +1,9 @@
-"""Measures the most arithmetic and memory traffic that one core can do."""
+"""Measures the most arithmetic and memory traffic that this CPU can do."""
 
 import ctypes
 import timeit
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -10,10 +12,12 @@ from llvmlite import ir
 # Enough independent sums to hide an FMA's latency, and few enough for 16 registers.
 SUMS = 12
 STEPS = 2_000_000
+COPIED_BYTES = 128 << 20
 
 
+@cache
 def fma_peak() -> float:
-    """Operations a second, in the widest vectors of this CPU. An FMA counts as two."""
+    """Operations a second, in the widest vectors of one core. An FMA counts as two."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     features = llvm.get_host_cpu_features()
@@ -29,11 +33,13 @@ def fma_peak() -> float:
     return 2 * lanes * SUMS * STEPS / seconds
 
 
-def copy_peak() -> float:
+@cache
+def copy_peak(threads: int) -> float:
     """Bytes a second, read plus written, in a copy that is too large for the caches."""
-    source, target = np.ones((2, 64 << 20), np.uint8)
-    seconds = min(timeit.repeat(lambda: np.copyto(target, source), number=1, repeat=3))
-    return 2 * source.size / seconds
+    source, target = np.ones((2, threads, COPIED_BYTES // threads), np.uint8)
+    with ThreadPoolExecutor(threads) as pool:
+        times = timeit.repeat(lambda: list(pool.map(np.copyto, target, source)), number=1, repeat=3)
+    return 2 * source.size / min(times)
 
 
 def _loop(lanes: int) -> ir.Module:

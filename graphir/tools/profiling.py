@@ -1,140 +1,163 @@
-"""Times each layer of a model, as it really runs."""
+"""`profile`: each layer's time and speed."""
 
+import json
+import re
 import statistics
 import time
-from collections import defaultdict
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
 
-from graphir.backends import Handles, Workload
 from graphir.backends.inspection import Span
-from graphir.tensor import Array
-from graphir.tools.compiled import Compiled, compile_for_inspection
-from graphir.tools.costs import operations, traffic
-from graphir.tools.peak import copy_peak, fma_peak
+from graphir.errors import InputError
+from graphir.tools.compiled import Compiled
+from graphir.tools.layers import LayerInfo
 from graphir.tools.subject import Inputs, ModelSource, graph_and_inputs
+from graphir.tools.text import Report, counted, duration, figure, shortened, table
+from graphir.tools.timing import Stopwatch, wall_clock_shares
 
-_MOST_RUNS = 200
+FIGURE_HEADINGS = (">time", ">share", ">GFLOP/s", ">of peak", ">GB/s", ">of peak")
+KIND_HEADINGS = (">time", ">share", ">GFLOP/s", ">layers", "kind")
+
+_MOST_RUNS = 1000
 
 
 @attrs.frozen(kw_only=True)
-class LayerTime:
-    name: str
-    kind: str
-    origins: tuple[str, ...]
-    backend: str
-    shapes: str
+class LayerTime(LayerInfo):
     seconds: float
-    operations: int
-    bytes: int
+    """0 for a layer that needs no work, as when a reshape only renames memory."""
+    gflops: float
+    gbytes_per_second: float
+    flops_of_peak: float | None
+    """None where the layer does not run on this CPU."""
+    bytes_of_peak: float | None
 
 
-@attrs.frozen(kw_only=True)
-class Profile:
-    layers: list[LayerTime]
+@attrs.frozen(kw_only=True, repr=False)
+class Profile(Report):
+    """The median time of a call, and of each layer in it."""
+
     seconds: float
     runs: int
     threads: int
-    peak_flops: float
-    peak_bytes: float
-    spans: list[Span]
+    peak_gflops: float
+    """In float32, for all the threads."""
+    peak_gbytes_per_second: float
+    """Of a copy from memory to memory, by all the threads."""
+    layers: list[LayerTime]
+    spans: list[Span] = attrs.field(repr=False)
+    """Those of the median call."""
+
+    def trace(self) -> str:
+        """The median call as JSON that Perfetto and chrome://tracing open."""
+        layers = {layer.name: layer for layer in self.layers}
+        events: list[dict[str, Any]] = []
+        tracks: dict[str, int] = {}
+        for span in self.spans:
+            layer = layers[span.layer]
+            track = tracks.setdefault(f"{layer.backend} {span.thread}", len(tracks) + 1)
+            # Whole nanoseconds, so that rounding cannot make neighbours overlap.
+            start, end = round(span.start * 1e9), round(span.end * 1e9)
+            details = {"layer": layer.title, "shapes": layer.shapes, "origins": layer.origins}
+            events.append(
+                {"ph": "X", "name": layer.name, "cat": layer.kind, "pid": 1, "tid": track}
+                | {"ts": start / 1e3, "dur": (end - start) / 1e3, "args": details}
+            )
+        events += [
+            {"ph": "M", "name": "thread_name", "pid": 1, "tid": track, "args": {"name": name}}
+            for name, track in tracks.items()
+        ]
+        return json.dumps({"traceEvents": events, "displayTimeUnit": "ns"})
+
+    def lines(self, top: int | None = None) -> list[str]:
+        working = [layer for layer in self.layers if layer.seconds]
+        rows = (
+            [*self.figures(layer), layer.backend, layer.title, layer.shapes, shortened(layer.name)]
+            for layer in (self.slowest(top) if top else working)
+        )
+        lines = table([*FIGURE_HEADINGS, "backend", "layer", "shapes", "name"], rows)
+        if idle := len(self.layers) - len(working):
+            lines.append(f"and {counted(idle, 'layer')} with no work to do")
+        return [*lines, "", *table(KIND_HEADINGS, self.by_kind()), "", *self.summary()]
+
+    def slowest(self, count: int | None = None) -> list[LayerTime]:
+        working = (layer for layer in self.layers if layer.seconds)
+        return sorted(working, key=lambda layer: -layer.seconds)[:count]
+
+    def figures(self, layer: LayerTime) -> list[str]:
+        """A layer's cells under FIGURE_HEADINGS."""
+        cells = [duration(layer.seconds), f"{layer.seconds / self.seconds:.1%}"]
+        for speed, share in [
+            (layer.gflops, layer.flops_of_peak),
+            (layer.gbytes_per_second, layer.bytes_of_peak),
+        ]:
+            cells += figure(speed) if speed else "", f"{share:.0%}" if share else ""
+        return cells
+
+    def summary(self) -> list[str]:
+        gflops = sum(layer.operations for layer in self.layers) / self.seconds / 1e9
+        inside = sum(layer.seconds for layer in self.layers)
+        return [
+            f"A call takes {duration(self.seconds)}, {duration(inside)} of it in layers, at "
+            f"{figure(gflops)} GFLOP/s (the median of {counted(self.runs, 'run')}).",
+            f"This CPU's peak on {counted(self.threads, 'thread')}: {figure(self.peak_gflops)} "
+            f"GFLOP/s in float32, and {figure(self.peak_gbytes_per_second)} GB/s from memory.",
+        ]
+
+    def by_kind(self) -> list[list[str]]:
+        """Rows under KIND_HEADINGS. Windows of different sizes count as different kinds."""
+        kinds: dict[str, list[LayerTime]] = {}
+        for layer in self.slowest():
+            kinds.setdefault(re.split(" [+/]", layer.title)[0], []).append(layer)
+        totals = sorted((sum(x.seconds for x in some), kind) for kind, some in kinds.items())
+        rows = []
+        for seconds, kind in reversed(totals):
+            gflops = sum(layer.operations for layer in kinds[kind]) / seconds / 1e9
+            share, speed = f"{seconds / self.seconds:.1%}", figure(gflops) if gflops else ""
+            rows.append([duration(seconds), share, speed, str(len(kinds[kind])), kind])
+        return rows
 
 
 def profile(
     model: ModelSource, inputs: Inputs = None, *, seconds: float = 1.0, **options: Any
 ) -> Profile:
-    graph, arrays = graph_and_inputs(model, inputs)
-    compiled = compile_for_inspection(graph, **options)
-    run = _timed(compiled, [arrays[name] for name in compiled.program.input_names])
-    runs = [run()]
+    """Calls a model for about `seconds`, and times each layer. `options` go to `compile`."""
+    return measure(Compiled(*graph_and_inputs(model, inputs), options), seconds)
+
+
+def measure(compiled: Compiled, seconds: float) -> Profile:
+    from graphir.tools.peak import copy_peak, fma_peak
+
+    if not isinstance(seconds, int | float) or not seconds >= 0:
+        raise InputError(f"seconds must be a number from 0 up, not {seconds!r}")
+    stopwatch = Stopwatch(compiled)
+    runs = [stopwatch.run()]
     deadline = time.perf_counter() + seconds
     while time.perf_counter() < deadline and len(runs) < _MOST_RUNS:
-        run()
-        runs.append(run())
-    runs = runs[1:] or runs
-    shares = [_shares(spans) for _, spans in runs]
-    total, spans = sorted(runs)[len(runs) // 2]
-    layers = [
-        LayerTime(
-            name=node.name,
-            kind=node.layer.kind,
-            origins=node.origins,
-            backend=node.backend,
-            shapes=" ".join("x".join(map(str, v.shape)) for v in (*node.inputs[:2], *node.outputs)),
-            seconds=statistics.median(share.get(node.name, 0.0) for share in shares),
-            operations=operations(node),
-            bytes=traffic(node),
+        runs.append(stopwatch.run())
+    shares = [wall_clock_shares(spans) for _, spans in runs]
+    total, spans = sorted(runs)[(len(runs) - 1) // 2]
+    peak_flops, peak_bytes = fma_peak() * compiled.threads, copy_peak(compiled.threads)
+
+    def timed(layer: LayerInfo) -> LayerTime:
+        taken = statistics.median(share.get(layer.name, 0.0) for share in shares)
+        flops, traffic = (layer.operations / taken, layer.bytes / taken) if taken else (0, 0)
+        on_cpu = layer.backend in compiled.host_backends
+        return LayerTime(
+            **attrs.asdict(layer, recurse=False),
+            seconds=taken,
+            gflops=flops / 1e9,
+            gbytes_per_second=traffic / 1e9,
+            flops_of_peak=flops / peak_flops if on_cpu else None,
+            bytes_of_peak=traffic / peak_bytes if on_cpu else None,
         )
-        for node in compiled.graph
-        if node.backend
-    ]
+
     return Profile(
-        layers=layers,
         seconds=total,
         runs=len(runs),
         threads=compiled.threads,
-        peak_flops=fma_peak() * compiled.threads,
-        peak_bytes=copy_peak(),
+        peak_gflops=peak_flops / 1e9,
+        peak_gbytes_per_second=peak_bytes / 1e9,
+        layers=[timed(layer) for layer in stopwatch.layers],
         spans=spans,
     )
-
-
-def _timed(compiled: Compiled, arrays: Sequence[Array]) -> Callable[[], tuple[float, list[Span]]]:
-    clocks = [(0.0, 0.0)] * len(compiled.steps)
-
-    def clocked(
-        number: int, create: Callable[[Handles], Workload]
-    ) -> Callable[[Handles], Workload]:
-        def bind(handles: Handles) -> Workload:
-            workload = create(handles)
-
-            def run() -> None:
-                start = time.perf_counter()
-                workload()
-                clocks[number] = start, time.perf_counter()
-
-            return run
-
-        return bind
-
-    instructions = [
-        attrs.evolve(each, create=clocked(number, each.create))
-        for number, each in enumerate(compiled.program.instructions)
-    ]
-    program = attrs.evolve(compiled.program, instructions=instructions)
-
-    def run() -> tuple[float, list[Span]]:
-        origin = time.perf_counter()
-        program.run([*arrays, *program.initial_state.values()])
-        total = time.perf_counter() - origin
-        spans = []
-        for step, (start, end) in zip(compiled.steps, clocks, strict=True):
-            start, end = start - origin, end - origin
-            if step and step.inspection:
-                spans += [
-                    Span(s.layer, start + s.start, start + s.end, s.thread)
-                    for s in step.inspection.spans()
-                ]
-            elif step:
-                spans.append(Span(step.outputs[-1].node.name, start, end))
-        return total, spans
-
-    return run
-
-
-def _shares(spans: Sequence[Span]) -> dict[str, float]:
-    """Each layer's part of the wall-clock time. Layers that run side by side share it evenly."""
-    edges = sorted(
-        (t, ending, at) for at, s in enumerate(spans) for ending, t in enumerate((s.start, s.end))
-    )
-    seconds: dict[str, float] = defaultdict(float)
-    running: set[int] = set()
-    before = 0.0
-    for now, _, at in edges:
-        for each in running:
-            seconds[spans[each].layer] += (now - before) / len(running)
-        running ^= {at}
-        before = now
-    return seconds

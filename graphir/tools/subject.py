@@ -8,8 +8,8 @@ from graphir.errors import InputError, error_context
 from graphir.frontends.loading import read_template
 from graphir.graph import Graph
 from graphir.runtime.arguments import as_input
-from graphir.runtime.compiler import HasTemplate
-from graphir.template import Template, ValuesNeeded
+from graphir.runtime.model import Model
+from graphir.template import HasTemplate, Template, ValuesNeeded
 from graphir.tensor import Array, TensorInfo
 from graphir.tools.samples import input_named, made_up
 
@@ -23,6 +23,8 @@ def opened(model: ModelSource) -> Graph | Template:
         return model.template or model
     if isinstance(model, Template):
         return model
+    if isinstance(model, Model):
+        raise InputError("the tools compile a model themselves; give them its path or its Graph")
     return model.template() if isinstance(model, HasTemplate) else read_template(model)
 
 
@@ -42,7 +44,15 @@ def graph_and_inputs(model: ModelSource, inputs: Inputs = None) -> tuple[Graph, 
     arrays = made_up({name: info for name, info in required.items() if name not in given})
     arrays |= {name: as_input(name, input_named(name, known), x) for name, x in given.items()}
     arrays = {name: arrays[name] for name in known if name in arrays}
-    return source.copy() if isinstance(source, Graph) else _specialised(source, arrays), arrays
+    if isinstance(source, Graph):
+        return source.copy(), arrays
+    graph = _specialised(source, arrays)
+    graph.template = None if source.is_static else source
+    if isinstance(model, Graph):
+        hints = {node.name: node.hint for node in model}
+        for node in graph:
+            node.hint = hints.get(node.name)
+    return graph, arrays
 
 
 def _specialised(template: Template, arrays: Mapping[str, Array]) -> Graph:

@@ -11,6 +11,7 @@ from graphir.backends.cl.constants import Constants
 from graphir.backends.cl.device import Choice, list_devices, open_device
 from graphir.backends.cl.executable import Executable
 from graphir.backends.cl.heavy.tuner import Tuner
+from graphir.backends.cl.inspection import inspected
 from graphir.backends.cl.lowering import HEAVY_LAYERS, lower
 from graphir.backends.cl.plan import Plan
 from graphir.backends.handles import TensorHandleFactory
@@ -70,10 +71,13 @@ class ClBackend(Backend):
     def compile(self, partition: Partition, options: Options) -> Sequence[Step]:
         inputs, outputs, device = partition.inputs, partition.outputs, self._device
         storage, plan = Storage(partition.nodes, inputs, outputs), Plan(device, options)
+        layers: list[str] = []
         for node in partition.nodes:
             lower(node, storage, plan)
+            layers += [node.name] * (len(plan.launches) - len(layers))
         ports = [storage.read(value).buffer for value in (*inputs, *outputs)]
         constants = options.shared.setdefault(self.name, Constants(device.memory))
         executable = Executable(self._tuner.tuned(plan.launches), ports, device, constants)
         scratch = executable.scratch_bytes
-        return [Step(inputs=inputs, outputs=outputs, create=executable.bind, scratch_bytes=scratch)]
+        step = Step(inputs=inputs, outputs=outputs, create=executable.bind, scratch_bytes=scratch)
+        return [inspected(step, executable, layers) if options.inspect else step]

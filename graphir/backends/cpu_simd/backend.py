@@ -16,6 +16,7 @@ from graphir.backends.cpu_simd.planning.integer_layers import (
 )
 from graphir.backends.cpu_simd.planning.lowering import HEAVY_LAYERS, Lowering
 from graphir.backends.cpu_simd.planning.nests import nest_task
+from graphir.backends.cpu_simd.planning.recurrent import lower_recurrent
 from graphir.backends.cpu_simd.planning.rows import row_length
 from graphir.backends.cpu_simd.planning.standalone import Standalone
 from graphir.backends.cpu_simd.planning.weights import WeightStore
@@ -83,6 +84,8 @@ class CpuSimdBackend(Backend):
         for node in partition.nodes:
             if works_on_codes(node):
                 lower_codes(node, lowering, options.exact)
+            elif has_recurrence(node):
+                lower_recurrent(node, lowering)
             else:
                 lowering.add(node)
             if inspector:
@@ -113,6 +116,6 @@ class CpuSimdBackend(Backend):
             outputs=outputs,
             create=executable.bind,
             scratch_bytes=executable.scratch_bytes,
-            inspection=inspector.inspection({}) if inspector else None,
+            inspection=inspector.inspection(executable.offsets) if inspector else None,
         )
         return [step]

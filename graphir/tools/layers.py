@@ -1,0 +1,129 @@
+"""Describes the layers of a compiled graph in the terms of the user's file."""
+
+from collections import defaultdict
+
+import attrs
+
+from graphir.graph import Graph, Node, Value
+from graphir.kernel.fusion import Fused
+from graphir.layers import (
+    Boundary,
+    Cast,
+    Conv,
+    Dequantize,
+    Input,
+    Layer,
+    Pool,
+    Quantize,
+    Reshape,
+    Transpose,
+    TransposeConv,
+)
+from graphir.layers.spatial import Windowed
+from graphir.tensor import Shape
+from graphir.tools.costs import main_layer, operations, traffic
+from graphir.tools.text import sizes
+
+# Frontends put these around an operator's real work.
+_GLUE = (Boundary, Cast, Dequantize, Quantize, Reshape, Transpose)
+_MOST_KINDS_SHOWN = 3
+
+
+@attrs.frozen(kw_only=True)
+class LayerInfo:
+    """A layer that runs."""
+
+    name: str
+    kind: str
+    title: str
+    """Its kind, its window and what was fused into it, as in `Conv 3x3 /2 + Clip`."""
+    origins: tuple[str, ...]
+    """The layers of the file that it stands for."""
+    backend: str
+    refusals: dict[str, str]
+    """Why each backend that was asked earlier declined."""
+    inputs: tuple[Shape, ...]
+    outputs: tuple[Shape, ...]
+    dtype: str
+    operations: int
+    bytes: int
+
+    @property
+    def shapes(self) -> str:
+        """The first input's and the first output's."""
+        return " -> ".join(sizes(shape) for shape in (*self.inputs[:1], *self.outputs[:1]))
+
+
+class FileLayers:
+    """Remembers, before any pass runs, what each layer of the file computes from the inputs."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.kinds: dict[str, list[str]] = defaultdict(list)
+        for node in computed_nodes(graph):
+            for origin in node.origins:
+                self.kinds[origin] += [] if is_glue(node) else [node.layer.kind]
+
+    def origins(self, node: Node[Layer]) -> tuple[str, ...]:
+        return tuple(origin for origin in node.origins if origin in self.kinds)
+
+    def describe(self, node: Node[Layer]) -> LayerInfo:
+        return LayerInfo(
+            name=node.name,
+            kind=node.layer.kind,
+            title=title(node) + self._fused(node),
+            origins=self.origins(node),
+            backend=str(node.backend),
+            refusals=dict(node.refusals),
+            inputs=tuple(value.shape for value in node.inputs),
+            outputs=tuple(value.shape for value in node.outputs),
+            dtype=str(node.outputs[0].info.dtype) if node.outputs else "",
+            operations=operations(node),
+            bytes=traffic(node),
+        )
+
+    def _fused(self, node: Node[Layer]) -> str:
+        origins = self.origins(node)
+        kinds = [kind for origin in origins for kind in self.kinds[origin]]
+        # Without a fused layer, the others of one origin may well run apart from this one.
+        if node.layer.kind not in kinds or (
+            len(origins) == 1 and not isinstance(node.layer, Fused)
+        ):
+            return ""
+        kinds.remove(node.layer.kind)
+        if len(kinds) > _MOST_KINDS_SHOWN:
+            return f" + {len(kinds)} more"
+        return "".join(f" + {kind}" for kind in kinds)
+
+
+def computed_nodes(graph: Graph) -> list[Node[Layer]]:
+    """The layers that depend on an input, in order."""
+    live: dict[Node[Layer], None] = {}
+    for node in graph:
+        if isinstance(node.layer, Input) or any(value.node in live for value in node.inputs):
+            live[node] = None
+    return [node for node in live if not isinstance(node.layer, Boundary)]
+
+
+def is_glue(node: Node[Layer]) -> bool:
+    return isinstance(node.layer, _GLUE)
+
+
+def title(node: Node[Layer]) -> str:
+    layer, kind = main_layer(node), node.layer.kind
+    if not isinstance(layer, Windowed):
+        return kind
+    window = layer.window if isinstance(layer, Pool) else node.inputs[1].shape[1:-1]
+    if isinstance(layer, Conv | TransposeConv) and layer.groups > 1:
+        kind = f"{'Depthwise' if node.inputs[1].shape[-1] == 1 else 'Grouped'}{kind}"
+    strides = layer.strides[:1] if len(set(layer.strides)) == 1 else layer.strides
+    return f"{kind} {sizes(window)}" + (f" /{sizes(strides)}" if max(strides) > 1 else "")
+
+
+def named_tensors(graph: Graph) -> dict[str, Value]:
+    """What the file's layers compute, by name, in order. The steps inside a layer are left out."""
+    tensors: dict[str, Value] = {}
+    for node in computed_nodes(graph):
+        for value in node.outputs:
+            if value.label or any(user.origins != node.origins for user in value.users):
+                tensors.setdefault(value.name, value)
+    return tensors
