@@ -43,13 +43,13 @@ def _backend_class(name: str) -> type[Backend]:
     return found
 
 
-def get_backend(backend: str | Backend) -> Backend:
-    """The backend of that name, with its default options. A Backend is returned as it is."""
+def get_backend(backend: str | Backend, **options: object) -> Backend:
+    """The backend of that name, made with `options`. A Backend is returned as it is."""
     if isinstance(backend, Backend):
         return backend
     if not isinstance(backend, str):
         raise BackendError(f"a backend is a name or a Backend object, not {backend!r}")
-    return _backend_class(backend)()
+    return _backend_class(backend)(**options)
 
 
 def usable_backends(wanted: Sequence[str | Backend]) -> list[Backend]:

@@ -20,6 +20,7 @@ from graphir.cli.feeding import gather_inputs
 from graphir.cli.files import read_labels, write_outputs
 from graphir.cli.summary import show_outputs
 from graphir.cli.terminal import remark, say
+from graphir.cli.tuning import tune
 from graphir.errors import BackendError, GraphirError, ShapeError
 from graphir.tensor import Array
 from graphir.tools.text import tally
@@ -155,6 +156,7 @@ def bench(
 
 for command in tools.explain, tools.profile, tools.diff, tools.draw:
     app.command()(command)
+app.command()(tune)
 
 
 @app.command("backends")

@@ -29,7 +29,7 @@ def unravel(flat: str, sizes: Sequence[int]) -> list[str]:
 
 def all_of(conditions: Sequence[str]) -> str:
     # Not &&, which compiles to branches.
-    return " & ".join(f"({each})" for each in conditions) or "1"
+    return "(" + (" & ".join(f"({each})" for each in conditions) or "1") + ")"
 
 
 def vector_width(view: View, most: int) -> int:

@@ -92,26 +92,22 @@ class Stopwatch:
     """Runs launches on memory of their own, and times each by the device's clock."""
 
     def __init__(self, device: Device) -> None:
-        timed = cl.command_queue_properties.PROFILING_ENABLE
-        self._device = Device(cl.CommandQueue(device.context, device.cl, timed))
-        self._constants = Constants(self._device.memory)
+        profiling = cl.command_queue_properties.PROFILING_ENABLE
+        self._device, self._queue = device, cl.CommandQueue(device.context, device.cl, profiling)
+        self._constants = Constants(device.memory)
         self._latest: Executable | None = None
 
     def seconds(self, launches: Sequence[Launch]) -> list[float]:
         device = self._device
         # While one executable lives, the next shares its constants.
         self._latest = executable = Executable(launches, (), device, self._constants)
-        scratch = device.memory.allocate(TensorInfo((executable.scratch_bytes,), DType.UINT8))
-        run, times = executable.bind(Handles([], [], scratch)), []
+        size = executable.scratch_bytes
+        scratch = device.memory.allocate(TensorInfo((size,), DType.UINT8))
         with device_errors("tuning"):
-            cl.enqueue_fill_buffer(
-                device.queue, scratch.buffer, np.uint8(0), 0, scratch.buffer.size
-            )
-            for _ in range(_RUNS):
-                events = [cl.enqueue_nd_range_kernel(device.queue, *call) for call in run._calls]
-                device.queue.finish()
-                times.append([(event.profile.end - event.profile.start) / 1e9 for event in events])
-        return [*np.median(times, axis=0)]
+            cl.enqueue_fill_buffer(device.queue, scratch.buffer, np.uint8(0), 0, size)
+        run = executable.bind(Handles([], [], scratch))
+        ticks = [[e.profile.end - e.profile.start for e in run.on(self._queue)] for _ in range(_RUNS)]
+        return [*np.median(ticks, axis=0) / 1e9]
 
 
 def _with_progress(rounds: range, description: str) -> Iterable[int]:
