@@ -76,7 +76,9 @@ class CpuSimdBackend(Backend):
         threads = min(options.threads, MOST_THREADS)
         storage = Storage(partition.nodes, inputs, outputs)
         store = options.shared.setdefault(self.name, WeightStore())
-        lowering = Lowering(storage, target, store, winograd=not options.exact, dynamic=options.dynamic)
+        lowering = Lowering(
+            storage, target, store, winograd=not options.exact, dynamic=options.dynamic
+        )
         constants = {x for node in partition.nodes for x in node.inputs if x.constant is not None}
         lowering.model_bytes = sum(value.info.nbytes for value in constants)
         faults: dict[int, str] = {}

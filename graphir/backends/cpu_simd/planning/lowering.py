@@ -11,7 +11,6 @@ from graphir.backends.cpu_simd.planning.attention import is_fused_attention, low
 from graphir.backends.cpu_simd.planning.channelwise import Channelwise
 from graphir.backends.cpu_simd.planning.convolution import Convolution
 from graphir.backends.cpu_simd.planning.operation import Destination, RowOperation, Window
-from graphir.backends.cpu_simd.planning.recurrent import lower_recurrence
 from graphir.backends.cpu_simd.planning.rows import lower_rows, row_length
 from graphir.backends.cpu_simd.planning.standalone import Standalone
 from graphir.backends.cpu_simd.planning.tiling import row_widths
@@ -23,12 +22,10 @@ from graphir.kernel.describe import describe, reshaped, surround
 from graphir.kernel.formula import Formula, operand
 from graphir.kernel.fusion import as_fused
 from graphir.kernel.nest import Nest, compute, copy
-from graphir.kernel.recurrent import describe_recurrence, has_recurrence
-from graphir.kernel.recurrent.cell import Product
 from graphir.kernel.storage import Storage
 from graphir.kernel.views import View
 from graphir.layers import Conv, FullyConnected, Layer, MatMul, Pool, TransposeConv
-from graphir.layers.products import Product as ProductLayer
+from graphir.layers.products import Product
 from graphir.layers.spatial import Windowed
 from graphir.tensor import Array, DType, Shape
 
@@ -57,10 +54,6 @@ class Lowering:
         if is_fused_attention(node):
             self.work += lower_attention(node, self.storage, self.target)
             return
-        if has_recurrence(node):
-            recurrence = describe_recurrence(node, self.storage)
-            self.work += lower_recurrence(recurrence, self._product, self.target)
-            return
         if row_length(node):
             self.work += lower_rows(node, self.storage)
             return
@@ -77,7 +70,9 @@ class Lowering:
         operands = [view.broadcast(y.shape) for view in views[fused.anchor_inputs :]]
         self.heavy(layer, Destination(y, fused.formula, operands), x, *parameters)
 
-    def heavy(self, layer: ProductLayer | Pool, destination: Destination, x: View, *others: View) -> None:
+    def heavy(
+        self, layer: Product | Pool, destination: Destination, x: View, *others: View
+    ) -> None:
         parameters = list(others)
         if isinstance(layer, FullyConnected):
             self._fully_connected(destination, x, *parameters)
@@ -157,7 +152,9 @@ class Lowering:
             self.work.append(Channelwise(x, window, to, "max", self.target))
             return
         with np.errstate(divide="ignore"):
-            shares = (1 / window_counts(layer, x.shape, to.image.shape)).astype(np.float32)[..., None]
+            shares = (1 / window_counts(layer, x.shape, to.image.shape)).astype(np.float32)[
+                ..., None
+            ]
         shares = shares[:1, :1] if (shares == shares[0, 0]).all() else shares
         others = map(operand, range(2, 2 + len(to.operands)))
         formula = Formula.of(to.formula(operand(0) * operand(1), *others))
@@ -174,14 +171,6 @@ class Lowering:
         to = attrs.evolve(to, any_rows=self.dynamic)
         x = self._with_adjacent_channels(self._reshape(x, (1, rows, 1, depth)))
         self._conv(Window(), 1, to, x, w.insert_axes(1, 2), bias)
-
-    def _product(self, product: Product) -> Sequence[Nest | Standalone | RowOperation]:
-        if not product.x.dtype.is_float:
-            return product.nests()
-        apart = attrs.evolve(self, work=[])
-        to = Destination(product.output, product.formula, product.operands)
-        apart._fully_connected(to, product.x, product.w, product.bias)
-        return apart.work
 
     def _matmul(self, to: Destination, a: View, b: View) -> None:
         *batch, rows, columns = to.image.shape

@@ -1,22 +1,28 @@
 """Plans the steps of a recurrent layer: as a native loop, or with threads sharing each step."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Mapping, Sequence
 
 import attrs
+import numpy as np
 
 from graphir.backends.cpu_simd.kernels.repeat import repeated
 from graphir.backends.cpu_simd.native.calls import Call, Place, Task
 from graphir.backends.cpu_simd.planning.chains import chain_tasks, views_of
+from graphir.backends.cpu_simd.planning.integer_convolution import Operands
+from graphir.backends.cpu_simd.planning.integer_lowering import IntegerLowering
+from graphir.backends.cpu_simd.planning.lowering import Lowering
 from graphir.backends.cpu_simd.planning.nests import nest_task
-from graphir.backends.cpu_simd.planning.operation import RowOperation
+from graphir.backends.cpu_simd.planning.operation import Destination, RowOperation
 from graphir.backends.cpu_simd.planning.standalone import Standalone
 from graphir.backends.cpu_simd.target import Target
+from graphir.graph import Node
+from graphir.kernel.casts import limits
 from graphir.kernel.nest import Nest, copy
-from graphir.kernel.recurrent.cell import Product, Recurrence, Work
+from graphir.kernel.recurrent import describe_recurrence
+from graphir.kernel.recurrent.cell import Product, Work
 from graphir.kernel.views import Buffer, View
-
-Lowered: TypeAlias = Nest | Standalone | RowOperation
+from graphir.layers import FullyConnected, Layer
+from graphir.tensor import DType
 
 # Threads meet between tasks, so shared steps are written out in the table, up to this many.
 _MOST_SHARED_STEPS = 4096
@@ -24,7 +30,7 @@ _MOST_SHARED_STEPS = 4096
 
 @attrs.frozen
 class Steps(Standalone):
-    step: Sequence[Lowered]
+    step: Sequence[Nest | Standalone | RowOperation]
     count: int
     strides: Mapping[Buffer, int]
     target: Target
@@ -66,27 +72,34 @@ class Steps(Standalone):
         return Call(call.kernel, tuple(arguments))
 
 
-def lower_recurrence(
-    recurrence: Recurrence, multiply: Callable[[Product], Sequence[Lowered]], target: Target
-) -> list[Lowered]:
-    transposes: list[Lowered] = []
+def lower_recurrent(node: Node[Layer], lowering: Lowering) -> None:
+    recurrence, inner = describe_recurrence(node, lowering.storage), attrs.evolve(lowering, work=[])
+    for work in recurrence.before:
+        _lower(work, lowering)
+    for work in recurrence.step:
+        if isinstance(work, Product) and work.w.constant is None and work.w.dtype.is_float:
+            # Weights that are computed get the layout that a product reads, once for all steps.
+            w = View.new(work.w.shape[::-1]).transpose((1, 0))
+            lowering.work.append(copy(w, work.w))
+            work = attrs.evolve(work, w=w)
+        _lower(work, inner)
+    steps = Steps(inner.work, recurrence.steps, recurrence.strides, lowering.target)
+    lowering.work += [steps, *recurrence.after]
 
-    def lower(work: Work) -> Sequence[Lowered]:
-        if isinstance(work, Nest):
-            return [work]
-        if not work.x.size or not work.w.size:
-            return work.nests()
-        return multiply(work)
 
-    def with_columns_adjacent(work: Work) -> Work:
-        """Weights that are computed get the layout that a product reads, once for all steps."""
-        if isinstance(work, Nest) or work.w.constant is not None or not work.w.dtype.is_float:
-            return work
-        w = View.new(work.w.shape[::-1]).transpose((1, 0))
-        transposes.append(copy(w, work.w))
-        return attrs.evolve(work, w=w)
-
-    before = [each for work in recurrence.before for each in lower(work)]
-    step = [each for work in recurrence.step for each in lower(with_columns_adjacent(work))]
-    steps = Steps(step, recurrence.steps, recurrence.strides, target)
-    return [*before, *transposes, steps, *recurrence.after]
+def _lower(work: Work, lowering: Lowering) -> None:
+    if isinstance(work, Nest):
+        lowering.work.append(work)
+        return
+    x, w, biases = work.x, work.w, [work.bias] if work.bias else []
+    is_known = all(each.constant is not None for each in (w, *biases))
+    if not (x.size and w.size and (x.dtype.is_float or is_known)):
+        lowering.work += work.nests()
+        return
+    if not x.dtype.is_float:
+        if w.dtype is not DType.INT8:
+            w = View.of(np.subtract(np.asarray(w.constant), work.w_zero, dtype=np.int16))
+        low, high = (int(limit) - work.w_zero for limit in limits(work.w.dtype))
+        lowering = IntegerLowering.beside(lowering, Operands(work.x_zero, low, high, wide=False))
+    destination = Destination(work.output, work.formula, work.operands)
+    lowering.heavy(FullyConnected(), destination, x, w, *biases)
