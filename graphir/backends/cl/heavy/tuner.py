@@ -106,7 +106,9 @@ class Stopwatch:
         with device_errors("tuning"):
             cl.enqueue_fill_buffer(device.queue, scratch.buffer, np.uint8(0), 0, size)
         run = executable.bind(Handles([], [], scratch))
-        ticks = [[e.profile.end - e.profile.start for e in run.on(self._queue)] for _ in range(_RUNS)]
+        ticks = [
+            [e.profile.end - e.profile.start for e in run.on(self._queue)] for _ in range(_RUNS)
+        ]
         return [*np.median(ticks, axis=0) / 1e9]
 
 

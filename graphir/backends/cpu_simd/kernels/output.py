@@ -32,7 +32,9 @@ class Output:
 
     def writer(self, code: KernelEmitter) -> Writer:
         words = code.integers(2 * len(self.strides))
-        types = {int(s.number): s.dtype for s in self.formula.statements if s.operation == "operand"}
+        types = {
+            int(s.number): s.dtype for s in self.formula.statements if s.operation == "operand"
+        }
         types[0] = self.formula.dtype
         pointers = [
             code.pointer(word, element_type(types.get(at, types[0])))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 
+from graphir.backends.cpu_simd.kernels.channelwise import Combination
 from graphir.backends.cpu_simd.kernels.sliding import Axis, cut_row
 from graphir.backends.cpu_simd.planning.attention import is_fused_attention, lower_attention
 from graphir.backends.cpu_simd.planning.channelwise import Channelwise
@@ -13,6 +14,12 @@ from graphir.backends.cpu_simd.planning.convolution import Convolution
 from graphir.backends.cpu_simd.planning.operation import Destination, RowOperation, Window
 from graphir.backends.cpu_simd.planning.rows import lower_rows, row_length
 from graphir.backends.cpu_simd.planning.standalone import Standalone
+from graphir.backends.cpu_simd.planning.thin_images import (
+    SWAP,
+    fold_long_row,
+    is_too_narrow,
+    swap_axes,
+)
 from graphir.backends.cpu_simd.planning.tiling import row_widths
 from graphir.backends.cpu_simd.planning.weights import WeightStore
 from graphir.backends.cpu_simd.planning.winograd import Winograd, best_tile_size
@@ -33,6 +40,7 @@ HEAVY_LAYERS = (Conv, TransposeConv, Pool, FullyConnected, MatMul)
 
 # A row's ends get code of their own. Past this many kinds of tile, padding a copy is better.
 _MOST_TILE_KINDS = 6
+_MOST_UNROLLED_TAPS = 7
 # Planes are read in place when there are this few, as in a picture.
 _MOST_PLANES = 4
 
@@ -99,33 +107,42 @@ class Lowering:
         w: View,
         bias: View | None = None,
     ) -> None:
+        if is_too_narrow(window, to.image):
+            x, window, to = swap_axes(x, window, to)
+            w = w.transpose(SWAP)
         bias = bias and self._dense(bias)
         channels, outputs = x.shape[3], w.shape[0]
         if groups == channels > 1 or channels == outputs == 1:
-            x, window = self._prepare(self._repeat_channels(x, outputs), window, to, 0)
+            x = self._repeat_channels(x, outputs)
             weights = self._dense(w.transpose((1, 2, 3, 0)))
-            self.work.append(Channelwise(x, window, to, "weighted", self.target, weights, bias))
+            for piece in fold_long_row(*self._prepare(x, window, to, 0), to):
+                self.work.append(Channelwise(*piece, "weighted", self.target, weights, bias))
             return
+        axis = window.horizontal
+        if axis.size > _MOST_UNROLLED_TAPS and axis.dilation == groups == 1:
+            # A row of taps is one stretch of memory, so it can be one tap of many channels.
+            x, window = self._pad_sides(self._dense(x), window, to, 0)
+            images, height, width, _ = x.shape
+            x = x.with_layout(
+                (images, height, width - axis.size + 1, axis.size * channels), x.strides
+            )
+            window = attrs.evolve(window, horizontal=Axis(stride=axis.stride))
+            w = self._reshape(self._dense(w), (*w.shape[:2], 1, x.shape[3]))
         x, window = self._prepare(x, window, to, 0, planes=_MOST_PLANES)
-        data = w.constant
         adjacent = x.strides[3] == 1 or channels == 1
-        eligible = self.winograd and groups == 1 and adjacent
-        m = (
-            best_tile_size(self.target, window, channels, to.image.shape, self.model_bytes)
-            if eligible
-            else None
-        )
-        if m and data is not None:
-            self.work.append(Winograd(x, window, to, data, bias, m, self.target, self.store))
-            return
-        if data is None:
-            matrix = self._dense(w.transpose((1, 2, 3, 0)))
-            w = self._reshape(matrix, (1, w.size // outputs, outputs))
-            w = w.broadcast((x.shape[0], *w.shape[1:]))
-        weights_or_view = w if data is None else data
-        self.work.append(
-            Convolution(x, window, to, weights_or_view, bias, groups, self.target, self.store)
-        )
+        if (data := w.constant) is None:
+            matrix = self._reshape(
+                self._dense(w.transpose((1, 2, 3, 0))), (1, w.size // outputs, outputs)
+            )
+            w = matrix.broadcast((x.shape[0], *matrix.shape[1:]))
+        elif self.winograd and groups == 1 and adjacent:
+            m = best_tile_size(self.target, window, x.shape[3], to.image.shape, self.model_bytes)
+            if m is not None:
+                self.work.append(Winograd(x, window, to, data, bias, m, self.target, self.store))
+                return
+        given = w if data is None else data
+        for piece in fold_long_row(x, window, to):
+            self.work.append(Convolution(*piece, given, bias, groups, self.target, self.store))
 
     def _transpose_conv(
         self, layer: TransposeConv, to: Destination, x: View, w: View, bias: View | None = None
@@ -148,8 +165,7 @@ class Lowering:
 
     def _pool(self, layer: Pool, window: Window, to: Destination, x: View) -> None:
         if layer.function == "max":
-            x, window = self._prepare(x, window, to, -math.inf)
-            self.work.append(Channelwise(x, window, to, "max", self.target))
+            self._combine("max", x, window, to)
             return
         with np.errstate(divide="ignore"):
             shares = (1 / window_counts(layer, x.shape, to.image.shape)).astype(np.float32)[
@@ -161,8 +177,15 @@ class Lowering:
         to = Destination(
             to.image, formula, [View.of(shares).broadcast(to.image.shape), *to.operands]
         )
-        x, window = self._prepare(x, window, to, 0)
-        self.work.append(Channelwise(x, window, to, "sum", self.target))
+        self._combine("sum", x, window, to)
+
+    def _combine(self, how: Combination, x: View, window: Window, to: Destination) -> None:
+        if is_too_narrow(window, to.image):
+            x, window, to = swap_axes(x, window, to)
+        x, window = self._prepare(x, window, to, -math.inf if how == "max" else 0)
+        self.work += (
+            Channelwise(*piece, how, self.target) for piece in fold_long_row(x, window, to)
+        )
 
     def _fully_connected(self, to: Destination, x: View, w: View, bias: View | None = None) -> None:
         outputs, depth = w.shape
@@ -203,12 +226,21 @@ class Lowering:
         axis, width = window.horizontal, to.image.shape[2]
         kinds, _ = cut_row(row_widths(width, 6), axis, window.left, x.shape[2])
         if len(kinds) > _MOST_TILE_KINDS:
-            left = max(window.left, 0)
-            right = max(axis.source(width - 1, axis.size - 1) + 1 - window.left - x.shape[2], 0)
-            padded = View.new((*x.shape[:2], left + x.shape[2] + right, x.shape[3]), x.dtype)
-            self.work += surround(padded, x, ((0, 0), (0, 0), (left, right), (0, 0)), filler)
-            return padded, attrs.evolve(window, left=window.left - left)
+            x, window = self._pad_sides(x, window, to, filler)
         return (x if x.shape[3] <= planes else self._with_adjacent_channels(x)), window
+
+    def _pad_sides(
+        self, x: View, window: Window, to: Destination, filler: float
+    ) -> tuple[View, Window]:
+        """A source that no window overhangs on the left or the right."""
+        axis, left = window.horizontal, max(window.left, 0)
+        stop = axis.source(to.image.shape[2] - 1, axis.size - 1) + 1 - window.left
+        right = max(stop - x.shape[2], 0)
+        if not left and not right:
+            return x, window
+        padded = View.new((*x.shape[:2], left + x.shape[2] + right, x.shape[3]), x.dtype)
+        self.work += surround(padded, x, ((0, 0), (0, 0), (left, right), (0, 0)), filler)
+        return padded, attrs.evolve(window, left=window.left - left)
 
     def _with_adjacent_channels(self, x: View) -> View:
         return x if x.shape[-1] == 1 or x.strides[-1] == 1 else self._dense(x)
