@@ -14,7 +14,6 @@ from graphir.runtime.arguments import as_input
 from graphir.tensor import Array
 from graphir.testing.builder_code import builder_code
 from graphir.testing.comparing import check_results, compile_for, computing_nodes
-from graphir.testing.guards import guarded
 from graphir.testing.shrinking import Example, shrunk
 
 
@@ -53,10 +52,10 @@ def assert_matches_ref(
     test is skipped. A failure comes with the smallest graph that shows it, as builder code.
     """
     __tracebackhide__ = True
-    watched = guarded(get_backend(backend))
+    tested = get_backend(backend)
 
     def check(example: Example) -> None:
-        results = compile_for(watched, example.graph, exact=exact).run(example.inputs)
+        results = compile_for(tested, example.graph, exact=exact).run(example.inputs)
         check_results(example.graph, example.inputs, results, exact=exact)
 
     def fails_with(error: Exception, example: Example) -> bool:
@@ -78,5 +77,5 @@ def assert_matches_ref(
         counts = [len(computing_nodes(each.graph)) for each in (smallest, example)]
         code = builder_code(smallest, still_fails)
         error.add_note("\nThe smallest graph that fails has {} of the {} layers:".format(*counts))
-        error.add_note(f"\n{code}assert_matches_ref({watched.name!r}, graph, inputs, {exact=})")
+        error.add_note(f"\n{code}assert_matches_ref({tested.name!r}, graph, inputs, {exact=})")
         raise

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from unittest import SkipTest
 
-from graphir.backends import Backend
+from graphir.backends import Backend, get_backend
 from graphir.closeness import TOLERANCES, mismatch
 from graphir.graph import Graph, Node
 from graphir.layers import Boundary, Layer
@@ -11,6 +11,7 @@ from graphir.passes.evaluation import every_tensor
 from graphir.runtime.compiler import compile
 from graphir.runtime.model import Model
 from graphir.tensor import Array
+from graphir.testing.guards import guarded
 
 # Rounding errors add up over a graph's layers, but they also average out.
 _MOST_TOLERANCES = 10
@@ -20,8 +21,11 @@ def computing_nodes(graph: Graph) -> list[Node[Layer]]:
     return [node for node in graph if not isinstance(node.layer, Boundary)]
 
 
-def compile_for(backend: Backend, graph: Graph, *, exact: bool = False, threads: int = 2) -> Model:
-    """The graph as it is, with `ref` for what the backend declines. Skips if that is all of it."""
+def compile_for(
+    wanted: str | Backend, graph: Graph, *, exact: bool = False, threads: int = 2
+) -> Model:
+    """The graph under guard, with `ref` for what the backend declines. Skips if that is all."""
+    backend = guarded(get_backend(wanted))
     backends: list[Backend | str] = [backend] if backend.name == "ref" else [backend, "ref"]
     model = compile(graph, backends, passes=[], exact=exact, threads=threads)
     if backend.name not in model.placement.values():

@@ -2,7 +2,6 @@
 
 import pytest
 
-from graphir.backends import get_backend
 from graphir.graph import Graph
 from graphir.passes import default_passes
 from graphir.testing.assertions import assert_close, assert_matches_ref
@@ -46,6 +45,6 @@ def test_the_number_of_threads_changes_no_bit(backend: str, seed: int) -> None:
     graph, inputs = random_graph(seed)
     graph = _optimised(graph)
 
-    one, three = (compile_for(get_backend(backend), graph, threads=n).run(inputs) for n in (1, 3))
+    one, three = (compile_for(backend, graph, threads=n).run(inputs) for n in (1, 3))
 
     assert_close(three, one, tolerance=0)

@@ -8,11 +8,13 @@ from graphir.errors import GraphirError
 from graphir.testing.assertions import assert_matches_ref
 from graphir.testing.comparing import compile_for
 from graphir.testing.coverage_table import PROPERTY
-from graphir.testing.guards import guarded
 from graphir.testing.layer_cases import CASES
 
-# A quick run has the first case of each layer, and its first in int8.
-_FIRSTS = {(type(c.layer), c.type == "qint8"): name for name, c in reversed(CASES.items())}
+# A quick run has the first case of each layer, and its first in each 8-bit quantized type.
+_FIRSTS = {
+    (type(case.layer), case.type in ("quint8", "qint8") and case.type): name
+    for name, case in reversed(CASES.items())
+}
 _NOT_FINITE = [
     "unary/tanh", "unary/exp", "unary/sigmoid", "unary/abs", "clip/relu", "clip/both",
     "binary/maximum", "binary/minimum", "binary/mul", "compare/less", "compare/not_equal",
@@ -53,7 +55,7 @@ def test_nan_and_infinity_pass_through(backend: str, name: str) -> None:
 )
 def test_an_index_out_of_range_is_an_error(backend: str, name: str, index: int) -> None:
     graph, inputs = CASES[f"{name}/float32"]()
-    model = compile_for(guarded(get_backend(backend)), graph)
+    model = compile_for(backend, graph)
     inputs["x1"].flat[-1] = index
 
     with pytest.raises(GraphirError):
