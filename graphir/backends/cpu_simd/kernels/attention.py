@@ -11,7 +11,7 @@ from graphir.backends.cpu_simd.kernels.rows import exp, larger
 from graphir.backends.cpu_simd.kernels.sliding import each_vector
 from graphir.backends.cpu_simd.native.calls import Kernel, KernelEmitter
 from graphir.backends.cpu_simd.native.emitter import Int, Pointer, Reg, Variable
-from graphir.backends.cpu_simd.native.lanes import load_lanes, store_lanes
+from graphir.backends.cpu_simd.native.lanes import load_lanes, store_lanes, transposed
 from graphir.backends.cpu_simd.native.runs import Part, across_lanes, first_lanes
 from graphir.backends.cpu_simd.target import Target
 
@@ -85,8 +85,17 @@ class _Writer:
                 rows = self._repeating_last(first, self.height, a.queries)
                 masked = rows[:1] if self.kernel.mask == "shared" else rows
                 masks = [each.row(row) for each in mask for row in masked]
+                self._prefetch(tensors, head + 1, first)
                 tops = self._score([q.row(row) for row in rows], masks)
                 self._weigh_values([y.row(row) for row in rows], self._exponentiate(tops))
+
+    def _prefetch(self, tensors: list[tuple[Pointer, Reg, Reg]], head: Reg, first: Reg) -> None:
+        """A tile's worth of another head's rows, which are too far apart to be foreseen."""
+        depth, width = self.kernel.depth, self.kernel.width
+        for row in self.code.loop(first + self.height, first):
+            for (x, step, pitch), size in zip(tensors, (depth, depth, width, width), strict=False):
+                for feature in range(0, size, 16):
+                    (x + (head * step + row * pitch + feature)).prefetch()
 
     def _repeating_last(self, first: Reg, count: int, stop: Reg) -> list[Reg]:
         return [self.code.intrinsic("smin", first + at, stop - 1) for at in range(count)]
@@ -98,7 +107,7 @@ class _Writer:
             to = self.keys + ((first & -self.panel) * depth + (first & (self.panel - 1)))
             for feature, count in each_vector(code, depth):
                 square = [load_lanes(row + feature, range(count)) for row in rows]
-                for at, column in enumerate(_transposed(square)[:count]):
+                for at, column in enumerate(transposed(square)[:count]):
                     (to + (feature + at) * self.panel).store(column * self.kernel.scale)
 
     def _pack_values(self, v: _Matrix) -> None:
@@ -173,16 +182,3 @@ class _Writer:
                 x = code.splat((row + step).load())
                 for total, vector in zip(totals, vectors, strict=True):
                     total.add_product(x, vector)
-
-
-def _transposed(square: list[Reg]) -> list[Reg]:
-    """Interleaving the upper half's rows with the lower half's, log2(n) times, transposes."""
-    code, size, half = square[0].code, len(square), len(square) // 2
-    low = [lane // 2 + lane % 2 * size for lane in range(size)]
-    for _ in range(half.bit_length()):
-        square = [
-            code.shuffle(upper, lower, picks)
-            for upper, lower in zip(square[:half], square[half:], strict=True)
-            for picks in (low, [pick + half for pick in low])
-        ]
-    return square
