@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from graphir.kernel.formula import HALVES, Expr, select
-from graphir.tensor import DType
+from graphir.tensor import Array, DType
 
 
 def limits(dtype: DType) -> tuple[float, float]:
@@ -13,6 +13,15 @@ def limits(dtype: DType) -> tuple[float, float]:
     if dtype.is_integer:
         return int(np.iinfo(dtype.numpy).min), int(np.iinfo(dtype.numpy).max)
     return (-math.inf, math.inf) if dtype.is_float else (0, 1)
+
+
+def stored_number(number: float, dtype: DType) -> Array:
+    """A Python number, converted as `convert` does it."""
+    if dtype.is_integer:
+        low, high = limits(dtype)
+        return np.array(0 if math.isnan(number) else int(min(max(number, low), high)), dtype)
+    with np.errstate(over="ignore"):
+        return np.array(number).astype(dtype)
 
 
 def convert(x: Expr, dtype: DType) -> Expr:

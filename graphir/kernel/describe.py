@@ -1,118 +1,107 @@
-"""Element-wise, reduction and data-movement layers, described once as nests."""
+"""Every layer but the recurrent and the detection ones, described once as nests."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-import attrs
-import numpy as np
-
+from graphir import layers
 from graphir.graph import Node
-from graphir.kernel import functions as fn
-from graphir.kernel.elementwise import elementwise_expression
-from graphir.kernel.formula import identity, operand, select
-from graphir.kernel.fusion import as_fused
-from graphir.kernel.nest import Lookup, Nest, compute, copy, reduce
-from graphir.kernel.storage import Storage, interior, move, split
-from graphir.kernel.views import View
-from graphir.layers import (
-    ArgReduce,
-    BroadcastTo,
-    Concat,
-    Elementwise,
-    Gather,
-    Layer,
-    Pad,
-    Reduce,
-    Reshape,
-    Resize,
-    Slice,
-    Softmax,
-    Tile,
-    Transpose,
+from graphir.kernel.casts import stored_number
+from graphir.kernel.descriptions import (
+    indexing,
+    movement,
+    normalization,
+    products,
+    reduction,
+    resize,
+    sliding,
+    sorting,
 )
-from graphir.tensor import Array, DType
+from graphir.kernel.dynamic import dynamic_quantize
+from graphir.kernel.elementwise import (
+    ELEMENTWISE_LAYERS,
+    elementwise_expression,
+    real_result,
+    rounding_of,
+)
+from graphir.kernel.fusion import Fused
+from graphir.kernel.nest import Nest, compute, copy
+from graphir.kernel.quantized import tables
+from graphir.kernel.script import Move, Script, Tensor
+from graphir.kernel.storage import Storage, borders, interior, move
+from graphir.kernel.views import View
+from graphir.layers import Layer
+from graphir.layers.products import Product
+from graphir.tensor import Shape
 
-_MOST_TAPS = 8
+# Each is called with a Script, the layer, and a Tensor for each output and then each input.
+_DESCRIPTIONS: dict[type[Layer], Callable[..., None]] = {
+    layers.Concat: movement.concat,
+    layers.Pad: movement.pad,
+    layers.Tile: movement.tile,
+    layers.Gather: indexing.gather,
+    layers.GatherElements: indexing.gather_elements,
+    layers.GatherNd: indexing.gather_nd,
+    layers.ScatterElements: indexing.scatter,
+    layers.ScatterNd: indexing.scatter,
+    layers.Resize: resize.resize,
+    layers.Reduce: reduction.reduce,
+    layers.ArgReduce: reduction.arg_reduce,
+    layers.Softmax: reduction.softmax,
+    layers.CumSum: reduction.cumulative_sum,
+    layers.TopK: sorting.top_k,
+    layers.Pool: sliding.pool,
+    layers.Conv: products.product,
+    layers.TransposeConv: products.product,
+    layers.FullyConnected: products.product,
+    layers.MatMul: products.product,
+}
+# On floats, their decompositions are better: those fuse, and reach the hand-written kernels.
+_FOR_QUANTIZED_TENSORS: dict[type[Layer], Callable[..., None]] = {
+    layers.BatchNorm: normalization.batch_norm,
+    layers.Normalize: normalization.normalize,
+    layers.L2Normalize: normalization.l2_normalize,
+    layers.LocalResponseNorm: normalization.local_response_norm,
+    layers.Attention: products.attention,
+}
+_VIEWS = (layers.Reshape, layers.Transpose, layers.BroadcastTo, layers.Slice)
 
 
 def why_not_described(node: Node[Layer]) -> str | None:
     """None if `describe` can express the node; else the reason."""
-    layer, x = node.layer, node.inputs[0].info
-    infos = [value.info for value in (*node.inputs, *node.outputs)]
-    quantized = any(info.quantization for info in infos)
-    match layer:
-        case Reshape() | Transpose() | Slice() | BroadcastTo() | Tile():
-            return None
-        case Gather(axis=axis):
-            return None if x.shape[axis] else "cannot gather from an empty axis"
-        case Concat() if len({info.quantization for info in infos}) == 1:
-            return None
-        case Resize(roi=roi) if roi is not None:
-            return "does not resize a region of interest"
-        case Resize(method="nearest") if infos[-1].quantization == x.quantization:
-            return None
-        case Pad() if not quantized:
-            return None
-        case Elementwise() if elementwise_expression(node) is not None:
-            return None
-        case Elementwise() if all(info.dtype is DType.FLOAT32 for info in infos):
-            return f"has no formula for {layer.kind}"
-        case Elementwise() | Concat() | Pad() | Resize() | Reduce() | ArgReduce() | Softmax():
-            if isinstance(layer, Elementwise) or x.dtype is not DType.FLOAT32:
-                found = next(info for info in infos if info.dtype is not DType.FLOAT32)
-                return f"computes in float32, not {found.dtype}"
-        case _:
-            return f"has no kernel for {layer.kind}"
-    if isinstance(layer, ArgReduce) and x.shape[layer.axis] > 2**24:
-        return f"counts indices in float32, which cannot hold {x.shape[layer.axis]:,}"
-    if isinstance(layer, Resize) and layer.antialias and infos[-1].size:
-        widths = [layer.taps(a, x.shape[a])[0].shape[1] for a in layer.resampled_axes(x.shape)]
-        if max(widths, default=0) > _MOST_TAPS:
-            return f"resizes with up to {_MOST_TAPS} taps, not {max(widths)}"
-    return None
+    layer, infos = node.layer, [value.info for value in node.inputs]
+    if isinstance(layer, Product):
+        return products.why_not_product(layer, node.output.info, *infos)
+    if type(layer) in (*_VIEWS, *ELEMENTWISE_LAYERS, *_DESCRIPTIONS, layers.DynamicQuantize):
+        return None
+    if type(layer) in _FOR_QUANTIZED_TENSORS and infos[0].quantization:
+        return None
+    return f"has no kernel for {layer.kind}"
 
 
-def describe(node: Node[Layer], storage: Storage) -> list[Nest]:
-    """The nests that compute a node, in order. There are none where a view will do."""
-    xs = [storage.read(value) for value in node.inputs]
-    x, result = xs[0], node.output
-    match node.layer:
-        case Reshape(shape=shape):
-            nests, view = reshaped(x, shape)
-            return nests + storage.alias(result, view)
-        case Transpose(perm=perm):
-            return storage.alias(result, x.transpose(perm))
-        case BroadcastTo(shape=shape):
-            return storage.alias(result, x.broadcast(shape))
-        case Slice(starts=starts, sizes=sizes, steps=steps):
-            for axis, part in enumerate(zip(starts, sizes, steps, strict=True)):
-                x = x.slice(axis, *part)
-            return storage.alias(result, x)
-    y = storage.write(result)
-    match node.layer:
-        case Concat(axis=axis):
-            parts = zip(split(y, axis, [each.shape[axis] for each in xs]), xs, strict=True)
-            return [nest for part, source in parts for nest in move(part, source)]
-        case Pad(mode="constant", padding=padding, value=value):
-            return surround(y, x, padding, value)
-        case Pad(padding=padding, mode=mode):
-            axes = [axis for axis, pair in enumerate(padding) if any(pair)]
-            return [_pick(y, x, {a: np.pad(np.arange(x.shape[a]), padding[a], mode) for a in axes})]
-        case Tile(repeats=repeats):
-            return [_tile(y, x, repeats)]
-        case Gather() as layer:
-            return [_gather(layer, y, x, xs[1])]
-        case Resize() as layer:
-            return _resize(layer, y, x)
-        case Reduce(function=function, axes=axes, keep_dims=keep_dims):
-            return [reduce(y if keep_dims else _restore_axes(y, axes), function, axes, x)]
-        case ArgReduce() as layer:
-            return _arg_reduce(layer, y, x)
-        case Softmax() as layer:
-            return _softmax(layer, y, x)
-    return [compute(y, as_fused(node).formula, *xs)]
+def describe(node: Node[Layer], storage: Storage, exact: bool = True) -> list[Nest]:
+    """The nests that compute a node, in order. There are none where a view will do.
+
+    Without `exact`, quantized results may be a step from those of `ref`.
+    """
+    layer, xs = node.layer, [Tensor(storage.read(value), value.info) for value in node.inputs]
+    if isinstance(layer, _VIEWS):
+        nests, view = _viewed(layer, xs[0].view)
+        return nests + storage.alias(node.output, view)
+    ys = [Tensor(storage.write(value), value.info) for value in node.outputs]
+    if not any(y.info.size for y in ys):
+        return []
+    if isinstance(layer, layers.DynamicQuantize):
+        return dynamic_quantize(*(each.view for each in (*xs, *ys)))
+    script = Script(node.name, exact)
+    if isinstance(layer, Fused):
+        _fused(script, layer, *ys, *xs)
+    elif isinstance(layer, ELEMENTWISE_LAYERS):
+        _elementwise(script, node, *ys, *xs)
+    else:
+        (_DESCRIPTIONS | _FOR_QUANTIZED_TENSORS)[type(layer)](script, layer, *ys, *xs)
+    return script.nests
 
 
-def reshaped(x: View, shape: tuple[int, ...]) -> tuple[list[Nest], View]:
+def reshaped(x: View, shape: Shape) -> tuple[list[Nest], View]:
     """x in another shape, with the copy that it takes, if any."""
     if (view := x.reshape(shape)) is not None:
         return [], view
@@ -122,114 +111,41 @@ def reshaped(x: View, shape: tuple[int, ...]) -> tuple[list[Nest], View]:
 
 def surround(y: View, x: View, padding: Sequence[tuple[int, int]], value: float) -> list[Nest]:
     """Puts x amid `value`."""
-    with np.errstate(all="ignore"):
-        filler = View.of(np.asarray(value).astype(x.dtype))
-    nests, rest = move(interior(y, padding), x), y
-    for axis, (before, after) in enumerate(padding):
-        head, rest, tail = split(rest, axis, [before, x.shape[axis], after])
-        nests += [copy(border, filler) for border in (head, tail) if border.size]
-    return nests
+    filler = View.of(stored_number(value, x.dtype))
+    return move(interior(y, padding), x) + [copy(each, filler) for each in borders(y, padding)]
 
 
-def _tile(y: View, x: View, repeats: Sequence[int]) -> Nest:
-    shape = [size for pair in zip(repeats, x.shape, strict=True) for size in pair]
-    source = x.with_layout(shape, [step for stride in x.strides for step in (0, stride)])
-    pairs = zip(x.shape, y.strides, strict=True)
-    return copy(
-        y.with_layout(shape, [s for n, stride in pairs for s in (n * stride, stride)]), source
-    )
+def _viewed(layer: Layer, x: View) -> tuple[list[Nest], View]:
+    match layer:
+        case layers.Reshape(shape=shape):
+            return reshaped(x, shape)
+        case layers.Transpose(perm=perm):
+            x = x.transpose(perm)
+        case layers.BroadcastTo(shape=shape):
+            x = x.broadcast(shape)
+        case layers.Slice(starts=starts, sizes=sizes, steps=steps):
+            for axis, part in enumerate(zip(starts, sizes, steps, strict=True)):
+                x = x.slice(axis, *part)
+    return [], x
 
 
-def _gather(layer: Gather, y: View, x: View, indices: View) -> Nest:
-    axis, batch = layer.axis, layer.batch_dims
-    before, after = x.strides[:axis], x.strides[axis + 1 :]
-    source = x.with_layout(y.shape, (*before, *[0] * (len(indices.shape) - batch), *after))
-    indices = indices.insert_axes(len(indices.shape), len(after)).insert_axes(batch, axis - batch)
-    lookup = Lookup(0, 1, x.strides[axis], x.shape[axis])
-    return Nest(y, identity(x.dtype), (source, indices.broadcast(y.shape)), (lookup,))
+def _fused(script: Script, layer: Fused, y: Tensor, *xs: Tensor) -> None:
+    own, operands = xs[: layer.anchor_inputs], [x.view for x in xs[layer.anchor_inputs :]]
+    if layer.anchor is not None:
+        (info,) = layer.anchor.infer(*(x.info for x in own))
+        operands.insert(0, View.like(info))
+        _DESCRIPTIONS[type(layer.anchor)](script, layer.anchor, Tensor(operands[0], info), *own)
+    script.nests.append(compute(y.view, layer.chosen(script.exact), *operands))
 
 
-def _along(table: Array, axis: int, y: View) -> View:
-    """A constant that varies along one axis of y."""
-    return View.of(table).insert_axes(1, len(y.shape) - 1 - axis).broadcast(y.shape)
-
-
-def _without_axes(x: View, axes: Sequence[int], y: View) -> View:
-    """x in the shape of y, held at index 0 on the axes that lookups move it along."""
-    return x.with_layout(y.shape, [0 if a in axes else s for a, s in enumerate(x.strides)])
-
-
-def _pick(y: View, x: View, indices: dict[int, Array]) -> Nest:
-    """Copies x, through a table of indices on some axes."""
-    tables = [_along(table.astype(np.int32), axis, y) for axis, table in indices.items()]
-    lookups = [Lookup(0, at, x.strides[a], x.shape[a]) for at, a in enumerate(indices, start=1)]
-    return Nest(y, identity(x.dtype), (_without_axes(x, [*indices], y), *tables), (*lookups,))
-
-
-def _resize(layer: Resize, y: View, x: View) -> list[Nest]:
-    taps = {axis: layer.taps(axis, x.shape[axis]) for axis in layer.resampled_axes(x.shape)}
-    if layer.method == "nearest" or not taps:
-        return [_pick(y, x, {axis: indices[:, 0] for axis, (indices, _) in taps.items()})]
-    nests = []
-    # Inner axes first: the last pass, the largest when enlarging, then runs along whole rows.
-    for axis, (indices, weights) in reversed(taps.items()):
-        shape = (*x.shape[:axis], y.shape[axis], *x.shape[axis + 1 :])
-        out, count = y if axis == min(taps) else View.new(shape), indices.shape[1]
-        total = operand(0) * operand(count)
-        for tap in range(1, count):
-            total = fn.multiply_add(operand(tap), operand(count + tap), total)
-        nest = compute(
-            out,
-            total,
-            *[_without_axes(x, [axis], out)] * count,
-            *(_along(column.astype(np.float32), axis, out) for column in weights.T),
-            *(_along(column.astype(np.int32), axis, out) for column in indices.T),
-        )
-        lookups = (Lookup(t, 2 * count + t, x.strides[axis], x.shape[axis]) for t in range(count))
-        nests.append(attrs.evolve(nest, lookups=tuple(lookups)))
-        x = out
-    return nests
-
-
-def _restore_axes(y: View, axes: Sequence[int]) -> View:
-    for axis in sorted(axes):
-        y = y.insert_axes(axis)
-    return y
-
-
-def _statistic(x: View, axis: int) -> View:
-    """Room for one number from each line of x along `axis`."""
-    return View.new((*x.shape[:axis], 1, *x.shape[axis + 1 :]))
-
-
-def _arg_reduce(layer: ArgReduce, y: View, x: View) -> list[Nest]:
-    axes, size = [layer.axis], x.shape[layer.axis]
-    extreme, index = _statistic(x, layer.axis), _statistic(x, layer.axis)
-    positions = _along(np.arange(size, dtype=np.float32), layer.axis, x)
-    is_extreme = operand(0).equals(operand(1)) | fn.is_nan(operand(0))
-    candidate = select(is_extreme, operand(2), -1 if layer.last else size)
-    return [
-        reduce(extreme, layer.function, axes, x),
-        reduce(index, "max" if layer.last else "min", axes, x, extreme, positions, expr=candidate),
-        compute(y if layer.keep_dims else _restore_axes(y, axes), operand(0).cast(y.dtype), index),
-    ]
-
-
-def _softmax(layer: Softmax, y: View, x: View) -> list[Nest]:
-    axes, top, total = [layer.axis], _statistic(x, layer.axis), _statistic(x, layer.axis)
-    shifted = operand(0) - operand(1)
-    shifted = shifted if layer.beta == 1 else shifted * layer.beta
-    find_top = reduce(top, "min" if layer.beta < 0 else "max", axes, x)
-    if layer.log:
-        return [
-            find_top,
-            reduce(total, "sum", axes, x, top, expr=fn.exp(shifted)),
-            compute(total, fn.log(operand(0)), total),
-            compute(y, shifted - operand(2), x, top, total),
-        ]
-    return [
-        find_top,
-        compute(y, fn.exp(shifted), x, top),
-        reduce(total, "sum", axes, y),
-        compute(y, operand(0) / operand(1), y, total),
-    ]
+def _elementwise(script: Script, node: Node[Layer], y: Tensor, *xs: Tensor) -> None:
+    if (expr := elementwise_expression(node, script.exact)) is not None:
+        script.nests.append(compute(y.view, expr, *(x.view for x in xs)))
+    elif tables.index_bits(node):
+        entries = View.of(tables.tabulate(node))
+        indices = (x.view.bitcast(tables.index_type(x.info.dtype)) for x in xs)
+        moves = map(Move, indices, entries.strides, entries.shape)
+        script.store(y.view, script.load(entries.with_layout((), ()), *moves))
+    else:
+        real = real_result(node, [script.real(x) for x in xs])
+        script.store_real(y, real, rounding_of(node.layer))

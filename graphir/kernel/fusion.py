@@ -28,6 +28,8 @@ class Fused(Layer):
     anchor: Layer | None
     anchor_inputs: int
     formula: Formula = attrs.field(repr=False)
+    quick: Formula = attrs.field(repr=False)
+    """The same, but that each quantized layer in it may be a step off."""
     result: TensorInfo = attrs.field(repr=False)
     name: str
     """The kind of the layer that it is named after."""
@@ -39,9 +41,24 @@ class Fused(Layer):
         assert self.anchor is not None
         return self.anchor.infer(*(value.info for value in inputs))[0].dtype
 
+    def chosen(self, exact: bool) -> Formula:
+        return self.formula if exact else self.quick
+
+    def on(self, *operands: Expr) -> Fused:
+        """With its formulas applied to other operands."""
+        formula, quick = (Formula.of(each(*operands)) for each in (self.formula, self.quick))
+        return attrs.evolve(self, formula=formula, quick=quick)
+
     @property
     def kind(self) -> str:
         return self.name
+
+
+def anchor_of(node: Node[Layer]) -> tuple[Layer, Sequence[Value]]:
+    """The layer that a node starts with, whether or not it is fused, and that layer's inputs."""
+    if isinstance(layer := node.layer, Fused) and layer.anchor is not None:
+        return layer.anchor, node.inputs[: layer.anchor_inputs]
+    return layer, node.inputs
 
 
 def as_fused(node: Node[Layer]) -> Fused:
@@ -50,10 +67,13 @@ def as_fused(node: Node[Layer]) -> Fused:
     if isinstance(layer, Fused):
         return layer
     expr = elementwise_expression(node) if isinstance(layer, Elementwise) else None
+    formula = identity(node.output.info.dtype) if expr is None else Formula.of(expr)
+    quick = expr and node.output.info.quantization and elementwise_expression(node, exact=False)
     return Fused(
         anchor=layer if expr is None else None,
         anchor_inputs=len(node.inputs) if expr is None else 0,
-        formula=identity(node.output.info.dtype) if expr is None else Formula.of(expr),
+        formula=formula,
+        quick=Formula.of(quick) if quick else formula,
         result=node.output.info,
         name=layer.kind,
     )
@@ -95,8 +115,13 @@ def _merge(
         value: operand(position, value.info.dtype)
         for position, value in enumerate(operands, start=len(anchored))
     }
-    exprs[source.output] = inner.formula(*anchored, *(exprs[value] for value in others))
-    formula = Formula.of(outer.formula(*(exprs[value] for value in node.inputs)))
-    if len(operands) > _MOST_OPERANDS or len(formula.statements) > _MOST_STATEMENTS:
+
+    def merged(exact: bool) -> Formula:
+        result = inner.chosen(exact)(*anchored, *(exprs[value] for value in others))
+        return Formula.of(outer.chosen(exact)(*(exprs.get(value, result) for value in node.inputs)))
+
+    quick = merged(exact=False)
+    if len(operands) > _MOST_OPERANDS or len(quick.statements) > _MOST_STATEMENTS:
         return None
-    return attrs.evolve(inner, formula=formula, result=outer.result), [*own, *operands]
+    formula = merged(exact=True)
+    return attrs.evolve(inner, formula=formula, quick=quick, result=outer.result), [*own, *operands]

@@ -1,6 +1,7 @@
 """Integer arithmetic that is defined for every input, as the Binary layer defines it."""
 
 from graphir.kernel.formula import Expr, select
+from graphir.kernel.functions import whole_power
 from graphir.tensor import DType
 
 
@@ -31,11 +32,7 @@ def floor_mod(x: Expr, y: Expr) -> Expr:
 
 def power(x: Expr, y: Expr) -> Expr:
     """Toward zero, so a negative power leaves nothing of any base but 1 and -1."""
-    result, square = x.like(1), x
-    for bit in range(_bits(x)):
-        result = select(((y >> bit) & 1).equals(0), result, result * square)
-        square = square * square
-    return select((y < 0) & ~abs(x).equals(1), 0, result)
+    return select((y < 0) & ~abs(x).equals(1), 0, whole_power(x, y, _bits(y)))
 
 
 def shift_left(x: Expr, count: Expr) -> Expr:

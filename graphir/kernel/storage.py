@@ -56,9 +56,10 @@ class Storage:
                 yield node.inputs[0], self._homes[node.output].reshape(node.inputs[0].shape)
             case Concat(axis=axis):
                 sizes = [value.shape[axis] for value in node.inputs]
-                yield from zip(
-                    node.inputs, split(self._home(node.output), axis, sizes), strict=True
-                )
+                parts = split(self._home(node.output), axis, sizes)
+                for value, part in zip(node.inputs, parts, strict=True):
+                    if value.info.quantization == node.output.info.quantization:
+                        yield value, part
             case Pad(mode="constant", padding=padding):
                 yield node.inputs[0], interior(self._home(node.output), padding)
 
@@ -83,3 +84,11 @@ def interior(padded: View, padding: Sequence[tuple[int, int]]) -> View:
     for axis, (before, after) in enumerate(padding):
         padded = padded.slice(axis, before, padded.shape[axis] - before - after)
     return padded
+
+
+def borders(padded: View, padding: Sequence[tuple[int, int]]) -> Iterator[View]:
+    """Blocks that together are all but the interior."""
+    for axis, (before, after) in enumerate(padding):
+        sizes = [before, padded.shape[axis] - before - after, after]
+        head, padded, tail = split(padded, axis, sizes)
+        yield from (block for block in (head, tail) if block.size)

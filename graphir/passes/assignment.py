@@ -7,7 +7,7 @@ from typing import TypeAlias
 from graphir.backends import Backend, available_backends
 from graphir.errors import BackendError, UnsupportedError
 from graphir.graph import Graph, Node, Value
-from graphir.layers import Boundary, Layer
+from graphir.layers import Boundary, Layer, Movement
 from graphir.passes.evaluation import run_on_ref
 from graphir.rewrite import Rewriter, apply_rules, rule, substitute, try_rule
 
@@ -70,7 +70,10 @@ def why_not_even_in_parts(node: Node[Layer], backend: Backend) -> str | None:
 
 
 def _decomposition(node: Node[Layer]) -> Value | Sequence[Value] | None:
-    if any(value.info.quantization for value in (*node.inputs, *node.outputs)):
+    infos = [value.info for value in (*node.inputs, *node.outputs)]
+    # Codes that share one scale can be moved about like any other numbers.
+    moves = isinstance(node.layer, Movement)
+    if any(x.quantization and not (moves and x.quantization.axis is None) for x in infos):
         return None
     parts: Value | Sequence[Value] | None = node.layer.decompose(*node.inputs)
     return parts

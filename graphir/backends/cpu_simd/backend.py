@@ -9,9 +9,10 @@ from graphir.backends.cpu_simd.native.calls import Task
 from graphir.backends.cpu_simd.native.pool import MOST_THREADS
 from graphir.backends.cpu_simd.planning.attention import is_fused_attention
 from graphir.backends.cpu_simd.planning.chains import chain_tasks, link_chains
+from graphir.backends.cpu_simd.planning.detection import lower_detection
+from graphir.backends.cpu_simd.planning.halves import widen_halves
 from graphir.backends.cpu_simd.planning.integer_layers import (
     lower_codes,
-    why_not_codes,
     works_on_codes,
 )
 from graphir.backends.cpu_simd.planning.lowering import HEAVY_LAYERS, Lowering
@@ -27,9 +28,8 @@ from graphir.kernel.fusion import epilogue_fusion
 from graphir.kernel.nest import Nest
 from graphir.kernel.recurrent import has_recurrence
 from graphir.kernel.storage import Storage
-from graphir.layers import Gather, Layer, Pool
+from graphir.layers import DetectionPostProcess, Layer, NonMaxSuppression
 from graphir.layers.products import CodeProduct
-from graphir.layers.spatial import Windowed
 from graphir.rewrite import Rule
 from graphir.tensor import DType
 
@@ -51,25 +51,14 @@ class CpuSimdBackend(Backend):
         layer = node.layer
         if is_fused_attention(node) or row_length(node) or has_recurrence(node):
             return None
-        if works_on_codes(node):
-            return why_not_codes(node)
-        if len(node.outputs) != 1 or not node.inputs:
-            return f"has no kernel for {layer.kind}"
-        if not isinstance(layer, HEAVY_LAYERS):
-            return why_not_described(node)
-        for value in node.inputs:
-            if value.info.dtype is not DType.FLOAT32:
-                return f"computes in float32, not {value.info.dtype}"
-            if not value.info.size and node.output.info.size:
-                return f"needs inputs that are not empty, but {value.name!r} is {value.info}"
-        if isinstance(layer, Windowed) and len(layer.strides) > 2:
-            return f"slides windows over one or two axes, not {len(layer.strides)}"
-        if isinstance(layer, Pool) and layer.function == "l2":
-            return "pools by maximum or average, not l2"
-        return None
+        if works_on_codes(node) or isinstance(layer, DetectionPostProcess | NonMaxSuppression):
+            return None
+        if layer.kind == "l2_pool" and node.output.info.dtype is DType.FLOAT32:
+            return "pools faster by a square, a mean and a root"
+        return why_not_described(node)
 
     def fusion_rules(self) -> Sequence[Rule]:
-        return (_FUSION,)
+        return (widen_halves, _FUSION)
 
     def compile(self, partition: Partition, options: Options) -> Sequence[Step]:
         inputs, outputs, target = partition.inputs, partition.outputs, self._target
@@ -77,33 +66,29 @@ class CpuSimdBackend(Backend):
         storage = Storage(partition.nodes, inputs, outputs)
         store = options.shared.setdefault(self.name, WeightStore())
         lowering = Lowering(
-            storage, target, store, winograd=not options.exact, dynamic=options.dynamic
+            storage, target, store, exact=options.exact, dynamic=options.dynamic
         )
         constants = {x for node in partition.nodes for x in node.inputs if x.constant is not None}
         lowering.model_bytes = sum(value.info.nbytes for value in constants)
-        faults: dict[int, str] = {}
         inspector = Inspector(target) if options.inspect else None
         for node in partition.nodes:
             if works_on_codes(node):
                 lower_codes(node, lowering, options.exact)
             elif has_recurrence(node):
                 lower_recurrent(node, lowering)
+            elif isinstance(node.layer, DetectionPostProcess | NonMaxSuppression):
+                lowering.work += lower_detection(node, storage)
             else:
                 lowering.add(node)
             if inspector:
                 inspector.claim(node.name, lowering.work)
-            if isinstance(node.layer, Gather) and node.output.info.size:
-                size = node.inputs[0].shape[node.layer.axis]
-                faults[id(lowering.work[-1])] = (
-                    f"layer {node.name!r}: an index is out of range for an axis of size {size}"
-                )
-        numbers = {nest: number for number, nest in enumerate(faults, start=1)}
+        faults = list({each.fault: 0 for each in lowering.work if isinstance(each, Nest)})
         ports = [storage.read(value).buffer for value in (*inputs, *outputs)]
         tasks: list[Task] = []
         for each in link_chains(lowering.work, set(ports)):
             first = len(tasks)
             if isinstance(each, Nest):
-                tasks.append(nest_task(each, target.lanes, threads, numbers.get(id(each), 0)))
+                tasks.append(nest_task(each, target.lanes, threads, 1 + faults.index(each.fault)))
             elif isinstance(each, Standalone):
                 tasks += each.tasks(threads)
             else:
@@ -112,7 +97,7 @@ class CpuSimdBackend(Backend):
                 tasks[first:] = inspector.stamped(tasks[first:], each)
         if inspector:
             inspector.finish()
-        executable = Executable(tasks, ports, list(faults.values()), target, threads)
+        executable = Executable(tasks, ports, faults, target, threads)
         step = Step(
             inputs=inputs,
             outputs=outputs,

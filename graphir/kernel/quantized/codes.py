@@ -43,6 +43,19 @@ class Encoding:
         return self.zero == zero and math.isclose(self.scale, scale, rel_tol=1 / 250)
 
 
+def has_one_scale(*infos: TensorInfo) -> bool:
+    """Whether they are all quantized, and none of them for each channel."""
+    return all(info.quantization and len(info.quantization.scales) == 1 for info in infos)
+
+
+def follows_tflite(rounding: Rounding, *infos: TensorInfo, int32: bool = False) -> bool:
+    """Whether a layer asks for TFLite's integer arithmetic, and that covers its tensors."""
+    types = (DType.UINT8, DType.INT8, DType.INT16, *[DType.INT32] * int32)
+    return (
+        rounding == "fixed_point" and has_one_scale(*infos) and all(x.dtype in types for x in infos)
+    )
+
+
 def steps_type(dtype: DType) -> DType:
     """The type that holds any code less any zero point."""
     return DType.INT32 if dtype.itemsize < 4 else DType.INT64

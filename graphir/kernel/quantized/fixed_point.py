@@ -88,7 +88,7 @@ class Multiplier:
         if x.dtype is DType.INT32:
             return result
         mantissa, exponent = result.like(self.mantissa), result.like(self.exponent)
-        power = (_long(exponent + (1023 - 31)) << 52).bitcast(DType.FLOAT64)
+        power = fn.power_of_two(exponent - 31)
         real = x.cast(DType.FLOAT64) * (mantissa.cast(DType.FLOAT64) * power)
         return select(abs(x) > 1 << 31, convert(fn.round_half_away(real), DType.INT32), result)
 

@@ -1,7 +1,7 @@
 """The steps of Rnn, Gru and Lstm."""
 
 from graphir.kernel import functions as fn
-from graphir.kernel.elementwise import _UNARY
+from graphir.kernel.elementwise import unary
 from graphir.kernel.formula import Expr, select
 from graphir.kernel.recurrent.cell import Cell, part
 from graphir.kernel.views import View
@@ -108,7 +108,7 @@ def _activated(activation: Activation, x: Expr) -> Expr:
         case "thresholded_relu":
             return select(x > alpha, x, 0)
         case function:
-            return _UNARY[function](x, Unary(function=function, alpha=alpha, beta=beta))
+            return unary(Unary(function=function, alpha=alpha, beta=beta), x)
 
 
 def _clipped(x: Expr, bound: float) -> Expr:

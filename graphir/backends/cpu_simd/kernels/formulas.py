@@ -6,6 +6,7 @@ from graphir.backends.cpu_simd.native.emitter import Emitter, Reg, vector_type
 from graphir.backends.cpu_simd.native.tables import look_up
 from graphir.kernel import casts
 from graphir.kernel.formula import Formula, Statement, operand
+from graphir.kernel.integers import is_signed
 from graphir.tensor import DType
 
 _FLOATS = {DType.FLOAT32: "float", DType.FLOAT64: "double"}
@@ -38,6 +39,9 @@ def element_type(dtype: DType) -> str:
 def render(code: Emitter, formula: Formula, operands: Sequence[Reg]) -> Reg:
     """The formula's value. A bool is a byte in the operands and the result, as in memory."""
     lanes = operands[0].lanes if operands else code.target.lanes
+    if any(map(_can_trap, formula.statements)):
+        # A lane that is not used must be one number throughout, or a guard would not cover it.
+        operands = [code.emit(x.type, f"freeze {x}") for x in operands]
 
     def step(statement: Statement, arguments: list[Reg]) -> Reg:
         if statement.operation == "constant":
@@ -52,7 +56,7 @@ def render(code: Emitter, formula: Formula, operands: Sequence[Reg]) -> Reg:
 
 
 def _operation(code: Emitter, statement: Statement, source: DType, x: Reg, *others: Reg) -> Reg:
-    column = 0 if source.is_float else 1 if _is_signed(source) else 2
+    column = 0 if source.is_float else 1 if is_signed(source) else 2
     match statement.operation:
         case name if name in _INSTRUCTIONS:
             return x.binary(_INSTRUCTIONS[name][column], *others)
@@ -83,8 +87,9 @@ def _operation(code: Emitter, statement: Statement, source: DType, x: Reg, *othe
     raise AssertionError(f"{statement} is not an operation")
 
 
-def _is_signed(dtype: DType) -> bool:
-    return dtype.startswith("int")
+def _can_trap(statement: Statement) -> bool:
+    operation, dtype = statement.operation, statement.dtype
+    return operation == "table" or (operation == "div" and dtype.is_integer)
 
 
 def _cast(x: Reg, source: DType, to: DType) -> Reg:
@@ -97,17 +102,17 @@ def _cast(x: Reg, source: DType, to: DType) -> Reg:
         # Processors convert to int32; what is narrower is cut from that.
         if to.itemsize < 4:
             return x.convert("fptosi", "i32").convert("trunc", element)
-        return x.convert("fptosi" if _is_signed(to) else "fptoui", element)
+        return x.convert("fptosi" if is_signed(to) else "fptoui", element)
     if to.is_float:
-        return x.convert("sitofp" if _is_signed(source) else "uitofp", element)
+        return x.convert("sitofp" if is_signed(source) else "uitofp", element)
     if to.itemsize < source.itemsize:
         return x.convert("trunc", element)
-    return x.convert("sext" if _is_signed(source) else "zext", element)
+    return x.convert("sext" if is_signed(source) else "zext", element)
 
 
 def _cast_float16(x: Reg, to: DType) -> Reg:
     # Without the instructions, LLVM would call a library that is not there.
-    if x.code.target.name.startswith(("sse", "portable")):
+    if not x.code.target.has("avx2") and x.code.target.architecture != "aarch64":
         return render(x.code, _TO_FLOAT16 if to is DType.FLOAT16 else _FROM_FLOAT16, [x])
     if to is DType.FLOAT16:
         return x.convert("fptrunc", "half").convert("bitcast", "i16")
@@ -115,7 +120,7 @@ def _cast_float16(x: Reg, to: DType) -> Reg:
 
 
 def _ldexp(code: Emitter, x: Reg, n: Reg) -> Reg:
-    if "avx512f" in code.target.features and x.lanes == 16:
+    if code.target.has("avx512f") and x.lanes == 16:
         everywhere, usual_rounding = code.constant("i16", -1), code.constant("i32", 4)
         name = "llvm.x86.avx512.mask.scalef.ps.512"
         return code.call(x.type, name, x, n, x, everywhere, usual_rounding)

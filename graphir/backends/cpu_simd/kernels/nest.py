@@ -1,7 +1,7 @@
 """Any nest of the kernel language, as loops around one vectorised axis."""
 
-import math
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import attrs
@@ -9,16 +9,20 @@ import attrs
 from graphir.backends.cpu_simd.kernels.formulas import element_type, render
 from graphir.backends.cpu_simd.native.calls import Kernel, KernelEmitter
 from graphir.backends.cpu_simd.native.emitter import Emitter, Int, Pointer, Reg, Variable
-from graphir.backends.cpu_simd.native.lanes import load_lanes, store_lanes
+from graphir.backends.cpu_simd.native.lanes import load_lanes, store_lanes, transposed
 from graphir.kernel import functions
-from graphir.kernel.formula import Formula, operand
+from graphir.kernel.formula import Expr, Formula, operand
+from graphir.kernel.integers import is_signed
+from graphir.kernel.nest import neutral
 from graphir.layers.reduction import ReduceFunction
 from graphir.tensor import DType
 
-_NEUTRAL = {"sum": 0.0, "mean": 0.0, "prod": 1.0, "max": -math.inf, "min": math.inf}
-_EXTREMES = {
-    "max": Formula.of(functions.maximum(operand(0), operand(1))),
-    "min": Formula.of(functions.minimum(operand(0), operand(1))),
+_COMBINATIONS: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "sum": operator.add,
+    "mean": operator.add,
+    "prod": operator.mul,
+    "max": functions.maximum,
+    "min": functions.minimum,
 }
 
 
@@ -42,66 +46,110 @@ class NestKernel(Kernel):
     """A vector covers as many steps of the vectorised axis as fit, each `minor` elements long.
 
     Arguments: a place for each access; the whole vectors along the axis; for each outer loop and
-    then each reducing loop, its size and each access's stride; each lookup's stride and size;
-    the count that a mean divides by; and the fault number for a bad index.
+    then each inner loop, its size and each access's stride; each lookup's stride and size; the
+    count that a mean divides by; and the fault number for a bad index.
     """
 
     formula: Formula
     accesses: tuple[Access, ...]
     """The output, then the operands."""
+    lanes: int
+    """Those of one register or of several, or more of a narrow type."""
     minor: int
     tail: int
     """Steps that are left after the whole vectors."""
     outer_loops: int
+    inner_loops: int = 0
+    """They are reduced, or else ordered."""
     lookups: tuple[tuple[int, int], ...] = ()
     """Pairs of accesses: the one that is moved, and the one that holds the index."""
+    checks_indices: bool = False
     reduce: ReduceFunction | None = None
-    reducing_loops: int = 0
     reduces_lanes: bool = False
     """Whether the vectorised axis is itself reduced."""
-    wide_sums: bool = False
-    """Whether to add in float64, as a long sum needs."""
+    total_type: DType = DType.FLOAT32
+    """What a reduction is held in: a long float32 sum needs float64."""
 
     def emit(self, code: KernelEmitter) -> None:
+        code.widen(self.lanes)
         _Writer(self, code).emit()
+
+
+@attrs.frozen(kw_only=True, cache_hash=True)
+class TransposeKernel(Kernel):
+    """A nest with operands whose rows are the output's columns, in squares of `side` elements.
+
+    The last square of a row or column overlaps the one before it, so there are no tails.
+    Arguments: a place for each access; then for each outer loop, the output's rows and its
+    columns, the size and each access's stride.
+    """
+
+    formula: Formula
+    accesses: tuple[tuple[DType, int | None], ...]
+    """For the output, then the operands: the type, and the stride along a row or None if it is
+    read down the columns."""
+    side: int
+    outer_loops: int
+
+    def emit(self, code: KernelEmitter) -> None:
+        code.widen(side := self.side)
+        origins = _read_places(code, [dtype for dtype, _ in self.accesses])
+        *outer, rows, columns = _read_loops(code, self.outer_loops + 2, len(origins))
+        for start in _walk(code, outer, origins):
+            for band in self._squares(rows, start):
+                for corner in self._squares(columns, band):
+                    pitches = list(zip(corner, rows.strides, columns.strides, strict=True))
+                    squares = [self._load(at, *each) for at, each in enumerate(pitches) if at]
+                    for row in range(side):
+                        result = render(code, self.formula, [each[row] for each in squares])
+                        (corner[0] + rows.strides[0] * row).store(result)
+
+    def _squares(self, loop: _Loop, start: list[Pointer]) -> Iterator[list[Pointer]]:
+        code = loop.size.code
+        for index in code.loop(loop.size, step=self.side):
+            yield _moved(start, loop.strides, code.intrinsic("smin", index, loop.size - self.side))
+
+    def _load(self, at: int, corner: Pointer, down: Reg, across: Reg) -> list[Reg]:
+        lines, (_, stride) = range(self.side), self.accesses[at]
+        if stride is None:
+            return transposed([(corner + across * line).load(self.side) for line in lines])
+        return [load_lanes(corner + down * line, [n * stride for n in lines]) for line in lines]
 
 
 class _Writer:
     def __init__(self, kernel: NestKernel, code: KernelEmitter) -> None:
         self.kernel, self.code = kernel, code
-        self.steps = code.target.lanes // kernel.minor
-        words = zip(code.integers(len(kernel.accesses)), kernel.accesses, strict=True)
-        self.origins = [code.pointer(word, element_type(access.dtype)) for word, access in words]
+        self.steps = kernel.lanes // kernel.minor
+        self.origins = _read_places(code, [access.dtype for access in kernel.accesses])
         (self.vectors,) = code.integers(1)
-        self.outer = [self._read_loop() for _ in range(kernel.outer_loops)]
-        self.reducing = [self._read_loop() for _ in range(kernel.reducing_loops)]
+        self.outer = _read_loops(code, kernel.outer_loops, len(self.origins))
+        self.inner = _read_loops(code, kernel.inner_loops, len(self.origins))
         self.lookups = [(pair, code.integers(2)) for pair in kernel.lookups]
         self.count, self.fault = code.integers(2)
 
     def emit(self) -> None:
-        kernel = self.kernel
         for start in _walk(self.code, self.outer, self.origins):
-            start = self._look_up(start, varying=False)
-            if kernel.reduces_lanes:
+            start = start if self.inner else self._look_up(start)
+            if self.kernel.reduces_lanes:
                 total = self._start_total()
-                for line in _walk(self.code, self.reducing, start):
+                for line in self._each_inner(start):
                     for pointers, steps in self._each_vector(line):
                         self._accumulate(total, self._value(pointers, steps), steps)
                 store_lanes(start[0], [0], self._finish(self._across_lanes(total.get())))
                 continue
             for pointers, steps in self._each_vector(start):
-                if kernel.reduce is None:
-                    result = self._value(pointers, steps)
-                else:
-                    total = self._start_total()
-                    for term in _walk(self.code, self.reducing, pointers):
-                        self._accumulate(total, self._value(term, steps), self.steps)
-                    result = self._finish(total.get())
-                store_lanes(pointers[0], self._offsets(0, steps), result)
+                if self.kernel.reduce is None:
+                    for here in self._each_inner(pointers):
+                        self._store(here, steps, self._value(here, steps))
+                    continue
+                total = self._start_total()
+                for here in self._each_inner(pointers):
+                    self._accumulate(total, self._value(here, steps), self.steps)
+                self._store(pointers, steps, self._finish(total.get()))
 
-    def _read_loop(self) -> _Loop:
-        size, *strides = self.code.integers(1 + len(self.kernel.accesses))
-        return _Loop(size, strides)
+    def _each_inner(self, start: list[Pointer]) -> Iterator[list[Pointer]]:
+        for pointers in _walk(self.code, self.inner, start):
+            yield self._look_up(pointers) if self.inner else pointers
 
     def _each_vector(self, start: list[Pointer]) -> Iterator[tuple[list[Pointer], int]]:
         for vector in self.code.loop(self.vectors):
@@ -110,8 +158,7 @@ class _Writer:
             yield self._advance(start, self.vectors * self.steps), self.kernel.tail
 
     def _advance(self, pointers: list[Pointer], steps: Int) -> list[Pointer]:
-        pairs = zip(pointers, self.kernel.accesses, strict=True)
-        return [pointer + steps * access.stride for pointer, access in pairs]
+        return _moved(pointers, [access.stride for access in self.kernel.accesses], steps)
 
     def _offsets(self, at: int, steps: int) -> list[int]:
         access, minor = self.kernel.accesses[at], range(self.kernel.minor)
@@ -122,66 +169,94 @@ class _Writer:
         return render(self.code, self.kernel.formula, operands)
 
     def _load(self, pointers: list[Pointer], at: int, steps: int) -> Reg:
-        if not any(moved == at and self._varies(index) for moved, index in self.kernel.lookups):
+        if not self._is_scattered(at):
             return load_lanes(pointers[at], self._offsets(at, steps))
-        lanes, minor = self.code.target.lanes, self.kernel.minor
+        lanes, minor = self.kernel.lanes, self.kernel.minor
         vector = load_lanes(pointers[at], [])
         for step in range(steps):
-            place = self._look_up(self._advance(pointers, step), varying=True, only=at)[at]
+            place = self._look_up(self._advance(pointers, step), scattered=at)[at]
             picks = [lanes + n % minor if n // minor == step else n for n in range(lanes)]
             vector = self.code.shuffle(vector, load_lanes(place, self._offsets(at, 1)), picks)
         return vector
 
-    def _varies(self, at: int) -> bool:
-        return self.kernel.accesses[at].stride != 0
+    def _store(self, pointers: list[Pointer], steps: int, vector: Reg) -> None:
+        if not self._is_scattered(0):
+            store_lanes(pointers[0], self._offsets(0, steps), vector)
+            return
+        for step in range(steps):
+            place = self._look_up(self._advance(pointers, step), scattered=0)[0]
+            store_lanes(place, [*[None] * (step * self.kernel.minor), *self._offsets(0, 1)], vector)
 
-    def _look_up(
-        self, pointers: list[Pointer], varying: bool, only: int | None = None
-    ) -> list[Pointer]:
-        """Applies the lookups that vary along the vectorised axis, or those that do not."""
-        code, pointers = self.code, list(pointers)
+    def _is_scattered(self, at: int) -> bool:
+        """Whether a lookup moves each step of a vector by another distance."""
+        pairs, accesses = self.kernel.lookups, self.kernel.accesses
+        return any(moved == at and accesses[source].stride for moved, source in pairs)
+
+    def _look_up(self, pointers: list[Pointer], scattered: int | None = None) -> list[Pointer]:
+        """Applies the lookups that hold for a whole vector, or the others of one access."""
+        pointers = list(pointers)
         for (moved, source), (stride, size) in self.lookups:
-            if self._varies(source) != varying or only not in (None, moved):
-                continue
-            signed = self.kernel.accesses[source].dtype.startswith("int")
-            index = pointers[source].load().convert("sext" if signed else "zext", "i64")
-            if signed:
-                index = code.select(index < 0, index + size, index)
-            valid = index.compare("", "ult", size)
-            with code.when(~valid):
-                code.report_fault(self.fault)
-            pointers[moved] += code.select(valid, index, 0) * stride
+            access = self.kernel.accesses[source]
+            if scattered == (moved if access.stride else None):
+                pointers[moved] += self._index(pointers[source], access.dtype, size) * stride
         return pointers
 
-    def _start_total(self) -> Variable:
-        neutral = self.code.vector(_NEUTRAL[str(self.kernel.reduce)])
-        return self.code.variable(self._widen(neutral))
+    def _index(self, at: Pointer, dtype: DType, size: Reg) -> Reg:
+        code, index = self.code, at.load().convert("sext" if is_signed(dtype) else "zext", "i64")
+        if not self.kernel.checks_indices:
+            return index
+        if is_signed(dtype):
+            index = code.select(index < 0, index + size, index)
+        valid = index.compare("", "ult", size)
+        with code.when(~valid):
+            code.report_fault(self.fault)
+        return code.select(valid, index, 0)
 
-    def _widen(self, vector: Reg) -> Reg:
-        return vector.convert("fpext", "double") if self.kernel.wide_sums else vector
+    @property
+    def _neutral(self) -> float:
+        assert self.kernel.reduce is not None
+        return neutral(self.kernel.reduce, self.kernel.total_type)
+
+    def _start_total(self) -> Variable:
+        element = element_type(self.kernel.total_type)
+        return self.code.variable(self.code.splat(self.code.constant(element, self._neutral)))
 
     def _accumulate(self, total: Variable, term: Reg, steps: int) -> None:
         if steps < self.steps:
             inside = self.code.mask([lane < steps for lane in range(term.lanes)])
-            term = self.code.select(inside, term, _NEUTRAL[str(self.kernel.reduce)])
-        total.set(self._combine(total.get(), self._widen(term)))
+            term = self.code.select(inside, term, self._neutral)
+        term = term.convert("fpext", element_type(self.kernel.total_type))
+        total.set(self._combine(total.get(), term))
 
     def _combine(self, x: Reg, y: Reg) -> Reg:
-        if (extreme := _EXTREMES.get(str(self.kernel.reduce))) is not None:
-            return render(self.code, extreme, [x, y])
-        return x * y if self.kernel.reduce == "prod" else x + y
+        dtype, combine = self.kernel.total_type, _COMBINATIONS[str(self.kernel.reduce)]
+        return render(self.code, Formula.of(combine(operand(0, dtype), operand(1, dtype))), [x, y])
 
     def _across_lanes(self, total: Reg) -> Reg:
-        distance = total.lanes
-        while distance := distance // 2:
-            partners = [lane ^ distance for lane in range(total.lanes)]
-            total = self._combine(total, self.code.shuffle(total, None, partners))
+        """Folds one half onto the other, until the first lane has it all."""
+        while (lanes := total.lanes) > 1:
+            halves = range(lanes // 2), range(lanes // 2, lanes)
+            total = self._combine(*(self.code.shuffle(total, None, half) for half in halves))
         return total
 
     def _finish(self, total: Reg) -> Reg:
         if self.kernel.reduce == "mean":
-            total /= self.code.splat(self.count.convert("sitofp", total.element))
-        return total.convert("fptrunc", "float")
+            count = self.code.splat(self.count.convert("sitofp", total.element))
+            total /= self.code.shuffle(count, None, range(total.lanes))
+        return total.convert("fptrunc", element_type(self.kernel.formula.dtype))
+
+
+def _read_places(code: KernelEmitter, dtypes: Sequence[DType]) -> list[Pointer]:
+    words = zip(code.integers(len(dtypes)), dtypes, strict=True)
+    return [code.pointer(word, element_type(dtype)) for word, dtype in words]
+
+
+def _read_loops(code: KernelEmitter, count: int, accesses: int) -> list[_Loop]:
+    return [_Loop(*code.integers(1), code.integers(accesses)) for _ in range(count)]
+
+
+def _moved(pointers: list[Pointer], strides: Sequence[Int], steps: Int) -> list[Pointer]:
+    return [pointer + steps * stride for pointer, stride in zip(pointers, strides, strict=True)]
 
 
 def _walk(code: Emitter, loops: Sequence[_Loop], start: list[Pointer]) -> Iterator[list[Pointer]]:
@@ -189,5 +264,4 @@ def _walk(code: Emitter, loops: Sequence[_Loop], start: list[Pointer]) -> Iterat
         yield start
         return
     for index in code.loop(loops[0].size):
-        pairs = zip(start, loops[0].strides, strict=True)
-        yield from _walk(code, loops[1:], [pointer + index * stride for pointer, stride in pairs])
+        yield from _walk(code, loops[1:], _moved(start, loops[0].strides, index))

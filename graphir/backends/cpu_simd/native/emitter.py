@@ -201,6 +201,10 @@ class Emitter:
             ]
         )
 
+    def widen(self, lanes: int) -> None:
+        """Makes vectors that many lanes wide. LLVM spreads them over registers as it must."""
+        self.target = attrs.evolve(self.target, lanes=lanes)
+
     def line(self, instruction: str) -> None:
         self._lines.append(instruction)
 

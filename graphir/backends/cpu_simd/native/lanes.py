@@ -58,13 +58,27 @@ def store_lanes(at: Pointer, offsets: Offsets, vector: Reg) -> None:
         code.call("void", name, part, (at + low).address, code.constant("i32", 1), mask)
 
 
+def transposed(square: list[Reg]) -> list[Reg]:
+    """Interleaving the upper half's rows with the lower half's, log2(n) times, transposes."""
+    code, size, half = square[0].code, len(square), len(square) // 2
+    low = [lane // 2 + lane % 2 * size for lane in range(size)]
+    for _ in range(half.bit_length()):
+        square = [
+            code.shuffle(upper, lower, picks)
+            for upper, lower in zip(square[:half], square[half:], strict=True)
+            for picks in (low, [pick + half for pick in low])
+        ]
+    return square
+
+
 def _load_run(at: Pointer, lanes: range, filler: Reg, padded: bool = True) -> Reg:
     """Consecutive elements, each in the lane of its offset; with `padded`, amid the filler."""
     code, width = at.code, at.code.target.lanes
     if len(lanes) == width:
         return at.load(width)
     whole = lanes.start == 0 and _is_power_of_two(len(lanes))
-    if code.target.masked_loads and at.element == "float" and not whole:
+    maskable = at.element not in ("i8", "i16") or code.target.has("avx512bw")
+    if code.target.masked_loads and maskable and not whole:
         name = f"llvm.masked.load.{mangle(filler.type)}.p0"
         mask = code.mask([lane in lanes for lane in range(width)])
         return code.call(filler.type, name, at.address, code.constant("i32", 1), mask, filler)

@@ -6,18 +6,23 @@ import numpy as np
 
 from graphir.backends.cpu_simd.planning.integer_convolution import Operands
 from graphir.backends.cpu_simd.planning.integer_lowering import IntegerLowering
-from graphir.backends.cpu_simd.planning.lowering import HEAVY_LAYERS, Lowering, window_counts
+from graphir.backends.cpu_simd.planning.lowering import (
+    HEAVY_LAYERS,
+    Lowering,
+    fits_row_kernels,
+    window_counts,
+)
 from graphir.backends.cpu_simd.planning.operation import Destination
 from graphir.graph import Node, Value
 from graphir.kernel.casts import limits
-from graphir.kernel.dynamic import dynamic_quantize, to_words
+from graphir.kernel.dynamic import to_words
 from graphir.kernel.formula import Expr, Formula, operand
-from graphir.kernel.fusion import as_fused
+from graphir.kernel.fusion import anchor_of, as_fused
 from graphir.kernel.nest import compute
 from graphir.kernel.quantized import products
-from graphir.kernel.quantized.codes import Encoding
+from graphir.kernel.quantized.codes import Encoding, has_one_scale
 from graphir.kernel.views import View
-from graphir.layers import Conv, DynamicQuantize, FullyConnected, Layer, MatMul, Pool
+from graphir.layers import Conv, FullyConnected, Layer, MatMul, Pool
 from graphir.layers.products import CodeProduct, Product
 from graphir.layers.spatial import Windowed
 from graphir.tensor import Array, DType, TensorInfo
@@ -26,46 +31,29 @@ _LARGEST_SUM = 2**31 - 1
 
 
 def works_on_codes(node: Node[Layer]) -> bool:
-    layer = getattr(node.layer, "anchor", node.layer)
-    if isinstance(layer, CodeProduct | DynamicQuantize):
-        return True
-    return isinstance(layer, HEAVY_LAYERS) and node.inputs[0].info.dtype.is_integer
-
-
-def why_not_codes(node: Node[Layer]) -> str | None:
-    layer, x, y = node.layer, node.inputs[0].info, node.outputs[0].info
-    if isinstance(layer, DynamicQuantize):
-        return None
+    """Whether the integer kernels take the node. The other products of integers become nests."""
+    layer, values = anchor_of(node)
     inner = layer.product if isinstance(layer, CodeProduct) else layer
-    if isinstance(inner, Windowed) and len(inner.strides) > 2:
-        return f"slides windows over one or two axes, not {len(inner.strides)}"
-    if empty := next((value for value in node.inputs if not value.info.size), None):
-        return f"needs inputs that are not empty, but {empty.name!r} is {empty.info}"
+    if not isinstance(inner, HEAVY_LAYERS) or not fits_row_kernels(inner, values):
+        return False
     if isinstance(layer, CodeProduct):
-        return None
-    if x.quantization is None and not (isinstance(layer, Pool) and x.dtype.itemsize == 1):
-        return f"multiplies and pools floats or quantized codes, not {x}"
-    for info in (value.info for value in node.inputs[:2]):
+        return True
+    x, *others = infos = [value.info for value in values]
+    if x.quantization is None:
+        return isinstance(layer, Pool) and x.dtype in (DType.INT8, DType.UINT8)
+    for info in infos[:2]:
         if info.dtype.itemsize > 1 and (info.dtype is not DType.INT16 or _zeros(info).any()):
-            return f"takes codes of 8 bits, or int16 with the zero point 0, not {info}"
-    if any(info.quantization and len(info.quantization.scales) > 1 for info in (x, y)):
-        return "needs one scale for the input, and one for the output"
+            return False
+    if not has_one_scale(x, *layer.infer(*infos)):
+        return False
     if isinstance(layer, Pool):
-        if layer.function == "l2":
-            return "pools by maximum or average, not l2"
-        return None if math.prod(layer.window) < 2**16 else "pools under 65,536 codes at a time"
-    w = node.inputs[1].info
-    if w.quantization and w.quantization.axis not in (None, _column_axis(layer, w.rank)):
-        return f"needs weights with a scale for each output channel at most, not {w}"
-    return None
+        return math.prod(layer.window) < 2**16
+    w = others[0]
+    return w.quantization is not None and w.quantization.axis in (None, _column_axis(layer, w.rank))
 
 
 def lower_codes(node: Node[Layer], lowering: Lowering, exact: bool) -> None:
-    if isinstance(node.layer, DynamicQuantize):
-        outputs = map(lowering.storage.write, node.outputs)
-        lowering.work += dynamic_quantize(lowering.storage.read(node.inputs[0]), *outputs)
-    else:
-        _Layer(node, lowering, exact).lower()
+    _Layer(node, lowering, exact).lower()
 
 
 class _Layer:
@@ -224,7 +212,7 @@ class _Layer:
         """With the fused formula applied to the anchor's result."""
         others = [self._parameters.read(view) for view in self._others]
         views = [view.broadcast(self._output.shape) for view in self._parameters.views]
-        return Destination(self._output, Formula.of(self._fused.formula(result, *others)), views)
+        return Destination(self._output, Formula.of(self._fused.chosen(self._exact)(result, *others)), views)
 
 
 def _column_axis(layer: Layer, rank: int) -> int:

@@ -24,10 +24,10 @@ from graphir.backends.cpu_simd.planning.tiling import row_widths
 from graphir.backends.cpu_simd.planning.weights import WeightStore
 from graphir.backends.cpu_simd.planning.winograd import Winograd, best_tile_size
 from graphir.backends.cpu_simd.target import Target
-from graphir.graph import Node
+from graphir.graph import Node, Value
 from graphir.kernel.describe import describe, reshaped, surround
 from graphir.kernel.formula import Formula, operand
-from graphir.kernel.fusion import as_fused
+from graphir.kernel.fusion import anchor_of, as_fused
 from graphir.kernel.nest import Nest, compute, copy
 from graphir.kernel.storage import Storage
 from graphir.kernel.views import View
@@ -45,6 +45,13 @@ _MOST_UNROLLED_TAPS = 7
 _MOST_PLANES = 4
 
 
+def fits_row_kernels(layer: Layer, inputs: Sequence[Value]) -> bool:
+    """Whether a heavy layer has a shape for the hand-written kernels. The rest become nests."""
+    if isinstance(layer, Windowed) and len(layer.strides) > 2:
+        return False
+    return layer.kind != "l2_pool" and all(value.info.size for value in inputs)
+
+
 @attrs.define
 class Lowering:
     """Collects the `work` of a partition's nodes, which `add` takes in order."""
@@ -52,7 +59,7 @@ class Lowering:
     storage: Storage
     target: Target
     store: WeightStore
-    winograd: bool
+    exact: bool
     dynamic: bool
     model_bytes: int = 0
     """The size of all the partition's weights."""
@@ -65,18 +72,18 @@ class Lowering:
         if row_length(node):
             self.work += lower_rows(node, self.storage)
             return
+        layer, own = anchor_of(node)
+        takes = isinstance(layer, HEAVY_LAYERS) and own[0].info.dtype is DType.FLOAT32
+        if not (takes and fits_row_kernels(layer, own) and node.output.info.size):
+            self.work += describe(node, self.storage, self.exact)
+            return
+        assert isinstance(layer, HEAVY_LAYERS)
         fused = as_fused(node)
-        if not node.output.info.size:
-            self.storage.write(node.output)
-            return
-        if not isinstance(layer := fused.anchor, HEAVY_LAYERS):
-            self.work += describe(node, self.storage)
-            return
         views = [self.storage.read(value) for value in node.inputs]
         x, *parameters = views[: fused.anchor_inputs]
         y = self.storage.write(node.output)
         operands = [view.broadcast(y.shape) for view in views[fused.anchor_inputs :]]
-        self.heavy(layer, Destination(y, fused.formula, operands), x, *parameters)
+        self.heavy(layer, Destination(y, fused.chosen(self.exact), operands), x, *parameters)
 
     def heavy(
         self, layer: Product | Pool, destination: Destination, x: View, *others: View
@@ -135,7 +142,7 @@ class Lowering:
                 self._dense(w.transpose((1, 2, 3, 0))), (1, w.size // outputs, outputs)
             )
             w = matrix.broadcast((x.shape[0], *matrix.shape[1:]))
-        elif self.winograd and groups == 1 and adjacent:
+        elif not self.exact and groups == 1 and adjacent:
             m = best_tile_size(self.target, window, x.shape[3], to.image.shape, self.model_bytes)
             if m is not None:
                 self.work.append(Winograd(x, window, to, data, bias, m, self.target, self.store))

@@ -1,0 +1,66 @@
+"""Layers that place their inputs in a larger output."""
+
+import numpy as np
+
+from graphir.kernel.casts import stored_number
+from graphir.kernel.quantized.codes import Encoding, follows_tflite
+from graphir.kernel.script import Move, Script, Tensor, along, held
+from graphir.kernel.storage import borders, interior, move, split
+from graphir.layers import Concat, Pad, Tile
+from graphir.tensor import DType, Quantization, Shape, TensorInfo
+
+
+def concat(script: Script, layer: Concat, y: Tensor, *xs: Tensor) -> None:
+    parts = split(y.view, layer.axis, [x.info.shape[layer.axis] for x in xs])
+    fixed_point = follows_tflite(layer.rounding, y.info, *(x.info for x in xs))
+    start = 0
+    for part, x in zip(parts, xs, strict=True):
+        if x.info.quantization == y.info.quantization or not part.size:
+            script.nests += move(part, x.view)
+        elif fixed_point:
+            old, new = Encoding.of(x.info), Encoding.of(y.info)
+            ratio = np.float32(old.scale) * np.float32(1 / new.scale)
+            gain, shift = (script.constant(n, DType.FLOAT32) for n in (ratio, old.zero * ratio))
+            steps = script.load(x.view).cast(DType.FLOAT32) * gain - shift
+            script.store(part, new.nearest(steps, layer.rounding))
+        else:
+            info = _part_of(y.info, layer.axis, start, part.shape)
+            script.store_real(Tensor(part, info), script.real(x), layer.rounding)
+        start += part.shape[layer.axis]
+
+
+def pad(script: Script, layer: Pad, y: Tensor, x: Tensor) -> None:
+    if layer.mode != "constant":
+        axes = [axis for axis, pair in enumerate(layer.padding) if any(pair)]
+        moves = []
+        for axis in axes:
+            size = x.info.shape[axis]
+            picks = np.pad(np.arange(size), layer.padding[axis], layer.mode)
+            moves.append(
+                Move(along(picks, DType.INT32, axis, x.info.rank), x.view.strides[axis], size)
+            )
+        script.store(y.view, script.load(held(x.view, axes, y.info.shape), *moves))
+        return
+    script.nests += move(interior(y.view, layer.padding), x.view)
+    dtype = DType.FLOAT32 if y.info.quantization else y.info.dtype
+    filler = script.constant(stored_number(layer.value, dtype), dtype)
+    for border in borders(y.view, layer.padding):
+        script.store_real(Tensor(border, y.info), filler, "fixed_point")
+
+
+def tile(script: Script, layer: Tile, y: Tensor, x: Tensor) -> None:
+    sizes = x.info.shape
+    shape = [size for pair in zip(layer.repeats, sizes, strict=True) for size in pair]
+    source = x.view.with_layout(shape, [step for s in x.view.strides for step in (0, s)])
+    strides = [step for n, s in zip(sizes, y.view.strides, strict=True) for step in (n * s, s)]
+    script.store(y.view.with_layout(shape, strides), script.load(source))
+
+
+def _part_of(whole: TensorInfo, axis: int, start: int, shape: Shape) -> TensorInfo:
+    """The description of a slice along `axis`, with its share of the scales."""
+    quantization = whole.quantization
+    if quantization is None or quantization.axis != axis:
+        return whole.with_shape(shape)
+    arrays = np.broadcast_arrays(quantization.scales, quantization.zero_points)
+    scales, zeros = (each[start : start + shape[axis]] for each in arrays)
+    return TensorInfo(shape, whole.dtype, Quantization(scales, zeros, axis))

@@ -1,0 +1,87 @@
+"""Pools of any rank and type, for what hand-written kernels leave: right, but not fast."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphir.kernel import functions as fn
+from graphir.kernel import integers
+from graphir.kernel.casts import limits
+from graphir.kernel.formula import Expr, select
+from graphir.kernel.quantized.codes import Encoding, follows_tflite
+from graphir.kernel.script import Script, Tensor
+from graphir.kernel.storage import borders, interior
+from graphir.kernel.views import View
+from graphir.layers import Pool
+from graphir.layers.reduction import ReduceFunction
+from graphir.layers.spatial import reach
+from graphir.tensor import Array, DType, Shape
+
+
+def padded(
+    script: Script, x: Expr, shape: Shape, padding: Sequence[tuple[int, int]], filler: float
+) -> View:
+    """The values of x, which has `shape`, amid the filler."""
+    whole = View.new([n + sum(pair) for n, pair in zip(shape, padding, strict=True)], x.dtype)
+    script.store(interior(whole, padding), x)
+    for border in borders(whole, padding):
+        script.store(border, script.constant(filler, x.dtype))
+    return whole
+
+
+def windows(
+    x: View, shape: Shape, window: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
+) -> View:
+    """The axes of a window, and then those of `shape`, along which it slides. One of each."""
+    steps = (n * s for each in (dilations, strides) for n, s in zip(each, x.strides, strict=True))
+    return x.with_layout((*window, *shape), list(steps))
+
+
+def pool(script: Script, layer: Pool, y: Tensor, x: Tensor) -> None:
+    if layer.function == "max":
+        values = script.real(x)
+        values = values.cast(DType.UINT8) if values.dtype is DType.BOOL else values
+        script.store_real(y, _combine(script, layer, "max", values, x.info.shape), layer.rounding)
+        return
+    counts = window_counts(layer, x.info.shape)
+    same = y.info.quantization == x.info.quantization
+    if layer.function == "average" and same and follows_tflite(layer.rounding, x.info):
+        # Halves round away from code 0, not from the zero point.
+        count, zero = script.constant(counts, DType.INT64), Encoding.of(x.info).zero
+        total = _combine(script, layer, "sum", script.steps(x).cast(DType.INT64), x.info.shape)
+        total += count * zero
+        mean = integers.divide(total + select(total < 0, -(count >> 1), count >> 1), count)
+        script.store(y.view, select(count > 0, mean, zero).cast(y.info.dtype))
+        return
+    values = script.precise(x)
+    terms = values * values if layer.function == "l2" else values
+    mean = _combine(script, layer, "sum", terms, x.info.shape) / script.constant(
+        counts, terms.dtype
+    )
+    script.store_real(y, fn.sqrt(mean) if layer.function == "l2" else mean, layer.rounding)
+
+
+def _combine(script: Script, layer: Pool, function: ReduceFunction, x: Expr, shape: Shape) -> Expr:
+    sizes = layer.output_sizes(shape[1:-1], layer.window, layer.ceil)
+    axes = zip(shape[1:-1], sizes, layer.window, layer.strides, layer.dilations, strict=True)
+    spans = [(count - 1) * stride + reach(k, d) - size for size, count, k, stride, d in axes]
+    padding = [(a, max(span - a, 0)) for span, (a, _) in zip(spans, layer.padding, strict=True)]
+    filler = limits(x.dtype)[0] if function == "max" else 0
+    source = padded(script, x, shape, [(0, 0), *padding, (0, 0)], filler)
+    result = View.new((shape[0], *sizes, shape[-1]), x.dtype)
+    slide = ((1, *each, 1) for each in (layer.window, layer.strides, layer.dilations))
+    terms = script.load(windows(source, result.shape, *slide))
+    return script.load(script.reduce(function, range(len(shape)), terms, into=result))
+
+
+def window_counts(layer: Pool, shape: Shape) -> Array:
+    """The divisor of each window's mean, shaped to broadcast against the output."""
+    sizes = layer.output_sizes(shape[1:-1], layer.window, layer.ceil)
+    counts = []
+    for axis, (count, (before, after)) in enumerate(zip(sizes, layer.padding, strict=True)):
+        starts = np.arange(count)[:, None] * layer.strides[axis] - before
+        taps = starts + np.arange(layer.window[axis]) * layer.dilations[axis]
+        low, high = (-before, after) if layer.count_padding else (0, 0)
+        counts.append(((taps >= low) & (taps < shape[1 + axis] + high)).sum(axis=1))
+    return np.asarray(math.prod(np.ix_(*counts)))[..., None]
