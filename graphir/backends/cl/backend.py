@@ -5,24 +5,20 @@ from collections.abc import Sequence
 
 import pyopencl as cl
 
-from graphir.backends.base import Backend, Options, Partition, Step
-from graphir.backends.cl import heavy
+from graphir.backends.base import Backend, HandBack, Options, Partition, Step
 from graphir.backends.cl.constants import Constants
 from graphir.backends.cl.device import Choice, list_devices, open_device
 from graphir.backends.cl.executable import Executable
 from graphir.backends.cl.heavy.tuner import Tuner
 from graphir.backends.cl.inspection import inspected
-from graphir.backends.cl.lowering import HEAVY_LAYERS, lower
+from graphir.backends.cl.launch import Launch
+from graphir.backends.cl.lowering import FUSION, lower, why_not_lowered
 from graphir.backends.cl.plan import Plan
 from graphir.backends.handles import TensorHandleFactory
 from graphir.graph import Node
-from graphir.kernel.describe import why_not_described
-from graphir.kernel.fusion import epilogue_fusion
 from graphir.kernel.storage import Storage
 from graphir.layers import Layer
 from graphir.rewrite import Rule
-
-_FUSION = epilogue_fusion(lambda layer: isinstance(layer, HEAVY_LAYERS))
 
 
 class ClBackend(Backend):
@@ -58,15 +54,13 @@ class ClBackend(Backend):
         return list_devices(self._device)
 
     def why_not(self, node: Node[Layer]) -> str | None:
-        if heavy.takes(node.layer, [value.info for value in node.inputs], self._device):
-            return None
-        return why_not_described(node)
+        return why_not_lowered(node, self._device)
 
     def handle_factories(self) -> Sequence[TensorHandleFactory]:
         return (self._device.memory,)
 
     def fusion_rules(self) -> Sequence[Rule]:
-        return (_FUSION,)
+        return (FUSION,)
 
     def compile(self, partition: Partition, options: Options) -> Sequence[Step]:
         inputs, outputs, device = partition.inputs, partition.outputs, self._device
@@ -75,9 +69,21 @@ class ClBackend(Backend):
         for node in partition.nodes:
             lower(node, storage, plan)
             layers += [node.name] * (len(plan.launches) - len(layers))
+        if not device.has_float64:
+            _hand_back_float64(partition, plan.launches, layers)
         ports = [storage.read(value).buffer for value in (*inputs, *outputs)]
         constants = options.shared.setdefault(self.name, Constants(device.memory))
         executable = Executable(self._tuner.tuned(plan.launches), ports, device, constants)
         scratch = executable.scratch_bytes
         step = Step(inputs=inputs, outputs=outputs, create=executable.bind, scratch_bytes=scratch)
         return [inspected(step, executable, layers) if options.inspect else step]
+
+
+def _hand_back_float64(
+    partition: Partition, launches: Sequence[Launch], layers: Sequence[str]
+) -> None:
+    """Some layers of other types compute in float64, which shows only in their kernels."""
+    pairs = zip(layers, launches, strict=True)
+    if needy := {layer for layer, launch in pairs if "double" in launch.body}:
+        reason = "computes it in float64, which the device lacks"
+        raise HandBack({node: reason for node in partition.nodes if node.name in needy})

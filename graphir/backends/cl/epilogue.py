@@ -8,7 +8,7 @@ import attrs
 
 from graphir.backends.cl.formulas import render, tables
 from graphir.backends.cl.syntax import load_run, store_run
-from graphir.kernel.formula import Formula
+from graphir.kernel.formula import Expr, Formula, operand
 from graphir.kernel.views import View
 
 
@@ -33,6 +33,12 @@ class Epilogue:
     def map(self, change: Callable[[View], View]) -> Epilogue:
         """The same epilogue after one change to every view, such as a slice."""
         return Epilogue(change(self.output), self.formula, tuple(map(change, self.operands)))
+
+    def after(self, result: Expr, views: Sequence[View] = ()) -> Epilogue:
+        """This epilogue, on an expression of the kernel's result and then of `views`."""
+        own = (operand(at, view.dtype) for at, view in enumerate(self.operands, 1 + len(views)))
+        operands = (*(view.broadcast(self.output.shape) for view in views), *self.operands)
+        return Epilogue(self.output, Formula.of(self.formula(result, *own)), operands)
 
     def store(self, results: Sequence[str], index: Sequence[str]) -> str:
         """A C block that finishes and stores `results`, which are C expressions.

@@ -6,7 +6,7 @@ import numpy as np
 import pyopencl as cl
 
 from graphir.backends.arena import Block, pack
-from graphir.backends.base import Handles, Workload
+from graphir.backends.base import Handles
 from graphir.backends.cl.constants import Constants
 from graphir.backends.cl.device import Device
 from graphir.backends.cl.launch import Launch
@@ -34,7 +34,6 @@ class Executable:
         constants: Constants | None = None,
     ) -> None:
         self.device, self.ports = device, ports
-        launches = [launch for launch in launches if all(launch.global_size)]
         source, self.symbols = program_source(launches)
         self.program = device.build(source)
         self.launches = launches
@@ -50,19 +49,19 @@ class Executable:
                     self.constants[buffer] = constants.upload(buffer.data)
         self.scratch_bytes = max(pack(list(self.blocks.values()), device.memory.alignment), 1)
 
-    def bind(self, handles: Handles) -> Workload:
+    def bind(self, handles: Handles) -> "Run":
         """A workload that only enqueues, unless it has to wait to see whether a fault arose."""
         with device_errors("setting up kernels"):
-            return _Run(self, handles)
+            return Run(self, handles)
 
 
-class _Run:
+class Run:
     """Kernels with their arguments set. Those of a port are set again if its handle changes."""
 
     def __init__(self, executable: Executable, handles: Handles) -> None:
         self._executable, self._handles = executable, handles
         self._queue = executable.device.queue
-        self._bound: list[TensorHandle | None] = [None] * len(executable.ports)
+        self._bound: list[DeviceHandle | None] = [None] * len(executable.ports)
         self._uses: dict[Buffer, list[tuple[cl.Kernel, int, int]]] = {}
         self._fault: DeviceHandle | None = None
         self._calls = [
@@ -73,19 +72,35 @@ class _Run:
             self._point(buffer, handle)
         for buffer, block in executable.blocks.items():
             self._point(buffer, handles.scratch, block.offset)
+        self._follow_ports()
 
     def __call__(self) -> None:
         queue, enqueue = self._queue, cl.enqueue_nd_range_kernel
         with device_errors("running a model"):
-            if (current := self._handles.inputs + self._handles.outputs) != self._bound:
-                for port, new, old in zip(
-                    self._executable.ports, current, self._bound, strict=True
-                ):
-                    if new is not old:
-                        self._point(port, new)
-                self._bound = [*current]
+            self._follow_ports()
             for kernel, global_size, local_size in self._calls:
                 enqueue(queue, kernel, global_size, local_size)
+        self._check_fault()
+
+    def on(self, queue: cl.CommandQueue) -> list[cl.Event]:
+        """Runs to the end on another queue, and returns the event of each launch."""
+        with device_errors("running a model"):
+            self._follow_ports()
+            self._queue.finish()
+            events = [cl.enqueue_nd_range_kernel(queue, *call) for call in self._calls]
+            queue.finish()
+        self._check_fault()
+        return events
+
+    def _follow_ports(self) -> None:
+        for at, handle in enumerate(self._handles.inputs + self._handles.outputs):
+            if handle is not (old := self._bound[at]):
+                assert isinstance(handle, DeviceHandle)
+                if old is None or old.place != handle.place:
+                    self._point(self._executable.ports[at], handle)
+                self._bound[at] = handle
+
+    def _check_fault(self) -> None:
         if self._fault is not None and (number := self._fault.copy_out()) != _NO_FAULT:
             self._fault.copy_in(_NO_FAULT)
             raise InputError(self._executable.launches[int(number)].fault)
@@ -95,7 +110,9 @@ class _Run:
         for at, view in enumerate(launch.views):
             use = kernel, 2 * at, view.offset * view.dtype.itemsize
             self._uses.setdefault(view.buffer, []).append(use)
-        rest: list[np.int32 | cl.Buffer] = [np.int32(each) for each in launch.numbers.values()]
+        rest: list[np.int32 | cl.MemoryObjectHolder] = [
+            np.int32(each) for each in launch.numbers.values()
+        ]
         if launch.fault is not None:
             if self._fault is None:
                 self._fault = self._executable.device.memory.allocate(TensorInfo((), DType.INT32))

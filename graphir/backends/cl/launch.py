@@ -1,6 +1,8 @@
 """One run of one kernel, described without a device."""
 
-from collections.abc import Mapping
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
 
 import attrs
 
@@ -38,6 +40,13 @@ class Launch:
     def views(self) -> list[View]:
         """In the order of the parameters, where each is a buffer and an offset in bytes."""
         return [*self.writes.values(), *self.reads.values()]
+
+    def map(self, move: Callable[[View], View]) -> Launch:
+        """The same code on other places, which must be aligned as these are."""
+        fields = {field.name: getattr(self, field.name) for field in attrs.fields(Launch)}
+        for views in ("reads", "writes"):
+            fields[views] = {name: move(view) for name, view in fields[views].items()}
+        return Launch(**fields)
 
     def source(self, symbol: str) -> str:
         written = {view.buffer for view in self.writes.values()}

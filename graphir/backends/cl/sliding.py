@@ -28,6 +28,10 @@ class Slide:
     before: int
     transposed: bool
 
+    def stays_inside(self, outputs: int) -> bool:
+        last = (outputs - 1) * self.stride + (self.taps - 1) * self.dilation
+        return not self.before and last < self.size
+
     def source(self, output: str, tap: str) -> tuple[str, str]:
         """C for the input position that a tap of an output reads, and for whether there is one."""
         if self.transposed:

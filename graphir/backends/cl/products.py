@@ -1,0 +1,136 @@
+"""Convolutions and matrix products of any rank and type, in one plain kernel.
+
+It is mostly for quantized layers: `heavy` has the fast kernels for floats.
+"""
+
+import math
+from collections.abc import Sequence
+
+import attrs
+import numpy as np
+
+from graphir.backends.cl.epilogue import Epilogue
+from graphir.backends.cl.plan import Plan
+from graphir.backends.cl.sliding import Tiling, slides
+from graphir.backends.cl.syntax import literal, load_run, value_type
+from graphir.kernel.casts import convert, widened
+from graphir.kernel.formula import Expr, operand
+from graphir.kernel.quantized.codes import Encoding, has_one_scale, steps_type
+from graphir.kernel.quantized.products import Parameters, nearly_requantized, requantized
+from graphir.kernel.quantized.reduction import sum_type
+from graphir.kernel.views import View
+from graphir.layers import Conv, MatMul, TransposeConv
+from graphir.layers.products import Product
+from graphir.tensor import DType, TensorInfo
+
+# With fewer outputs than this, a GPU is better off with more work-items than with larger tiles.
+_OUTPUTS_FOR_TILES = 1 << 16
+
+
+@attrs.frozen
+class Factor:
+    """One side of a product: the elements of a view, less `zero`."""
+
+    view: View
+    zero: int = 0
+
+
+def takes_product(layer: Product, inputs: Sequence[TensorInfo]) -> bool:
+    """Of quantized tensors, only the weights may have several scales: one for each output."""
+    x, w, *_ = inputs
+    if w.quantization is None:
+        return True
+    by_output = w.quantization.axis == (w.rank - 1 if isinstance(layer, MatMul) else 0)
+    return (
+        has_one_scale(x, *layer.infer(*inputs))
+        and (by_output or has_one_scale(w))
+        and len(set(w.quantization.zero_points)) == 1
+        and x.dtype.itemsize <= 2
+    )
+
+
+def lower_product(
+    layer: Product,
+    infos: Sequence[TensorInfo],
+    views: Sequence[View],
+    to: Epilogue,
+    plan: Plan,
+) -> None:
+    (x, w, *bias), parameters = views, Parameters()
+    if (weights := infos[1].quantization) is None:
+        dtype, zeros = widened(x.dtype) if x.dtype.is_float else steps_type(x.dtype), (0, 0)
+        result = convert(_plus(operand(0, dtype), bias, parameters), x.dtype)
+    else:
+        source, y = Encoding.of(infos[0]), Encoding.of(*layer.infer(*infos))
+        depth = x.shape[-1] if isinstance(layer, MatMul) else math.prod(w.shape[1:])
+        dtype, zeros = sum_type(depth, *infos[:2]), (source.zero, weights.zero_point)
+        fits = all(
+            _fits_beside(each, depth << 8 * (x.dtype.itemsize + w.dtype.itemsize)) for each in bias
+        )
+        sums = _plus(operand(0, dtype).cast(dtype if fits else DType.INT64), bias, parameters)
+        scales = source.scale * np.array(weights.scales)
+        if plan.options.exact or y.dtype.itemsize > 1:
+            long = not bias or bias[0].dtype is not DType.INT32
+            result = requantized(layer, sums, scales, y, long, parameters)
+        else:
+            result = nearly_requantized(sums, scales, y, parameters)
+    to = to.after(result, parameters.views)
+    multiply(layer, Factor(x, zeros[0]), Factor(w, zeros[1]), dtype, to, plan)
+
+
+def multiply(layer: Product, x: Factor, w: Factor, dtype: DType, to: Epilogue, plan: Plan) -> None:
+    """Adds the launch that hands the layer's sums, of type `dtype`, to the epilogue."""
+    source, weights = x.view, w.view
+    if not isinstance(layer, MatMul):
+        weights = weights.transpose((*range(1, len(weights.shape)), 0))
+        weights = plan.dense(weights)
+    if len(source.shape) == 1:
+        source, to = source.insert_axes(0), to.map(lambda view: view.insert_axes(0))
+    *places, columns, outputs = to.output.shape
+    if isinstance(layer, Conv | TransposeConv):
+        groups, windows = layer.groups, slides(layer, source, weights.shape[:-2])
+    else:
+        groups, windows = 1, []
+        source = source.broadcast((*places, columns, source.shape[-1]))
+        weights = weights.broadcast((*places, *weights.shape[-2:]))
+    depth = weights.shape[-2]
+    depthwise = depth == 1 and groups == outputs
+    width = math.gcd(outputs if depthwise else outputs // groups, 4)
+    pixels = min(columns, 4) if to.output.size >= _OUTPUTS_FOR_TILES else 1
+    tiling = Tiling(to, windows, pixels, width)
+
+    index, exists = tiling.source()
+    channel = "channel" if depthwise else f"channel / {outputs // groups} * {depth} + k"
+    load_x, xs = load_run("input", "x", source, [*index, channel], width if depthwise else 1)
+    load_w, ws = load_run(
+        "weight", "w", weights, [*(tiling.taps or index[:-1]), "k", "channel"], width
+    )
+    # Without a sign, an overflow wraps round.
+    kind = value_type(dtype) if dtype.is_float else f"u{value_type(dtype)}"
+    xs, ws = (
+        [f"(({kind}){name} - {literal(zero, dtype)})" for name in names]
+        for names, zero in ((xs if depthwise else xs * width, x.zero), (ws, w.zero))
+    )
+    loops = [
+        *tiling.tap_loops,
+        f"for (int k = 0; k < {depth}; k++) {{",
+        *load_w,
+        f"{tiling.pixel_loop} if ({exists}) {{",
+        *load_x,
+        *(f"totals[pixel][{lane}] += {xs[lane]} * {ws[lane]};" for lane in range(width)),
+        "}",
+        "}",
+    ]
+    plan.add(
+        tiling.launch("plain_product", kind, "0", loops, {"x": source, "w": weights}, plan.device)
+    )
+
+
+def _plus(sums: Expr, bias: Sequence[View], parameters: Parameters) -> Expr:
+    return sums + convert(parameters.read(bias[0]), sums.dtype) if bias else sums
+
+
+def _fits_beside(bias: View, largest_sum: int) -> bool:
+    """Whether adding the bias to a sum is known to stay within int32."""
+    data = bias.constant
+    return data is not None and np.abs(data.astype(np.float64)).max() + largest_sum < 2**31
