@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
+import pkgutil
 import typing
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -45,6 +47,10 @@ class Rule:
     kinds: Any
     function: Callable[[Node[Any], Rewriter], Replacement] = attrs.field(repr=False)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By name, as a function is pickled: in its module, that name now stands for the rule."""
+        return pkgutil.resolve_name, (f"{self.function.__module__}:{self.function.__qualname__}",)
+
 
 @overload
 def rule(target: Callable[[Node[Any], Rewriter], Replacement], /) -> Rule: ...
@@ -80,6 +86,7 @@ def _pattern_rule(pattern: Pattern, function: Callable[..., Replacement], shared
     if unknown := sorted(wanted.keys() - (known := pattern.names | {"node", "edit"})):
         raise GraphError(f"rule {function.__name__}: `{unknown[0]}` is none of {sorted(known)}")
 
+    @functools.wraps(function)
     def offer(node: Node[Layer], edit: Rewriter) -> Replacement:
         for match in pattern.matches(node, Match()):
             if not match.is_on_one_backend or not (shared or match.is_sealed):

@@ -41,8 +41,8 @@ class TensorHandle(ABC):
             pass
 
     def overlaps(self, other: TensorHandle) -> bool:
-        """Whether two handles that `import_buffer` made may have a byte in common."""
-        return True
+        """Whether two handles that `import_buffer` made have a byte in common."""
+        return self is other
 
 
 class TensorHandleFactory(ABC):

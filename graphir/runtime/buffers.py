@@ -66,7 +66,8 @@ def _overlap(x: Array | Buffer, y: Buffer) -> bool:
     owner = x.owner if isinstance(x, Buffer) else x
     if isinstance(owner, np.ndarray) and isinstance(y.owner, np.ndarray):
         return np.shares_memory(owner, y.owner)
-    return isinstance(x, Buffer) and x.factory is y.factory and x.handle.overlaps(y.handle)
+    is_beside = isinstance(x, Buffer) and x.factory is y.factory and x.handle.overlaps(y.handle)
+    return owner is y.owner or is_beside
 
 
 def _copy(x: Array | Buffer) -> Array:
