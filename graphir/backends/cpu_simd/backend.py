@@ -65,9 +65,7 @@ class CpuSimdBackend(Backend):
         threads = min(options.threads, MOST_THREADS)
         storage = Storage(partition.nodes, inputs, outputs)
         store = options.shared.setdefault(self.name, WeightStore())
-        lowering = Lowering(
-            storage, target, store, exact=options.exact, dynamic=options.dynamic
-        )
+        lowering = Lowering(storage, target, store, exact=options.exact, dynamic=options.dynamic)
         constants = {x for node in partition.nodes for x in node.inputs if x.constant is not None}
         lowering.model_bytes = sum(value.info.nbytes for value in constants)
         inspector = Inspector(target) if options.inspect else None
@@ -88,7 +86,8 @@ class CpuSimdBackend(Backend):
         for each in link_chains(lowering.work, set(ports)):
             first = len(tasks)
             if isinstance(each, Nest):
-                tasks.append(nest_task(each, target.lanes, threads, 1 + faults.index(each.fault)))
+                fault = 1 + faults.index(each.fault)
+                tasks.append(nest_task(each, target.lanes, threads, fault, options.dynamic))
             elif isinstance(each, Standalone):
                 tasks += each.tasks(threads)
             else:

@@ -10,6 +10,7 @@ from graphir.backends.cpu_simd.kernels.formulas import element_type, render
 from graphir.backends.cpu_simd.native.calls import Kernel, KernelEmitter
 from graphir.backends.cpu_simd.native.emitter import Emitter, Int, Pointer, Reg, Variable
 from graphir.backends.cpu_simd.native.lanes import load_lanes, store_lanes, transposed
+from graphir.backends.cpu_simd.native.runs import Part, first_lanes
 from graphir.kernel import functions
 from graphir.kernel.formula import Expr, Formula, operand
 from graphir.kernel.integers import is_signed
@@ -47,7 +48,7 @@ class NestKernel(Kernel):
 
     Arguments: a place for each access; the whole vectors along the axis; for each outer loop and
     then each inner loop, its size and each access's stride; each lookup's stride and size; the
-    count that a mean divides by; and the fault number for a bad index.
+    count that a mean divides by; the fault number for a bad index; and the tail's steps.
     """
 
     formula: Formula
@@ -56,8 +57,9 @@ class NestKernel(Kernel):
     lanes: int
     """Those of one register or of several, or more of a narrow type."""
     minor: int
-    tail: int
-    """Steps that are left after the whole vectors."""
+    tail: int | None
+    """Steps that are left after the whole vectors. With None they are the last argument, which
+    needs strides of 0 or 1 along the vectorised axis."""
     outer_loops: int
     inner_loops: int = 0
     """They are reduced, or else ordered."""
@@ -125,7 +127,7 @@ class _Writer:
         self.outer = _read_loops(code, kernel.outer_loops, len(self.origins))
         self.inner = _read_loops(code, kernel.inner_loops, len(self.origins))
         self.lookups = [(pair, code.integers(2)) for pair in kernel.lookups]
-        self.count, self.fault = code.integers(2)
+        self.count, self.fault, self.tail = code.integers(3)
 
     def emit(self) -> None:
         for start in _walk(self.code, self.outer, self.origins):
@@ -151,10 +153,14 @@ class _Writer:
         for pointers in _walk(self.code, self.inner, start):
             yield self._look_up(pointers) if self.inner else pointers
 
-    def _each_vector(self, start: list[Pointer]) -> Iterator[tuple[list[Pointer], int]]:
+    def _each_vector(self, start: list[Pointer]) -> Iterator[tuple[list[Pointer], int | Part]]:
         for vector in self.code.loop(self.vectors):
             yield self._advance(start, vector * self.steps), self.steps
-        if self.kernel.tail:
+        if self.kernel.tail is None:
+            with self.code.when(self.tail > 0):
+                rest = Part(0, first_lanes(self.tail))
+                yield self._advance(start, self.vectors * self.steps), rest
+        elif self.kernel.tail:
             yield self._advance(start, self.vectors * self.steps), self.kernel.tail
 
     def _advance(self, pointers: list[Pointer], steps: Int) -> list[Pointer]:
@@ -164,11 +170,14 @@ class _Writer:
         access, minor = self.kernel.accesses[at], range(self.kernel.minor)
         return [s * access.stride + m * access.minor_stride for s in range(steps) for m in minor]
 
-    def _value(self, pointers: list[Pointer], steps: int) -> Reg:
+    def _value(self, pointers: list[Pointer], steps: int | Part) -> Reg:
         operands = [self._load(pointers, at, steps) for at in range(1, len(pointers))]
         return render(self.code, self.kernel.formula, operands)
 
-    def _load(self, pointers: list[Pointer], at: int, steps: int) -> Reg:
+    def _load(self, pointers: list[Pointer], at: int, steps: int | Part) -> Reg:
+        if isinstance(steps, Part):
+            is_dense = self.kernel.accesses[at].stride
+            return steps.load(pointers[at]) if is_dense else self._load(pointers, at, self.steps)
         if not self._is_scattered(at):
             return load_lanes(pointers[at], self._offsets(at, steps))
         lanes, minor = self.kernel.lanes, self.kernel.minor
@@ -179,7 +188,10 @@ class _Writer:
             vector = self.code.shuffle(vector, load_lanes(place, self._offsets(at, 1)), picks)
         return vector
 
-    def _store(self, pointers: list[Pointer], steps: int, vector: Reg) -> None:
+    def _store(self, pointers: list[Pointer], steps: int | Part, vector: Reg) -> None:
+        if isinstance(steps, Part):
+            steps.store(pointers[0], vector)
+            return
         if not self._is_scattered(0):
             store_lanes(pointers[0], self._offsets(0, steps), vector)
             return
@@ -221,8 +233,10 @@ class _Writer:
         element = element_type(self.kernel.total_type)
         return self.code.variable(self.code.splat(self.code.constant(element, self._neutral)))
 
-    def _accumulate(self, total: Variable, term: Reg, steps: int) -> None:
-        if steps < self.steps:
+    def _accumulate(self, total: Variable, term: Reg, steps: int | Part) -> None:
+        if isinstance(steps, Part):
+            term = steps.filled(term, self._neutral)
+        elif steps < self.steps:
             inside = self.code.mask([lane < steps for lane in range(term.lanes)])
             term = self.code.select(inside, term, self._neutral)
         term = term.convert("fpext", element_type(self.kernel.total_type))

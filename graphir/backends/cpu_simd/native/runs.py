@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from graphir.backends.cpu_simd.native.emitter import Pointer, Reg, mangle, vector_type
+from graphir.backends.cpu_simd.native.emitter import Int, Pointer, Reg, mangle, vector_type
 
 
 class Part(NamedTuple):
     """One vector's worth of a run. Without a mask, every lane is inside the run."""
 
-    start: Reg
+    start: Int
     mask: Reg | None = None
 
     def load(self, run: Pointer) -> Reg:

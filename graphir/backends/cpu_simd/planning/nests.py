@@ -1,6 +1,7 @@
 """Plans a nest: merges its axes, picks the one to vectorise, and cuts it into chunks."""
 
 import math
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 
 from graphir.backends.cpu_simd.kernels.nest import Access, NestKernel, TransposeKernel
@@ -26,10 +27,13 @@ _ACCUMULATORS = 4
 _NARROWEST_REGISTER = 16
 # A longer formula is not repeated for several registers: that would spill, and compile slowly.
 _MOST_REPEATED_COST = 24
+# Around a row: a batch and a sequence.
+_USUAL_LOOPS = 2
 
 
-def nest_task(nest: Nest, lanes: int, threads: int, fault: int = 0) -> Task:
-    plan = _Plan(nest, lanes, fault)
+def nest_task(nest: Nest, lanes: int, threads: int, fault: int = 0, dynamic: bool = False) -> Task:
+    """With `dynamic`, a nest over dense rows gets a kernel that serves it at every size."""
+    plan = _Plan(nest, lanes, fault, dynamic)
     if not plan.results:
         return []
     cycles = plan.results * plan.terms / lanes * (plan.cost + nest.formula.cost / 2)
@@ -42,7 +46,7 @@ def nest_calls(nest: Nest, lanes: int) -> list[Call]:
 
 
 class _Plan:
-    def __init__(self, nest: Nest, lanes: int, fault: int) -> None:
+    def __init__(self, nest: Nest, lanes: int, fault: int, dynamic: bool) -> None:
         self._nest, self._fault = nest, fault
         self._views = views = (nest.output, *nest.operands)
         inner = sorted(nest.reduced or nest.ordered)
@@ -57,6 +61,11 @@ class _Plan:
         self._reduces_lanes = (last.size >= lanes // 2 and last.strides[1] == 1) or (
             self.results < lanes // 4 and last.size > lanes
         )
+        if dynamic and nest.reduce and not self._outer:
+            self._inner = self._inner or [self._one_step(output=0)]
+            self._reduces_lanes |= self._inner[-1].strides[1] == 1
+        elif dynamic and not self._outer:
+            self._outer = [self._one_step(output=1)]
         if self._reduces_lanes:
             self._vector = self._inner.pop()
         else:
@@ -66,6 +75,7 @@ class _Plan:
         if self._rows is None and not self._reduces_lanes and self._outer:
             if 0 < self._vector.size <= lanes // 2 and not self._is_indexed(self._vector):
                 self._minor, self._vector = self._vector, self._outer.pop()
+        self._any_size = dynamic and self._has_dense_rows() and not nest.ordered
         self._lanes = self._best_lanes(lanes)
         self._steps = self._lanes // self._minor.size
         strides = [abs(stride) / self._minor.size for stride in self._vector.strides]
@@ -95,17 +105,26 @@ class _Plan:
     def _is_indexed(self, loop: Loop) -> bool:
         return any(loop.strides[1 + each.index_operand] for each in self._nest.lookups)
 
+    def _has_dense_rows(self) -> bool:
+        along = self._vector
+        dense = self._minor.size == 1 and set(along.strides) <= {0, 1}
+        return dense and not self._is_indexed(along)
+
+    def _one_step(self, output: int) -> Loop:
+        """The loop that a single element would have if there were more, as far as one can tell."""
+        return Loop(1, (output, *(int(view.buffer.data is None) for view in self._nest.operands)))
+
     def _best_lanes(self, lanes: int) -> int:
         """More than a register of float32 has, for narrow types and for long reductions."""
         formula, along = self._nest.formula, self._vector
-        dense = self._minor.size == 1 and set(along.strides) <= {0, 1}
-        if not dense or self._is_indexed(along) or formula.cost > _MOST_REPEATED_COST:
+        if not self._has_dense_rows() or formula.cost > _MOST_REPEATED_COST:
             return lanes
         narrowest = min(view.dtype.itemsize for view in self._views)
         wanted = max(lanes * 4 // _widest(formula), _NARROWEST_REGISTER // narrowest)
-        if self._reduces_lanes and formula.cost <= _ACCUMULATORS and along.size >= 16 * lanes:
+        size = sys.maxsize if self._any_size else along.size
+        if self._reduces_lanes and formula.cost <= _ACCUMULATORS and size >= 16 * lanes:
             wanted = max(wanted, lanes * _ACCUMULATORS)
-        return max(lanes, min(wanted, 1 << max(along.size, 1).bit_length() - 1))
+        return max(lanes, min(wanted, 1 << max(size, 1).bit_length() - 1))
 
     def _take_transposed_rows(self) -> Loop | None:
         """The outer loop that some operands run along, if squares of it can be turned over."""
@@ -147,6 +166,12 @@ class _Plan:
         if loops:
             starts = [at + outer.start * s for at, s in zip(starts, loops[0].strides, strict=True)]
             loops[0] = Loop(len(outer), loops[0].strides)
+        inner = self._inner
+        if self._any_size:
+            # Axes of size 1 have no loop, and others merge, but the kernel must stay the same.
+            spare = [Loop(1, (0,) * len(self._views))]
+            loops = spare * (_USUAL_LOOPS - len(loops)) + loops
+            inner = inner or spare * bool(nest.reduce)
         strides = zip(self._views, along.strides, self._minor.strides, strict=True)
         long_sum = nest.reduce in ("sum", "mean") and self.terms > _LONGEST_NARROW_SUM
         dtype = nest.formula.dtype
@@ -155,9 +180,9 @@ class _Plan:
             accesses=tuple(Access(view.dtype, step, minor) for view, step, minor in strides),
             lanes=self._lanes,
             minor=self._minor.size,
-            tail=tail,
+            tail=None if self._any_size else tail,
             outer_loops=len(loops),
-            inner_loops=len(self._inner),
+            inner_loops=len(inner),
             lookups=tuple((1 + each.operand, 1 + each.index_operand) for each in nest.lookups),
             checks_indices=bool(nest.fault),
             reduce=nest.reduce,
@@ -169,10 +194,11 @@ class _Plan:
             (
                 *map(Place.of, self._views, starts),
                 whole,
-                *_words([*loops, *self._inner]),
+                *_words([*loops, *inner]),
                 *(word for lookup in nest.lookups for word in (lookup.stride, lookup.size)),
                 self.terms,
                 self._fault,
+                tail,
             ),
         )
 

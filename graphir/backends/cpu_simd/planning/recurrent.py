@@ -34,6 +34,7 @@ class Steps(Standalone):
     count: int
     strides: Mapping[Buffer, int]
     target: Target
+    dynamic: bool
     views: Sequence[View] = attrs.field(init=False)
 
     @views.default
@@ -55,7 +56,7 @@ class Steps(Standalone):
         tasks: list[Task] = []
         for each in self.step:
             if isinstance(each, Nest):
-                tasks.append(nest_task(each, self.target.lanes, threads))
+                tasks.append(nest_task(each, self.target.lanes, threads, dynamic=self.dynamic))
             elif isinstance(each, Standalone):
                 tasks += each.tasks(threads)
             else:
@@ -83,7 +84,9 @@ def lower_recurrent(node: Node[Layer], lowering: Lowering) -> None:
             lowering.work.append(copy(w, work.w))
             work = attrs.evolve(work, w=w)
         _lower(work, inner)
-    steps = Steps(inner.work, recurrence.steps, recurrence.strides, lowering.target)
+    steps = Steps(
+        inner.work, recurrence.steps, recurrence.strides, lowering.target, lowering.dynamic
+    )
     lowering.work += [steps, *recurrence.after]
 
 
