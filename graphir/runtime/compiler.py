@@ -25,7 +25,7 @@ from graphir.runtime.model import Model
 from graphir.runtime.program import Program
 from graphir.runtime.scheduler import schedule
 from graphir.runtime.settings import DEFAULT_BACKENDS
-from graphir.runtime.specialiser import Specialiser
+from graphir.runtime.specialiser import Specialiser, collector_paused
 from graphir.template import HasTemplate, Template, ValuesNeeded
 
 __all__ = ["DEFAULT_BACKENDS", "HasTemplate", "compile"]
@@ -57,7 +57,7 @@ def compile(
         hints: For some layers, by name, a backend to try before the others.
     """
     given = {"threads": threads, "passes": passes, "precision": precision, "exact": exact}
-    with memory_errors("while compiling"):
+    with memory_errors("while compiling"), collector_paused():
         return _compile(model, backends, hints=hints, **given)
 
 

@@ -40,7 +40,7 @@ class Specialiser:
                     self._trim()
                     return self._programs[key]
                 try:
-                    with _collector_paused():
+                    with collector_paused():
                         self._programs[key] = self._compile(shapes, values)
                 except ValuesNeeded as need:
                     self.deciding |= need.names
@@ -64,7 +64,7 @@ class Specialiser:
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """A graph is garbage once it is compiled. Collected only then, it never grows old enough to
     call for a sweep of the whole process, which takes longer than compiling does."""
     was_on = gc.isenabled()
