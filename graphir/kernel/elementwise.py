@@ -10,7 +10,7 @@ from graphir.graph import Node
 from graphir.kernel import functions as fn
 from graphir.kernel import integers, periodic
 from graphir.kernel.casts import convert, stored_number, widen
-from graphir.kernel.formula import Expr, operand, select, table
+from graphir.kernel.formula import Expr, operand, select
 from graphir.kernel.quantized import tables
 from graphir.kernel.quantized.codes import Encoding, dequantize, has_one_scale, quantize
 from graphir.kernel.quantized.elementwise import compared, exact_codes, quick_codes
@@ -141,8 +141,7 @@ def elementwise_expression(node: Node[Layer], exact: bool = True) -> Expr | None
     if not isinstance(layer, ELEMENTWISE_LAYERS) or not has_one_scale(*quantized):
         return None
     if bits := tables.index_bits(node):
-        index = xs[0].bitcast(tables.index_type(xs[0].dtype))
-        return table(tables.tabulate(node), index) if bits == 8 else None
+        return tables.look_up(tables.tabulate(node), xs[0].dtype) if bits == 8 else None
     if isinstance(layer, Compare) and (sides := compared(layer, xs, inputs)):
         return binary(layer.function, *sides)
     if output.quantization is None:

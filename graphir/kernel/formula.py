@@ -31,6 +31,7 @@ Everything else is written in these: see `casts`, `integers`, `functions` and `q
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache, cached_property
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 import attrs
@@ -243,12 +244,13 @@ class Formula:
     def dtype(self) -> DType:
         return self.statements[-1].dtype
 
-    @property
+    @cached_property
     def cost(self) -> int:
         """Roughly, its instructions."""
         free = ("operand", "constant", "select", "bitcast")
         return sum(each.operation not in free for each in self.statements)
 
 
+@cache
 def identity(dtype: DType = DType.FLOAT32) -> Formula:
     return Formula.of(operand(0, dtype))

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import TypeAlias
 
 import attrs
 
 from graphir.graph import Node, Value
 from graphir.kernel.elementwise import elementwise_expression
 from graphir.kernel.formula import Expr, Formula, identity, operand
+from graphir.kernel.quantized import tables
 from graphir.layers import Elementwise, Layer
 from graphir.rewrite import Rewriter, Rule, rule
-from graphir.tensor import DType, TensorInfo
+from graphir.tensor import Array, DType, TensorInfo
 
 # Past these, a kernel runs out of registers, and compiles slowly for no gain.
 _MOST_OPERANDS = 5
 _MOST_STATEMENTS = 120
+
+_Slot: TypeAlias = tuple[int, DType]
+"""An operand's position and type."""
 
 
 @attrs.frozen(kw_only=True)
@@ -33,6 +39,8 @@ class Fused(Layer):
     result: TensorInfo = attrs.field(repr=False)
     name: str
     """The kind of the layer that it is named after."""
+    entries: Array | None = attrs.field(default=None, eq=False, repr=False)
+    """If it is a function of one 8-bit tensor alone: the result for each byte."""
 
     def infer(self, *inputs: TensorInfo) -> tuple[TensorInfo]:
         return (self.result,)
@@ -96,11 +104,23 @@ def epilogue_fusion(takes_epilogue: Callable[[Layer], bool]) -> Rule:
             inner = as_fused(source)
             if inner.anchor is not None and not takes_epilogue(inner.anchor):
                 continue
+            entries = _entries(source, node)
+            if entries is not None and entries.itemsize == 1:
+                x = next(each for each in source.inputs if each.constant is None)
+                formula = Formula.of(tables.look_up(entries, x.info.dtype))
+                one_table = attrs.evolve(inner, formula=formula, quick=formula, result=outer.result)
+                return edit.add(attrs.evolve(one_table, entries=entries), x)
             if (merged := _merge(inner, source, outer, node)) is not None:
-                return edit.add(merged[0], *merged[1])
+                return edit.add(attrs.evolve(merged[0], entries=entries), *merged[1])
         return None
 
     return fuse_epilogue
+
+
+def _entries(source: Node[Layer], node: Node[Layer]) -> Array | None:
+    """What the two make of each byte, if they are a function of one 8-bit tensor alone."""
+    first = source.layer.entries if isinstance(source.layer, Fused) else tables.byte_results(source)
+    return None if first is None else tables.byte_results(node, first)
 
 
 def _merge(
@@ -110,18 +130,27 @@ def _merge(
     operands = [
         value for value in dict.fromkeys((*others, *node.inputs)) if value.node is not source
     ]
-    anchored = [] if inner.anchor is None else [operand(0, inner.anchor_type(own))]
-    exprs: dict[Value, Expr] = {
-        value: operand(position, value.info.dtype)
-        for position, value in enumerate(operands, start=len(anchored))
-    }
+    anchored = [] if inner.anchor is None else [(0, inner.anchor_type(own))]
+    slots = {value: (at, value.info.dtype) for at, value in enumerate(operands, len(anchored))}
+    wiring = (*anchored, *(slots[value] for value in others)), tuple(map(slots.get, node.inputs))
 
     def merged(exact: bool) -> Formula:
-        result = inner.chosen(exact)(*anchored, *(exprs[value] for value in others))
-        return Formula.of(outer.chosen(exact)(*(exprs.get(value, result) for value in node.inputs)))
+        return _composed(inner.chosen(exact), outer.chosen(exact), *wiring)
 
     quick = merged(exact=False)
     if len(operands) > _MOST_OPERANDS or len(quick.statements) > _MOST_STATEMENTS:
         return None
     formula = merged(exact=True)
     return attrs.evolve(inner, formula=formula, quick=quick, result=outer.result), [*own, *operands]
+
+
+@lru_cache(maxsize=256)
+def _composed(
+    inner: Formula,
+    outer: Formula,
+    inner_slots: Sequence[_Slot],
+    outer_slots: Sequence[_Slot | None],
+) -> Formula:
+    """`outer` takes the result of `inner` where its slot is None. Models repeat their blocks."""
+    result = inner(*(operand(*slot) for slot in inner_slots))
+    return Formula.of(outer(*(operand(*slot) if slot else result for slot in outer_slots)))

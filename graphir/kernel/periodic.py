@@ -87,12 +87,13 @@ def _quarter_turns(x: Expr) -> tuple[Expr, Expr]:
     """The nearest number of right angles to x >= 0, modulo 4, and the angle that is left."""
     mantissa, exponent = _unpacked(x)
     exponent = fn.clip(exponent, _FIRST_POWER) - _FIRST_POWER
-    high, low = _turns_of_powers(np.finfo(x.dtype.numpy).maxexp)
+    words = _turns_of_powers(np.finfo(x.dtype.numpy).maxexp)
     # The fraction of a turn in 64 bits, so that whole turns overflow and are gone.
     turn = mantissa.like(1 << 61)
     for shift in range(0, np.finfo(x.dtype.numpy).nmant, 24):
         digit, row = ((mantissa >> shift) & 0xFFFFFF) << (exponent & 7), (exponent + shift) >> 3
-        turn += digit * table(high, row) + (digit * table(low, row).cast(turn.dtype) >> 32)
+        high, middle, low = (digit * table(each, row).cast(turn.dtype) for each in words)
+        turn += (high << 32) + middle + (low >> 32)
     rest = ((turn & (1 << 62) - 1) - (1 << 61)).cast(x.dtype) * (math.tau / 2**64)
     small = x < math.pi / 4
     # x - x turns an infinity into NaN.
@@ -108,13 +109,14 @@ def _sine(quarters: Expr, rest: Expr) -> Expr:
 
 
 @cache
-def _turns_of_powers(last: int) -> tuple[Array, Array]:
-    """For every eighth power of two: the first 64 bits of its fraction of a turn, and 32 more."""
+def _turns_of_powers(last: int) -> list[Array]:
+    """For every eighth power of two, its fraction of a turn as three 32-bit words."""
     one = 1 << last + 256
     tau = 32 * _atan_of_inverse(5, one) - 8 * _atan_of_inverse(239, one)
     turns = [(one << power + 96) // tau for power in range(_FIRST_POWER, last + 8, 8)]
-    high = np.array([(turn >> 32) % 2**64 for turn in turns], np.uint64)
-    return high.view(np.int64), np.array([turn % 2**32 for turn in turns], np.uint32)
+    return [
+        np.array([(turn >> shift) % 2**32 for turn in turns], np.uint32) for shift in (64, 32, 0)
+    ]
 
 
 def _atan_of_inverse(n: int, one: int) -> int:

@@ -2,13 +2,21 @@
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 import attrs
 
 from graphir.backends.cpu_simd.kernels.formulas import element_type, render
 from graphir.backends.cpu_simd.native.calls import Kernel, KernelEmitter
-from graphir.backends.cpu_simd.native.emitter import Emitter, Int, Pointer, Reg, Variable
+from graphir.backends.cpu_simd.native.emitter import (
+    Emitter,
+    Int,
+    Pointer,
+    Reg,
+    Variable,
+    vector_type,
+)
 from graphir.backends.cpu_simd.native.lanes import load_lanes, store_lanes, transposed
 from graphir.backends.cpu_simd.native.runs import Part, first_lanes
 from graphir.kernel import functions
@@ -69,6 +77,8 @@ class NestKernel(Kernel):
     reduce: ReduceFunction | None = None
     reduces_lanes: bool = False
     """Whether the vectorised axis is itself reduced."""
+    rows: int = 1
+    """With `reduces_lanes`, steps of the last outer loop whose lanes are folded together."""
     total_type: DType = DType.FLOAT32
     """What a reduction is held in: a long float32 sum needs float64."""
 
@@ -81,7 +91,6 @@ class NestKernel(Kernel):
 class TransposeKernel(Kernel):
     """A nest with operands whose rows are the output's columns, in squares of `side` elements.
 
-    The last square of a row or column overlaps the one before it, so there are no tails.
     Arguments: a place for each access; then for each outer loop, the output's rows and its
     columns, the size and each access's stride.
     """
@@ -98,18 +107,13 @@ class TransposeKernel(Kernel):
         origins = _read_places(code, [dtype for dtype, _ in self.accesses])
         *outer, rows, columns = _read_loops(code, self.outer_loops + 2, len(origins))
         for start in _walk(code, outer, origins):
-            for band in self._squares(rows, start):
-                for corner in self._squares(columns, band):
+            for band in _blocks(rows, start, side):
+                for corner in _blocks(columns, band, side):
                     pitches = list(zip(corner, rows.strides, columns.strides, strict=True))
                     squares = [self._load(at, *each) for at, each in enumerate(pitches) if at]
                     for row in range(side):
                         result = render(code, self.formula, [each[row] for each in squares])
                         (corner[0] + rows.strides[0] * row).store(result)
-
-    def _squares(self, loop: _Loop, start: list[Pointer]) -> Iterator[list[Pointer]]:
-        code = loop.size.code
-        for index in code.loop(loop.size, step=self.side):
-            yield _moved(start, loop.strides, code.intrinsic("smin", index, loop.size - self.side))
 
     def _load(self, at: int, corner: Pointer, down: Reg, across: Reg) -> list[Reg]:
         lines, (_, stride) = range(self.side), self.accesses[at]
@@ -130,15 +134,11 @@ class _Writer:
         self.count, self.fault, self.tail = code.integers(3)
 
     def emit(self) -> None:
+        if self.kernel.reduces_lanes:
+            self._reduce_lanes()
+            return
         for start in _walk(self.code, self.outer, self.origins):
             start = start if self.inner else self._look_up(start)
-            if self.kernel.reduces_lanes:
-                total = self._start_total()
-                for line in self._each_inner(start):
-                    for pointers, steps in self._each_vector(line):
-                        self._accumulate(total, self._value(pointers, steps), steps)
-                store_lanes(start[0], [0], self._finish(self._across_lanes(total.get())))
-                continue
             for pointers, steps in self._each_vector(start):
                 if self.kernel.reduce is None:
                     for here in self._each_inner(pointers):
@@ -148,6 +148,31 @@ class _Writer:
                 for here in self._each_inner(pointers):
                     self._accumulate(total, self._value(here, steps), self.steps)
                 self._store(pointers, steps, self._finish(total.get()))
+
+    def _reduce_lanes(self) -> None:
+        code, rows = self.code, self.kernel.rows
+        if rows == 1:
+            for start in _walk(code, self.outer, self.origins):
+                store_lanes(start[0], [0], self._finish(self._folded([self._row_total(start)])))
+            return
+        *outer, last = self.outer
+        totals = code.stack(
+            vector_type(self.kernel.lanes, element_type(self.kernel.total_type)), rows
+        )
+        for start in _walk(code, outer, self.origins):
+            for block in _blocks(last, start, rows):
+                for row in code.loop(rows):
+                    (totals + row).store(self._row_total(_moved(block, last.strides, row)))
+                block[0].store(
+                    self._finish(self._folded([(totals + n).load() for n in range(rows)]))
+                )
+
+    def _row_total(self, start: list[Pointer]) -> Reg:
+        total = self._start_total()
+        for line in self._each_inner(start if self.inner else self._look_up(start)):
+            for pointers, steps in self._each_vector(line):
+                self._accumulate(total, self._value(pointers, steps), steps)
+        return total.get()
 
     def _each_inner(self, start: list[Pointer]) -> Iterator[list[Pointer]]:
         for pointers in _walk(self.code, self.inner, start):
@@ -246,12 +271,15 @@ class _Writer:
         dtype, combine = self.kernel.total_type, _COMBINATIONS[str(self.kernel.reduce)]
         return render(self.code, Formula.of(combine(operand(0, dtype), operand(1, dtype))), [x, y])
 
-    def _across_lanes(self, total: Reg) -> Reg:
-        """Folds one half onto the other, until the first lane has it all."""
-        while (lanes := total.lanes) > 1:
-            halves = range(lanes // 2), range(lanes // 2, lanes)
-            total = self._combine(*(self.code.shuffle(total, None, half) for half in halves))
-        return total
+    def _folded(self, totals: list[Reg]) -> Reg:
+        """A lane for each vector. The order of the terms is the same for any number of them."""
+        width = self.kernel.lanes
+        while width := width // 2:
+            pairs = list(zip_longest(totals[::2], totals[1::2]))
+            count = totals[0].lanes * min(len(totals), 2)
+            halves = [[n for n in range(count) if n // width % 2 == half] for half in (0, 1)]
+            totals = [self._combine(*(self.code.shuffle(*x, h) for h in halves)) for x in pairs]
+        return totals[0]
 
     def _finish(self, total: Reg) -> Reg:
         if self.kernel.reduce == "mean":
@@ -271,6 +299,13 @@ def _read_loops(code: KernelEmitter, count: int, accesses: int) -> list[_Loop]:
 
 def _moved(pointers: list[Pointer], strides: Sequence[Int], steps: Int) -> list[Pointer]:
     return [pointer + steps * stride for pointer, stride in zip(pointers, strides, strict=True)]
+
+
+def _blocks(loop: _Loop, start: list[Pointer], steps: int) -> Iterator[list[Pointer]]:
+    """The last block overlaps the one before it, so there is no tail."""
+    code = loop.size.code
+    for index in code.loop(loop.size, step=steps):
+        yield _moved(start, loop.strides, code.intrinsic("smin", index, loop.size - steps))
 
 
 def _walk(code: Emitter, loops: Sequence[_Loop], start: list[Pointer]) -> Iterator[list[Pointer]]:

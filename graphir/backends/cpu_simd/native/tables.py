@@ -27,6 +27,11 @@ def look_up(entries: Array, index: Reg) -> Reg:
         if target.architecture == "aarch64":
             return _in_parts(byte, 16, functools.partial(_neon_tables, table))
     element = _FLOATS.get(entries.dtype.name, f"i{8 * entries.itemsize}")
+    if entries.itemsize == 4 and len(entries) <= 32 and target.has("avx512f"):
+        table = code.data(np.resize(entries, 32).tobytes(), "i32")
+        return _in_parts(index, 16, functools.partial(_permute, "d", table)).convert(
+            "bitcast", element
+        )
     return _gather(code.data(entries.tobytes(), element), index)
 
 

@@ -23,6 +23,8 @@ _LONGEST_NARROW_SUM = 1024
 _TRANSPOSE_BLOCK = 256
 # Registers that share a long reduction, so that no step waits for the one before.
 _ACCUMULATORS = 4
+# Folding the lanes of a row this short costs as much as reading it, unless rows share the folds.
+_SHORT_ROW, _MOST_FOLDED_ROWS = 256, 16
 # Every instruction set has registers of this many bytes, and packs into them best.
 _NARROWEST_REGISTER = 16
 # A longer formula is not repeated for several registers: that would spill, and compile slowly.
@@ -72,9 +74,9 @@ class _Plan:
             self._vector = self._outer.pop() if self._outer else single
         self._side = max(lanes, _NARROWEST_REGISTER // _widest(nest.formula))
         self._rows = self._take_transposed_rows()
-        if self._rows is None and not self._reduces_lanes and self._outer:
-            if 0 < self._vector.size <= lanes // 2 and not self._is_indexed(self._vector):
-                self._minor, self._vector = self._vector, self._outer.pop()
+        short = 0 < self._vector.size <= lanes // 2 and not self._is_indexed(self._vector)
+        if short and self._outer and not self._reduces_lanes:
+            self._minor, self._vector = self._vector, self._outer.pop()
         self._any_size = dynamic and self._has_dense_rows() and not nest.ordered
         self._lanes = self._best_lanes(lanes)
         self._steps = self._lanes // self._minor.size
@@ -175,6 +177,9 @@ class _Plan:
         strides = zip(self._views, along.strides, self._minor.strides, strict=True)
         long_sum = nest.reduce in ("sum", "mean") and self.terms > _LONGEST_NARROW_SUM
         dtype = nest.formula.dtype
+        rows = min(self._lanes, _MOST_FOLDED_ROWS)
+        many_rows = bool(loops) and loops[-1].size >= rows and loops[-1].strides[0] == 1
+        many_rows &= not self._any_size
         kernel = NestKernel(
             formula=nest.formula,
             accesses=tuple(Access(view.dtype, step, minor) for view, step, minor in strides),
@@ -187,6 +192,7 @@ class _Plan:
             checks_indices=bool(nest.fault),
             reduce=nest.reduce,
             reduces_lanes=self._reduces_lanes,
+            rows=rows if self._reduces_lanes and many_rows and self.terms <= _SHORT_ROW else 1,
             total_type=DType.FLOAT64 if long_sum and dtype.is_float else dtype,
         )
         return Call(
