@@ -182,6 +182,8 @@ def try_rule(node: Node[Layer], each: Rule) -> list[Node[Layer]] | None:
     with error_context(f"{each.name} at layer {node.name!r}"):
         with graph.scope(node.name, node.origins) as added:
             offer = each.function(node, Rewriter(graph))
+        if offer is None and not added:
+            return None
         values = [offer] if isinstance(offer, Value) else offer
         if values is not None and not _are_values(values):
             raise GraphError(f"a rule returns a Value, several or None, not {offer!r}")

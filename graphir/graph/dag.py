@@ -56,6 +56,8 @@ class Graph:
         # No node ranks below an input of its own, which keeps the search for cycles local.
         self._ranks: dict[Node[Layer], float] = {}
         self._next_rank = 0
+        # Most passes change nothing, and need not sort the graph again.
+        self._order: list[Node[Layer]] | None = None
 
     def __len__(self) -> int:
         return len(self._by_name)
@@ -70,7 +72,9 @@ class Graph:
 
     def __iter__(self) -> Iterator[Node[Layer]]:
         """All nodes, each after its inputs: depth first from the outputs, then unused ones."""
-        return iter(ancestors_first([*self._ports.values(), *self.dag]))
+        if self._order is None:
+            self._order = ancestors_first([*self._ports.values(), *self.dag])
+        return iter(self._order)
 
     @property
     def inputs(self) -> dict[str, Value]:
@@ -167,7 +171,7 @@ class Graph:
         inputs = list(node.inputs)
         inputs[slot] = value
         node.inputs = tuple(inputs)
-        self.template = None
+        self._note_edit()
 
     def replace(self, old: Value, new: Value, users: Iterable[Node[Layer]] | None = None) -> None:
         """Makes the users of `old` (all of them, by default) read `new` instead."""
@@ -182,7 +186,8 @@ class Graph:
 
         Returns the removed nodes, which have lost their outputs. Inputs and outputs stay.
         """
-        pending, removed = list(self.dag if nodes is None else nodes), []
+        unused = (node for node, users in self.dag.adjacency() if not users)
+        pending, removed = list(unused if nodes is None else nodes), []
         while pending:
             node = pending.pop()
             if node in self and not self._is_used(node) and not _port(node.layer):
@@ -200,7 +205,7 @@ class Graph:
             del self._by_name[node.name], self._ranks[node]
             # With the reference cycle broken, large weights are freed at once.
             node.outputs = ()
-            self.template = None
+            self._note_edit()
 
     def copy(self) -> Graph:
         """A graph that can be edited apart from this one. Layers and weights are shared."""
@@ -219,6 +224,9 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<Graph of {len(self)} nodes: {list(self.inputs)} -> {list(self.outputs)}>"
+
+    def _note_edit(self) -> None:
+        self.template = self._order = None
 
     def _is_used(self, node: Node[Layer]) -> bool:
         return any(self.dag.successors(node))
@@ -270,7 +278,7 @@ class Graph:
             self.dag.add_edge(value.node, node, slot)
         if port := _port(node.layer):
             self._ports[port] = node
-        self.template = None
+        self._note_edit()
 
 
 def ancestors_first(

@@ -34,6 +34,8 @@ def with_tuples(layer: L) -> L:
     changes = {}
     for field in attrs.fields(type(layer)):
         setting = getattr(layer, field.name)
+        if not isinstance(setting, (list, tuple, np.ndarray)):
+            continue
         if isinstance(setting, np.ndarray) and str(field.type).startswith(("tuple", "Shape")):
             setting = setting.tolist()
         if _has_list(setting):

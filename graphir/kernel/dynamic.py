@@ -1,13 +1,17 @@
-"""Quantization whose scale is found during the run."""
+"""Quantization whose scale is found during the run.
+
+Ranges are found on the bits of the floats. The largest int32 is the largest positive number, the
+largest uint32 is the most negative one, and a NaN is larger still.
+"""
 
 from collections.abc import Sequence
+from functools import cache
 
 from graphir.kernel import functions as fn
 from graphir.kernel.casts import convert
-from graphir.kernel.formula import Expr, operand, select
+from graphir.kernel.formula import Expr, Formula, operand, select
 from graphir.kernel.nest import Nest, compute, reduce
 from graphir.kernel.views import View
-from graphir.layers.reduction import ReduceFunction
 from graphir.tensor import DType
 
 _LARGEST_WORD = 2**15 - 1
@@ -17,49 +21,58 @@ _SMALLEST_RANGE = 1e-33
 
 def dynamic_quantize(x: View, codes: View, scale: View, zero: View) -> list[Nest]:
     """The nests of a DynamicQuantize layer."""
-    low_nests, low = _extreme(x, "min")
-    high_nests, high = _extreme(x, "max")
-    least, most = fn.clip(operand(0), high=0), fn.clip(operand(1), low=0)
-    step = select(most.equals(least), 1, (most - least) / 255)
-    centre = operand(2, DType.UINT8).cast(DType.FLOAT32)
+    axes = range(len(x.shape))
+    low_nests, low = _largest(x, operand(0).bitcast(DType.UINT32), axes)
+    high_nests, high = _largest(x, operand(0).bitcast(DType.INT32), axes)
+    ends = [end.with_layout((), ()) for end in (low, high)]
+    find_scale, find_zero, find_codes = _quantizing_formulas()
     return [
         *low_nests,
         *high_nests,
-        compute(scale, step, low, high),
-        compute(zero, convert(fn.round_half_even(-least / step), DType.UINT8), low, high),
-        compute(codes, _byte(operand(0) / operand(1), centre), x, scale, zero),
+        compute(scale, find_scale, *ends),
+        compute(zero, find_zero, *ends),
+        compute(codes, find_codes, x, scale, zero),
     ]
+
+
+@cache
+def _quantizing_formulas() -> list[Formula]:
+    least = fn.clip(operand(0, DType.UINT32).bitcast(DType.FLOAT32), high=0)
+    most = fn.clip(operand(1, DType.INT32).bitcast(DType.FLOAT32), low=0)
+    step = select(most.equals(least), 1, (most - least) / 255)
+    zero = convert(fn.round_half_even(-least / step), DType.UINT8)
+    codes = _byte(operand(0) / operand(1), operand(2, DType.UINT8))
+    return [Formula.of(each) for each in (step, zero, codes)]
 
 
 def to_words(x: View, axes: Sequence[int]) -> tuple[list[Nest], View, View]:
     """The nests, the int16 codes, and their scales: one for all that differ only along `axes`."""
-    shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
-    ranges, scales, inverses = (View.new(shape) for _ in range(3))
+    nests, ranges = _largest(x, operand(0).bitcast(DType.INT32) & 0x7FFFFFFF, axes)
+    size = fn.clip(operand(0, ranges.dtype).bitcast(DType.FLOAT32), low=_SMALLEST_RANGE)
+    scales, inverses = View.new(ranges.shape), View.new(ranges.shape)
     words = View.new(x.shape, DType.INT16)
-    size = fn.clip(operand(0), low=_SMALLEST_RANGE)
-    nests = [
-        reduce(ranges, "max", axes, x, expr=abs(operand(0))),
+    nearest = fn.to_int32_half_even(operand(0) * operand(1)).cast(words.dtype)
+    nests += [
         compute(scales, size / _LARGEST_WORD, ranges),
         compute(inverses, _LARGEST_WORD / size, ranges),
-        compute(
-            words, fn.to_int32_half_even(operand(0) * operand(1)).cast(words.dtype), x, inverses
-        ),
+        compute(words, nearest, x, inverses),
     ]
     return nests, words, scales
 
 
-def _extreme(x: View, function: ReduceFunction) -> tuple[list[Nest], View]:
-    """Row by row first, so that threads can share it."""
-    x = x.insert_axes(0)
-    rows, result = View.new((*x.shape[:-1], 1)), View.new((1,) * len(x.shape))
-    nests = [
-        reduce(rows, function, [len(x.shape) - 1], x),
-        reduce(result, function, range(len(x.shape)), rows),
-    ]
-    return nests, result.with_layout((), ())
+def _largest(x: View, bits: Expr, axes: Sequence[int]) -> tuple[list[Nest], View]:
+    """The longest of the leading axes is left for a second nest, so that threads can share it."""
+    last = sorted(axes[:-1], key=lambda axis: x.shape[axis])[-1:]
+    nests = []
+    for group in ([axis for axis in axes if axis not in last], last)[: 1 + len(last)]:
+        shape = [1 if axis in group else size for axis, size in enumerate(x.shape)]
+        nests.append(reduce(result := View.new(shape, bits.dtype), "max", group, x, expr=bits))
+        x, bits = result, operand(0, result.dtype)
+    return nests, x
 
 
 def _byte(steps: Expr, zero: Expr) -> Expr:
     """The saturated code. NaN becomes 0."""
-    inside = fn.clip(select(steps > -zero, steps, -zero), high=255 - zero)
-    return (fn.to_int32_half_even(inside) + zero.cast(DType.INT32)).cast(DType.UINT8)
+    centre = zero.cast(DType.FLOAT32)
+    inside = fn.clip(select(steps > -centre, steps, -centre), high=255 - centre)
+    return fn.to_int32_half_even(inside).cast(DType.UINT8) + zero

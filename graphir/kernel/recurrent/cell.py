@@ -10,12 +10,13 @@ import attrs
 import numpy as np
 
 from graphir.graph import Node
-from graphir.kernel.casts import convert, widen, widened
-from graphir.kernel.formula import Expr, Formula, operand, select
-from graphir.kernel.nest import Nest, compute, copy, reduce
+from graphir.kernel.casts import convert, widen
+from graphir.kernel.describe import reshaped
+from graphir.kernel.formula import HALVES, Expr, Formula, operand, select
+from graphir.kernel.nest import Nest, compute, reduce
+from graphir.kernel.script import Script
 from graphir.kernel.storage import Storage
 from graphir.kernel.views import Buffer, View
-from graphir.layers.reduction import ReduceFunction
 from graphir.tensor import DType, Shape
 
 
@@ -63,19 +64,18 @@ class Recurrence:
     after: list[Nest]
 
 
-class Cell(ABC):
-    """Builds a Recurrence. Expressions come from `read`, and `store` makes nests of them.
+class Cell(Script, ABC):
+    """Writes a Recurrence: a Script with products between its nests.
 
     h has a row for each step, so a step never overwrites what it reads. c is updated in place.
     """
 
     def __init__(self, node: Node[Any], storage: Storage) -> None:
+        super().__init__(node.name, exact=True)
         self.layer, self._node, self._storage = node.layer, node, storage
-        self.infos = self.layer.named([value.info for value in node.inputs])
         self._work: list[Work] = []
-        self._views: list[View] = []
+        self.infos = self.layer.named([value.info for value in node.inputs])
         self.views = self.layer.named([self._widened(storage.read(x)) for x in node.inputs])
-        self.steps, self.batch, _ = self.views["x"].shape
         self.units = self.views["w"].shape[0] // self.layer.gate_count
 
     @abstractmethod
@@ -88,56 +88,28 @@ class Cell(ABC):
 
     def recurrence(self) -> Recurrence:
         x, h = self.views["x"], self.views["h"]
-        history = View.new((self.steps + 1, *h.shape), h.dtype)
-        self._work.append(copy(_at(history, 0), h))
-        if c := self.views.get("c"):
-            self.views["c"] = self._dense(c)
-        rows = (self.steps * self.batch, x.shape[2])
-        projected = self.project(_reshape(x if x.is_pitched else self._dense(x), rows))
-        projected = _reshape(projected, (self.steps, self.batch, projected.shape[1]))
-        moving, y = [history, projected], history.slice(0, 1, self.steps)
+        steps, batch, features = x.shape
+        history = View.new((steps + 1, *h.shape), h.dtype)
+        self.store(_at(history, 0), self.load(h))
+        if "c" in self.views:
+            self.views["c"] = self._copied(self.views["c"])
+        projected = self.project(self._reshaped(x, (steps * batch, features)))
+        projected = self._reshaped(projected, (steps, batch, projected.shape[1]))
+        moving = [history, projected]
         if mask := self.views.get("mask"):
-            moving.append(mask := self._dense(mask).insert_axes(2))
+            moving.append(mask := self._copied(mask).insert_axes(2))
             self.views["mask"] = _at(mask, 0)
-        before, self._work = self._work, []
+        before = self._take_work()
         self.step(_at(projected, 0), _at(history, 0), _at(history, 1))
-        after = []
-        if mask:
-            expr = select(operand(0, DType.BOOL), operand(1), 0)
-            after.append(compute(zeroed := View.new(y.shape), expr, mask, y))
-            y = zeroed
-        results = y, _at(history, self.steps), *([self.views["c"]] if c else [])
-        for value, view in zip(self._node.outputs, results, strict=True):
-            if view.dtype is value.info.dtype:
-                after += self._storage.alias(value, view)
-            else:
-                narrowed = convert(operand(0), value.info.dtype)
-                after.append(compute(self._storage.write(value), narrowed, view))
+        step = self._take_work()
+        self._write_results(history, mask)
         strides = {view.buffer: view.strides[0] * view.dtype.itemsize for view in moving}
-        return Recurrence(
-            before=before, step=self._work, steps=self.steps, strides=strides, after=after
-        )
+        return Recurrence(before=before, step=step, steps=steps, strides=strides, after=self.nests)
 
     def read(self, view: View | str, columns: slice = slice(None)) -> Expr:
         """Some columns of a view, or of the input of that name."""
         view = self.views[view] if isinstance(view, str) else view
-        self._views.append(part(view, len(view.shape) - 1, columns))
-        return operand(len(self._views) - 1, view.dtype)
-
-    def store(self, expr: Expr, output: View | None = None) -> View:
-        """Adds the nest that computes `expr`, by default into a view of its own."""
-        formula, views = self._bind(expr)
-        output = output or View.new(np.broadcast_shapes(*(v.shape for v in views)), expr.dtype)
-        self._work.append(compute(output, formula, *views))
-        return output
-
-    def over_units(self, function: ReduceFunction, expr: Expr) -> Expr:
-        formula, views = self._bind(expr)
-        output, shape = View.new((self.batch, 1), expr.dtype), (self.batch, self.units)
-        operands = tuple(view.broadcast(shape) for view in views)
-        nest = Nest(output.broadcast(shape), formula, operands, reduce=function, reduced=(1,))
-        self._work.append(nest)
-        return self.read(output)
+        return self.load(part(view, len(view.shape) - 1, columns))
 
     def product(
         self,
@@ -150,40 +122,45 @@ class Cell(ABC):
         output: View | None = None,
     ) -> View:
         """Adds a Product, whose sums go through `finish`."""
-        shape = x.shape[0], w.shape[0]
-        expr = finish(sums := self.read(View.new(shape, _sum_type(x))))
-        formula, (_, *views) = self._bind(expr, first=sums)
-        output, operands = (
-            output or View.new(shape, expr.dtype),
-            [v.broadcast(shape) for v in views],
+        sums = View.new((x.shape[0], w.shape[0]), _sum_type(x))
+        expr = finish(self.load(sums))
+        output = output or View.new(sums.shape, expr.dtype)
+        nest = self._nest(output, expr)
+        views = sorted(nest.operands, key=lambda view: view.buffer is not sums.buffer)
+        formula = Formula.of(
+            nest.formula(*(operand(views.index(v), v.dtype) for v in nest.operands))
         )
-        self._work.append(Product(output, formula, operands, x, w, bias, *zeros))
+        self._work = [*self._take_work(), Product(output, formula, views[1:], x, w, bias, *zeros)]
         return output
 
-    def _bind(self, expr: Expr, first: Expr | None = None) -> tuple[Formula, list[View]]:
-        """The formula over just the views that it reads, and those."""
-        formula = Formula.of(expr)
-        read = [int(each.number) for each in formula.statements if each.operation == "operand"]
-        used = list(dict.fromkeys(read if first is None else [int(first.number), *read]))
-        operands = [
-            operand(used.index(at) if at in used else 0, view.dtype)
-            for at, view in enumerate(self._views)
-        ]
-        return Formula.of(formula(*operands)), [self._views[at] for at in used]
+    def _take_work(self) -> list[Work]:
+        work, self._work, self.nests = [*self._work, *self.nests], [], []
+        return work
+
+    def _write_results(self, history: View, mask: View | None) -> None:
+        steps = history.shape[0] - 1
+        y = history.slice(0, 1, steps)
+        y = self.keep(select(self.load(mask), self.load(y), 0)) if mask else y
+        results = y, _at(history, steps), *(self.views[name] for name in self.layer.state_names[1:])
+        for value, view in zip(self._node.outputs, results, strict=True):
+            if view.dtype is value.info.dtype:
+                self.nests += self._storage.alias(value, view)
+            else:
+                self.store(self._storage.write(value), convert(self.load(view), value.info.dtype))
 
     def _widened(self, view: View) -> View:
-        if widened(view.dtype) is view.dtype:
-            return view
-        if (data := view.constant) is not None:
+        if view.dtype in HALVES and (data := view.constant) is not None:
             return View.of(data.astype(np.float32))
-        self._work.append(
-            compute(wide := View.new(view.shape), widen(operand(0, view.dtype)), view)
-        )
-        return wide
+        return self.keep(widen(self.load(view)))
 
-    def _dense(self, view: View) -> View:
-        self._work.append(copy(dense := View.new(view.shape, view.dtype), view))
-        return dense
+    def _copied(self, view: View) -> View:
+        self.store(copy := View.new(view.shape, view.dtype), self.load(view))
+        return copy
+
+    def _reshaped(self, view: View, shape: Shape) -> View:
+        nests, view = reshaped(view, shape)
+        self.nests += nests
+        return view
 
 
 def part(view: View, axis: int, indices: slice) -> View:
@@ -195,12 +172,6 @@ def _at(sequence: View, step: int) -> View:
     return sequence.with_layout(
         sequence.shape[1:], sequence.strides[1:], step * sequence.strides[0]
     )
-
-
-def _reshape(pitched: View, shape: Shape) -> View:
-    view = pitched.reshape(shape)
-    assert view is not None
-    return view
 
 
 def _sum_type(x: View) -> DType:

@@ -29,9 +29,11 @@ class RnnCell(_FloatCell):
     layer: Rnn
 
     def step(self, projected: View, h: View, next_h: View) -> None:
-        sums = self.product(h, self.views["r"], lambda sums: sums + self.read(projected))
-        new = self.activate(self.layer.activation, self.read(sums))
-        self.store(self.unless_masked(new, h), next_h)
+        def finish(sums: Expr) -> Expr:
+            new = self.activate(self.layer.activation, sums + self.read(projected))
+            return self.unless_masked(new, h)
+
+        self.product(h, self.views["r"], finish, output=next_h)
 
 
 class GruCell(_FloatCell):
@@ -50,13 +52,13 @@ class GruCell(_FloatCell):
         if layer.reset_after:
             past = gate(reset) * self.read(sums, candidate)
         else:
-            recalled = self.store(gate(reset) * self.read(h))
+            recalled = self.keep(gate(reset) * self.read(h))
             past = self.read(self.product(recalled, part(r, 0, candidate)))
         new, kept = (
             self.activate(layer.activation, self.read(projected, candidate) + past),
             gate(update),
         )
-        self.store(self.unless_masked((1 - kept) * new + kept * self.read(h), h), next_h)
+        self.store(next_h, self.unless_masked((1 - kept) * new + kept * self.read(h), h))
 
 
 class LstmCell(_FloatCell):
@@ -69,13 +71,13 @@ class LstmCell(_FloatCell):
         keep = gates["forget"] if "forget" in gates else 1 - gates["input"]
         admit = gates["input"] if "input" in gates else 1 - keep
         cell = _clipped(keep * self.read(c) + admit * gates["candidate"], layer.cell_clip)
-        self.store(self.unless_masked(cell, c), c)
+        self.store(c, self.unless_masked(cell, c))
         new = self._gate("output", sums) * _activated(layer.cell_activation, self.read(c))
         if layer.projection:
             weights, bias = self.views["projection"], self.views["projection_bias"]
-            new = self.read(self.product(self.store(new), weights, bias=bias))
+            new = self.read(self.product(self.keep(new), weights, bias=bias))
             new = _clipped(new, layer.projection_clip)
-        self.store(self.unless_masked(new, h), next_h)
+        self.store(next_h, self.unless_masked(new, h))
 
     def _gate(self, name: str, sums: View) -> Expr:
         layer, rows = self.layer, self.layer.rows(name, self.units)
@@ -83,8 +85,8 @@ class LstmCell(_FloatCell):
         if layer.peephole and name != "candidate":
             total += self.read("c") * self.read("peephole", layer.peephole_rows(name, self.units))
         if layer.layer_norm:
-            total -= self.over_units("mean", total)
-            total /= fn.sqrt(self.over_units("mean", total * total) + NORM_EPSILON)
+            total -= self.total("mean", [1], total)
+            total /= fn.sqrt(self.total("mean", [1], total * total) + NORM_EPSILON)
             total = total * self.read("norm", rows) + self.read("bias", rows)
         activation = layer.activation if name == "candidate" else layer.gate_activation
         return self.activate(activation, total)

@@ -45,7 +45,7 @@ class _IntegerCell(Cell):
 
     def by_unit(self, numbers: Array) -> Term:
         """A number if they are all alike, which makes for shorter code."""
-        return int(numbers[0]) if np.ptp(numbers) == 0 else self.read(View.of(numbers))
+        return int(numbers[0]) if np.ptp(numbers) == 0 else self.constant(numbers, DType.INT32)
 
     def multiplier(self, factors: Array) -> Multiplier:
         return Multiplier(*map(self.by_unit, split_factors(factors)))
@@ -72,7 +72,7 @@ class Int8LstmCell(_IntegerCell):
         sums = self.product(
             h,
             self.views["r"],
-            lambda sums: _add(to_sum.rescale(sums), self.read(projected), 16),
+            lambda sums: _add(to_sum.rescale(sums), self.read(projected)),
             zeros=(state.zero, 0),
         )
         gates = {name: self._gate(name, sums) for name in layer.gates[:-1]}
@@ -80,28 +80,29 @@ class Int8LstmCell(_IntegerCell):
         admit = gates["input"] if "input" in gates else _ONE - keep
         admitted = shift_right(admit * gates["candidate"], 15 + cell_bits)
         cell = saturate(shift_right(keep * self.word("c"), 15) + admitted, 16)
-        self.store(_clipped(cell, layer.cell_clip, self.encoding("c")), self.views["c"])
+        self.store(self.views["c"], _clipped(cell, layer.cell_clip, self.encoding("c")))
+        self._emit(self._gate("output", sums) * tanh(self.word("c"), cell_bits, 16), next_h)
 
+    def _emit(self, output: Expr, next_h: View) -> None:
+        """From o * tanh(c), in Q0 with 30 bits, to the codes of h."""
+        layer, state = self.layer, self.encoding("h")
         hidden = state
         if layer.hidden is not None:
             hidden = Encoding(DType.INT8, layer.hidden.scale, layer.hidden.zero_point)
-        output = self._gate("output", sums) * tanh(self.word("c"), cell_bits, 16)
         to_hidden = Multiplier.of(float(np.float32(2.0**-30 / hidden.scale)))
-        codes = self.store(
-            hidden.codes(to_hidden.rescale(output)), None if layer.projection else next_h
+        codes = hidden.codes(to_hidden.rescale(output))
+        if not layer.projection:
+            self.store(next_h, codes)
+            return
+        to_state = self.multiplier(self.row_scales("projection") * hidden.scale / state.scale)
+        self.product(
+            self.keep(codes),
+            self.views["projection"],
+            lambda y: _clipped(state.codes(to_state.rescale(y)), layer.projection_clip, state),
+            bias=self.views["projection_bias"],
+            zeros=(hidden.zero, 0),
+            output=next_h,
         )
-        if layer.projection:
-            to_state = self.multiplier(self.row_scales("projection") * hidden.scale / state.scale)
-            self.product(
-                codes,
-                self.views["projection"],
-                lambda sums: _clipped(
-                    state.codes(to_state.rescale(sums)), layer.projection_clip, state
-                ),
-                bias=self.views["projection_bias"],
-                zeros=(hidden.zero, 0),
-                output=next_h,
-            )
 
     @property
     def _sum_scales(self) -> Array:
@@ -119,7 +120,7 @@ class Int8LstmCell(_IntegerCell):
             cell_scale = 2.0 ** (cell_integer_bits(self.infos["c"]) - 15)
             ratios = cell_scale * self.row_scales("peephole")[own] / self._sum_scales[rows]
             glimpse = self.multiplier(ratios).rescale(self.word("peephole", own) * self.word("c"))
-            total = _add(glimpse, total, 16)
+            total = _add(glimpse, total)
         if layer.layer_norm:
             total = self._normalized(total, rows)
         return (tanh if name == "candidate" else sigmoid)(total, _SUM_BITS, 16)
@@ -127,19 +128,19 @@ class Int8LstmCell(_IntegerCell):
     def _normalized(self, x: Expr, rows: slice) -> Expr:
         """Layer norm, with ten more bits for the mean and the normalized values."""
         scales, long = self.row_scales("norm")[rows], x.cast(DType.INT64)
-        mean = (self.over_units("sum", long) << 10) / self.units
-        mean_square = self.over_units("sum", long * long) * ((1 << 20) // self.units)
+        mean = (self.total("sum", [1], long) << 10) / self.units
+        mean_square = self.total("sum", [1], long * long) * ((1 << 20) // self.units)
         variance = ((mean_square - mean * mean) / (1 << 20)).cast(DType.INT32)
         least = np.clip(10000 * scales, 1, 2**31 - 128).astype(np.int32)
         factor = inverse_sqrt(select(variance < 1, variance.like(self.by_unit(least)), variance))
         # Stored, these are worked out once for a row instead of once for each unit.
         parts = factor.mantissa, factor.exponent, mean.cast(DType.INT32)
-        mantissa, exponent, mean = (self.read(self.store(x.like(each))) for each in parts)
+        mantissa, exponent, mean = (self.read(self.keep(x.like(each))) for each in parts)
         normalized = Multiplier(mantissa, exponent).rescale((x << 10) - mean)
         weight, bias = (self.read(name, rows).cast(DType.INT64) for name in ("norm", "bias"))
         total = shift_right(normalized.cast(DType.INT64) * weight + bias, 10)
         return self.read(
-            self.store(saturate(self.multiplier(scales / _SUM_SCALE).rescale(total), 16))
+            self.keep(saturate(self.multiplier(scales / _SUM_SCALE).rescale(total), 16))
         )
 
 
@@ -161,9 +162,9 @@ class Uint8LstmCell(_IntegerCell):
         )
         admitted = shift_right(multiply(admit, candidate, 16), cell_bits)
         cell = saturate(admitted + multiply(keep, self.word("c"), 16), 16)
-        self.store(cell.cast(DType.INT16), self.views["c"])
+        self.store(self.views["c"], cell.cast(DType.INT16))
         squashed = tanh(saturate(self.word("c") << cell_bits - _SUM_BITS, 16), _SUM_BITS, 16)
-        self.store(self.encoding("h").codes(shift_right(multiply(emit, squashed, 16), 8)), next_h)
+        self.store(next_h, self.encoding("h").codes(shift_right(multiply(emit, squashed, 16), 8)))
 
     @property
     def _zeros(self) -> tuple[int, int]:
@@ -181,9 +182,9 @@ class Uint8LstmCell(_IntegerCell):
         return saturate((factor.rescale(sums).cast(DType.INT64) + half) >> count, 16)
 
 
-def _add(long: Expr, short: Expr, bits: int) -> Expr:
-    """The saturated sum of any int32 and a word of `bits`, without overflow on the way."""
-    return saturate(saturate(long, bits + 2) + short, bits)
+def _add(long: Expr, short: Expr) -> Expr:
+    """The saturated sum of any int32 and a 16-bit word, without overflow on the way."""
+    return saturate(saturate(long, 18) + short, 16)
 
 
 def _clipped(codes: Expr, bound: float, encoding: Encoding) -> Expr:

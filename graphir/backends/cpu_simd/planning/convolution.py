@@ -25,7 +25,7 @@ from graphir.backends.cpu_simd.planning.tiling import (
     run_widths,
     tallest_without_conflicts,
 )
-from graphir.backends.cpu_simd.planning.weights import WeightStore, fingerprint
+from graphir.backends.cpu_simd.planning.weights import WeightStore
 from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.views import View
 from graphir.tensor import Array
@@ -84,7 +84,7 @@ def panels_among(tiling: Tiling, wanted: range) -> Iterator[tuple[int, range]]:
 
 
 def with_prefetch(
-    kernel: ConvKernel, weights: PanelWeights, tiles: int, lanes: int
+    kernel: ConvKernel, weights: PanelWeights, tiles: int, lanes: int, any_rows: bool = False
 ) -> tuple[ConvKernel, int]:
     """Spreads a panel's worth of prefetches over a sweep of `tiles`. Returns their step too."""
     if not kernel.packed or weights.view.nbytes < _PREFETCH_FROM_BYTES:
@@ -92,7 +92,7 @@ def with_prefetch(
     # Rows of padding are skipped, so a clipped sweep is over sooner.
     steps = max(1, int(kernel.iterations(lanes) * (0.85 if kernel.clipped else 1)))
     lines = weights.panel / 16 / (tiles * steps)
-    count = 1 if lines <= 1 else 2 if lines <= 2 else 4
+    count = 4 if any_rows or lines > 2 else 2 if lines > 1 else 1
     return attrs.evolve(kernel, prefetches=count), -(-weights.panel // (tiles * steps * count))
 
 
@@ -124,7 +124,8 @@ class Convolution(RowOperation):
             and self.source.shape[1:3] == (height, width)
             and all(map(has_even_pixels, (self.source, *self.destination.views)))
         )
-        run = min(height * width if self._flat else width, LONG_RUN)
+        self._any_rows = self._flat and destination.any_rows
+        run = LONG_RUN if self._any_rows else min(height * width if self._flat else width, LONG_RUN)
         packed = not isinstance(weights, View)
         tallest = tallest_without_conflicts(4 * self.source.strides[2] * window.horizontal.stride)
         self._tiling = tiling = choose_tiling(
@@ -141,7 +142,7 @@ class Convolution(RowOperation):
             self.other_inputs.append(weights)
         else:
             shape = groups, self._columns, window.taps, self._depth
-            identity = fingerprint(weights)
+            identity = store.fingerprint(weights)
             self._weights = pack_panels(
                 store, identity, shape, lambda: weights, tiling, target.lanes
             )
@@ -173,7 +174,8 @@ class Convolution(RowOperation):
         x_group = self._depth * x_channel
         x = Place.of(source, number * x_image + groups.start * x_group - self.window.left * x_pitch)
         upcoming = []
-        if len(parts) == self.parts and self.weight_bytes <= self._target.cache_bytes // 2:
+        is_light = self.weight_bytes <= self._target.cache_bytes // 2
+        if len(parts) == self.parts and is_light and not self._any_rows:
             upcoming = next_band(self, source, output, number, rows, self._target)
         calls = []
         for kind, mine in panels_among(self._tiling, wanted):
@@ -214,7 +216,7 @@ class Convolution(RowOperation):
         if (kind, rows, streams) not in self._sweeps:
             panels, width = self._tiling.panels[kind], self.output.shape[2]
             if self._flat:
-                tiles, repeats = flat_tiles(rows * width, panels.pixels)
+                tiles, repeats = flat_tiles(rows * width, panels.pixels, self._any_rows)
             else:
                 widths, window = row_widths(width, panels.pixels), self.window
                 tiles, repeats = cut_row(
@@ -223,12 +225,19 @@ class Convolution(RowOperation):
             kernel = self._kernel(columns=panels.columns, tiles=tiles, streams=streams)
             count = sum(repeats) * (1 if self._flat else rows)
             self._sweeps[kind, rows, streams] = (
-                *with_prefetch(kernel, self._weights[kind], count, self._target.lanes),
+                *with_prefetch(
+                    kernel, self._weights[kind], count, self._target.lanes, self._any_rows
+                ),
                 repeats,
             )
         return self._sweeps[kind, rows, streams]
 
 
-def flat_tiles(pixels: int, widest: int) -> tuple[tuple[Tile, ...], tuple[int, ...]]:
+def flat_tiles(
+    pixels: int, widest: int, any_rows: bool = False
+) -> tuple[tuple[Tile, ...], tuple[int, ...]]:
+    """With `any_rows` the tiles are the same for every run, and only their repeats differ."""
     counts = run_widths(pixels, widest)
+    if any_rows:
+        counts = {width: counts.get(width, 0) for width in range(widest, 0, -1)}
     return tuple(Tile(width, 0, width) for width in counts), tuple(counts.values())

@@ -1,6 +1,7 @@
 """Says which products and pools of codes have kernels, and turns each into a sum and a formula."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -132,9 +133,13 @@ class _Layer:
         x, operands = self._operands(layer, x, x_zero, weights)
         sums = operand(0, DType.INT64 if operands.wide else DType.INT32)
         if later and data is not None:
-            totals = data.reshape(len(data), -1).sum(1, dtype=sums.dtype.numpy)
+            store, axes = self._lowering.store, tuple(range(1, data.ndim))
+            add_up = partial(np.sum, data, axes, sums.dtype.numpy)
+            totals = store.packed(
+                (store.fingerprint(data), "sums"), (len(data),), add_up, sums.dtype
+            )
             centre = self._parameters.read(zero.with_layout((), ())).cast(sums.dtype)
-            sums -= centre * self._parameters.table(totals)
+            sums -= centre * self._parameters.read(totals)
         self._multiply(layer, sums.cast(dtype), x, weights, operands)
 
     def _product_of_floats(self, layer: Product, x: View, w: View, w_zero: View) -> None:
@@ -211,8 +216,8 @@ class _Layer:
     def _destination(self, result: Expr) -> Destination:
         """With the fused formula applied to the anchor's result."""
         others = [self._parameters.read(view) for view in self._others]
-        views = [view.broadcast(self._output.shape) for view in self._parameters.views]
-        return Destination(self._output, Formula.of(self._fused.chosen(self._exact)(result, *others)), views)
+        formula = Formula.of(self._fused.chosen(self._exact)(result, *others))
+        return Destination.of(self._output, formula, self._parameters.views)
 
 
 def _column_axis(layer: Layer, rank: int) -> int:

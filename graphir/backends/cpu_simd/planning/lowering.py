@@ -82,8 +82,8 @@ class Lowering:
         views = [self.storage.read(value) for value in node.inputs]
         x, *parameters = views[: fused.anchor_inputs]
         y = self.storage.write(node.output)
-        operands = [view.broadcast(y.shape) for view in views[fused.anchor_inputs :]]
-        self.heavy(layer, Destination(y, fused.chosen(self.exact), operands), x, *parameters)
+        destination = Destination.of(y, fused.chosen(self.exact), views[fused.anchor_inputs :])
+        self.heavy(layer, destination, x, *parameters)
 
     def heavy(
         self, layer: Product | Pool, destination: Destination, x: View, *others: View

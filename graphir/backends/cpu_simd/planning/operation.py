@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import attrs
 
@@ -35,6 +35,17 @@ class Destination:
     image: View
     formula: Formula
     operands: Sequence[View] = ()
+    any_rows: bool = False
+    """Whether its rows may differ in number next time, which must not change the kernels."""
+    repeated: Collection[int] = ()
+    """The operands that are broadcast over the rows, which a single row's strides do not show."""
+
+    @staticmethod
+    def of(image: View, formula: Formula, operands: Sequence[View]) -> Destination:
+        """Broadcasts the operands."""
+        repeated = {at for at, view in enumerate(operands) if len(view.shape) < len(image.shape)}
+        operands = [view.broadcast(image.shape) for view in operands]
+        return Destination(image, formula, operands, repeated=repeated)
 
     @property
     def views(self) -> list[View]:
@@ -42,10 +53,13 @@ class Destination:
 
     def map(self, change: Callable[..., View]) -> Destination:
         """With the image and each operand changed alike."""
-        return Destination(change(self.image), self.formula, [*map(change, self.operands)])
+        return attrs.evolve(self, image=change(self.image), operands=[*map(change, self.operands)])
 
     def output(self) -> Output:
-        return Output(self.formula, tuple((v.strides[2], v.strides[3]) for v in self.views))
+        strides = [(view.strides[2], view.strides[3]) for view in self.views]
+        for at in self.repeated if self.image.shape[1:3] == (1, 1) else ():
+            strides[1 + at] = 0, strides[1 + at][1]
+        return Output(self.formula, tuple(strides))
 
     def arguments(self, image: View, number: int, row: int, channel: int = 0) -> list[int | Place]:
         """The Output's arguments, with `image` standing in for this one."""
