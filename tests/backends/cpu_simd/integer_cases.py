@@ -88,6 +88,7 @@ MAKERS = {
     "pointwise/strided": conv((1, 5, 5, 8), (16, 1, 1, 8), "int8", stride=2, rounding="half_even"),
     "stem/uint8": conv((1, 9, 9, 3), (8, 3, 3, 3), "uint8", stride=2, padding=1, **ENDS),
     "stem/int16": conv((1, 9, 6, 1), (17, 5, 4, 1), "int16", stride=2, padding=2),
+    "conv/narrow": conv((1, 3, 19, 4), (4, 3, 3, 4), "int8", padding=1),
     "conv/dilated": conv((1, 6, 6, 5), (7, 3, 2, 5), "int8", dilation=2, padding=(3, (0, 2))),
     "conv/groups": conv((1, 4, 4, 6), (10, 2, 2, 3), "uint8", padding=1, groups=2),
     "conv/one_axis": conv((2, 9, 4), (5, 3, 4), "uint8", w_zero=0, x_zero=255, **ENDS),
@@ -112,7 +113,9 @@ MAKERS = {
     "matmul/computed": dense((2, 3, 5), (2, 5, 9), "int8", layers.MatMul, computed=True),
     "matmul/int16": dense((3, 6), (6, 4), "int16", layers.MatMul, w_type="int16", **ENDS),
     "max/uint8": pooling("max", (1, 7, 7, 17), "uint8", (3, 3), stride=2, padding=1),
-    "max/requantized": pooling("max", (1, 9, 3), "int8", (2,), y=gi.Quantization(0.03, 9)),
+    "max/requantized": pooling(
+        "max", (1, 9, 3), "int8", (2,), padding=2, y=gi.Quantization(0.03, 9)
+    ),
     "average/int8": pooling("average", (1, 6, 7, 8), "int8", (2, 3), stride=2, padding=1),
     "average/global": pooling("average", (2, 7, 5, 20), "uint8", (7, 5)),
     "average/half_even": pooling(

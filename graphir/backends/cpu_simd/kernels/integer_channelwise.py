@@ -10,7 +10,7 @@ import attrs
 
 from graphir.backends.cpu_simd.kernels.channelwise import ChannelwiseArguments, ChannelwiseKernel
 from graphir.backends.cpu_simd.kernels.formulas import element_type
-from graphir.backends.cpu_simd.kernels.sliding import Tile, each_tile, each_vector, each_block
+from graphir.backends.cpu_simd.kernels.sliding import Tile, each_block, each_tile, each_vector
 from graphir.backends.cpu_simd.kernels.staging import Recoding
 from graphir.backends.cpu_simd.native.calls import KernelEmitter
 from graphir.backends.cpu_simd.native.dots import Dot

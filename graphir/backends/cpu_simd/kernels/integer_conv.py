@@ -1,22 +1,28 @@
 """Convolution and matrix product of codes: register tiles of 32-bit sums."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import itemgetter
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 import attrs
 
 from graphir.backends.cpu_simd.kernels.formulas import element_type
-from graphir.backends.cpu_simd.kernels.output import Output
-from graphir.backends.cpu_simd.kernels.sliding import Tile, each_tile, each_block
+from graphir.backends.cpu_simd.kernels.output import Output, Writer
+from graphir.backends.cpu_simd.kernels.sliding import Tile, each_block, each_tile
 from graphir.backends.cpu_simd.native.calls import Kernel, KernelEmitter
 from graphir.backends.cpu_simd.native.dots import Dot
-from graphir.backends.cpu_simd.native.emitter import Pointer, Reg, Variable, vector_type
+from graphir.backends.cpu_simd.native.emitter import Emitter, Pointer, Reg, Variable, vector_type
 from graphir.tensor import DType
 
 T = TypeVar("T")
-Sums: TypeAlias = list[list[Variable]]
+Taps: TypeAlias = Iterator[tuple[Pointer, list[Pointer]]]
+"""A loop over a window's runs: where the inputs are, and each vector of channels' weights."""
 
 _PRODUCTS_PER_ITERATION = 48
+# Enough separate sums to hide the latency of a dot product.
+_FEWEST_SUMS = 8
 
 
 class IntegerConvArguments(NamedTuple, Generic[T]):
@@ -32,6 +38,35 @@ class IntegerConvArguments(NamedTuple, Generic[T]):
     x_row: T
     """From one output row's first tap to the next one's."""
     x_tap_row: T
+
+
+class _Sums:
+    """The registers of a tile. A small tile has several `copies`, which take steps in turn."""
+
+    def __init__(self, dot: Dot, pixels: int, starts: Sequence[Reg]) -> None:
+        self.dot, self.pixels, code = dot, pixels, starts[0].code
+        if dot.pixels == 2:
+            starts = [code.shuffle(s, None, [at, at + 1] * 2) for s in starts for at in (0, 2)]
+        groups = range(0, pixels, dot.pixels)
+        count = max(1, _FEWEST_SUMS // (len(groups) * len(starts)))
+        self.copies = [
+            [[code.variable(s.like(0) if copy else s) for s in starts] for _ in groups]
+            for copy in range(count)
+        ]
+
+    def results(self) -> list[list[Reg]]:
+        """The vectors of each pixel."""
+        rows = [
+            [reduce(Reg.__add__, (part.get() for part in same)) for same in zip(*row, strict=True)]
+            for row in zip(*self.copies, strict=True)
+        ]
+        if self.dot.pixels == 1:
+            return rows
+        return [
+            [x.code.shuffle(x, y, picks) for x, y in zip(row[::2], row[1::2], strict=True)]
+            for row in rows
+            for picks in ((0, 1, 4, 5), (2, 3, 6, 7))
+        ][: self.pixels]
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
@@ -54,39 +89,39 @@ class IntegerConvKernel(Kernel):
     columns: int
     tiles: tuple[Tile, ...]
     output: Output
+    flips: bool = False
+    """Whether the inputs are int8 where the dot takes uint8, or the reverse."""
     has_offsets: bool = False
     """Whether to subtract from every channel the sum for one more vector of weights.
 
     That takes out a zero point with which the weights would not fit in a byte.
     """
     widen_every: int = 0
-    """If not 0, the sums are 64 bits wide, and 32 bits hold only this many steps."""
+    """If not 0, the sums are 64 bits wide and begin at 0, and 32 bits hold this many steps."""
 
     def emit(self, code: KernelEmitter) -> None:
         a = IntegerConvArguments(*code.integers(len(IntegerConvArguments._fields)))
-        repeats = code.integers(len(self.tiles))
+        repeats, lanes = code.integers(len(self.tiles)), code.target.lanes
         writer = self.output.writer(code)
         image, starts = code.pointer(a.x, self.dot.element), code.pointer(a.starts, "i32")
         w, offsets = (code.pointer(word, element_type(self.weights)) for word in (a.w, a.offsets))
         per_channel = self.tap_rows * self.tap_columns * self.steps * self.dot.depth
         for panel in code.loop(a.panels):
             channel = panel * self.columns
-            firsts = [channel + at for at in range(0, self.columns, code.target.lanes)]
+            firsts = [channel + at for at in range(0, self.columns, lanes)]
             streams = [w + first * per_channel for first in firsts] + [offsets] * self.has_offsets
             for row in code.loop(a.rows):
                 for tile, pixel in each_tile(code, self.tiles, repeats):
                     x = image + (row * a.x_row + pixel * self.x_pixel)
                     taps = self._each_tap(x, a.x_tap_row, streams)
                     if self.widen_every:
-                        sums = self._wide_tile(tile.pixels, taps, len(streams), code)
+                        sums = self._wide_tile(code, tile.pixels, taps, len(streams))
                     else:
-                        first_sums = [(starts + at).load(code.target.lanes) for at in firsts]
+                        first_sums = [(starts + first).load(lanes) for first in firsts]
                         sums = self._tile(tile.pixels, taps, first_sums)
-                    writer.moved(row, pixel, channel).store_tile(sums, self.columns)
+                    self._store(writer.moved(row, pixel, channel), sums)
 
-    def _each_tap(
-        self, x: Pointer, x_tap_row: Reg, streams: list[Pointer]
-    ) -> Iterator[tuple[Pointer, list[Pointer]]]:
+    def _each_tap(self, x: Pointer, x_tap_row: Reg, streams: list[Pointer]) -> Taps:
         code = x.code
         for row in code.loop(self.tap_rows):
             for column in code.loop(self.tap_columns):
@@ -98,69 +133,81 @@ class IntegerConvKernel(Kernel):
         elements = steps * (steps.code.target.lanes * self.dot.depth)
         return [stream + elements for stream in streams]
 
-    def _tile(
-        self, pixels: int, taps: Iterator[tuple[Pointer, list[Pointer]]], starts: list[Reg]
-    ) -> list[list[Reg]]:
-        sums = self._start(pixels, starts + [starts[0].like(0)] * self.has_offsets)
+    def _tile(self, pixels: int, taps: Taps, starts: list[Reg]) -> list[list[Reg]]:
+        sums = _Sums(self.dot, pixels, starts + [starts[0].like(0)] * self.has_offsets)
         for x, streams in taps:
-            self._multiply(sums, pixels, x, streams, self.steps)
-        results = self._results(sums, pixels)
+            self._multiply(sums, x, streams, self.steps)
         if self.has_offsets:
-            return [[total - offset for total in totals] for *totals, offset in results]
-        return results
+            return [[total - offset for total in totals] for *totals, offset in sums.results()]
+        return sums.results()
 
-    def _wide_tile(
-        self,
-        pixels: int,
-        taps: Iterator[tuple[Pointer, list[Pointer]]],
-        vectors: int,
-        code: KernelEmitter,
-    ) -> list[list[Reg]]:
+    def _wide_tile(self, code: Emitter, pixels: int, taps: Taps, vectors: int) -> list[list[Reg]]:
         zero = code.constant(vector_type(code.target.lanes, "i32"), 0)
         wide_zero = zero.convert("sext", "i64")
         totals = [[code.variable(wide_zero) for _ in range(vectors)] for _ in range(pixels)]
         for x, streams in taps:
             for first, count in each_block(code, self.steps, self.widen_every):
-                sums, block = self._start(pixels, [zero] * vectors), x + first * self.dot.depth
-                self._multiply(sums, pixels, block, self._advanced(streams, first), count)
-                for row, parts in zip(totals, self._results(sums, pixels), strict=True):
+                sums, block = _Sums(self.dot, pixels, [zero] * vectors), x + first * self.dot.depth
+                self._multiply(sums, block, self._advanced(streams, first), count)
+                for row, parts in zip(totals, sums.results(), strict=True):
                     for total, part in zip(row, parts, strict=True):
                         total.set(total.get() + part.convert("sext", "i64"))
         return [[total.get() for total in row] for row in totals]
 
-    def _start(self, pixels: int, starts: list[Reg]) -> Sums:
-        code = starts[0].code
-        if self.dot.pixels == 2:
-            starts = [code.shuffle(s, None, [at, at + 1] * 2) for s in starts for at in (0, 2)]
-        return [[code.variable(s) for s in starts] for _ in range(0, pixels, self.dot.pixels)]
-
-    def _results(self, sums: Sums, pixels: int) -> list[list[Reg]]:
-        """The vectors of each pixel."""
-        rows = [[total.get() for total in row] for row in sums]
-        if self.dot.pixels == 1:
-            return rows
-        return [
-            [x.code.shuffle(x, y, picks) for x, y in zip(row[::2], row[1::2], strict=True)]
-            for row in rows
-            for picks in ((0, 1, 4, 5), (2, 3, 6, 7))
-        ][:pixels]
-
-    def _multiply(
-        self, sums: Sums, pixels: int, x: Pointer, streams: list[Pointer], steps: int
-    ) -> None:
-        code, dot = x.code, self.dot
-        size = code.target.lanes * dot.depth // dot.pixels
-        unroll = max(1, min(4, _PRODUCTS_PER_ITERATION // (pixels * len(streams))))
-        for first, count in each_block(code, steps, steps if steps < 2 * unroll else unroll):
-            x_first, w_first = x + first * dot.depth, self._advanced(streams, first)
+    def _multiply(self, sums: _Sums, x: Pointer, streams: list[Pointer], steps: int) -> None:
+        code, copies = x.code, len(sums.copies)
+        period = self._period(sums, len(streams), steps, code.target.registers)
+        products = sums.pixels * len(streams) * steps // period
+        unroll = copies if copies > 1 else max(_PRODUCTS_PER_ITERATION // products, 1)
+        for first, count in each_block(code, period, period if period < 2 * unroll else unroll):
+            x_first, w_first = x + first * self.dot.depth, self._advanced(streams, first)
             for step in range(count):
-                weights = [
-                    (w + (step * dot.pixels + part) * size).load(size).convert("sext", dot.element)
-                    for w in w_first
-                    for part in range(dot.pixels)
-                ]
-                sources = [x_first + (step * dot.depth + p * self.x_pixel) for p in range(pixels)]
-                for group, totals in enumerate(sums):
-                    inputs = dot.spread(sources[group * dot.pixels :][: dot.pixels])
-                    for total, weight in zip(totals, weights, strict=True):
-                        total.set(dot.add(total.get(), inputs, weight))
+                together = range(step, step + steps, period)
+                self._add(sums.copies[step % copies], sums.pixels, x_first, w_first, together)
+
+    def _period(self, sums: _Sums, vectors: int, steps: int, registers: int) -> int:
+        """Steps this far apart meet the same inputs, a pixel later, and are taken together.
+
+        A panel of one vector would otherwise need a load for every product.
+        """
+        period, rest = divmod(self.x_pixel, self.dot.depth)
+        if vectors > 1 or self.dot.pixels > 1 or rest or not period or steps % period:
+            return steps
+        return period if sums.pixels + steps // period + 2 <= registers else steps
+
+    def _add(
+        self,
+        sums: list[list[Variable]],
+        pixels: int,
+        x: Pointer,
+        streams: list[Pointer],
+        steps: range,
+    ) -> None:
+        dot = self.dot
+        size = x.code.target.lanes * dot.depth // dot.pixels
+        uses: dict[tuple[int, ...], list[tuple[Variable, Reg]]] = defaultdict(list)
+        for step in steps:
+            places = [(step * dot.pixels + part) * size for part in range(dot.pixels)]
+            loaded = ((w + at).load_in_order(size) for w in streams for at in places)
+            weights = [each.convert("sext", dot.element) for each in loaded]
+            sources = [step * dot.depth + pixel * self.x_pixel for pixel in range(pixels)]
+            for first, totals in zip(range(0, pixels, dot.pixels), sums, strict=True):
+                uses[*sources[first : first + dot.pixels]] += zip(totals, weights, strict=True)
+        for offsets, products in sorted(uses.items(), key=itemgetter(0)):
+            inputs = dot.spread([x + offset for offset in offsets])
+            inputs = inputs.binary("xor", -128) if self.flips else inputs
+            for total, weight in products:
+                total.set(dot.add(total.get(), inputs, weight))
+
+    def _store(self, writer: Writer, sums: list[list[Reg]]) -> None:
+        code, lanes = sums[0][0].code, sums[0][0].lanes
+        if 2 * self.columns > lanes:
+            writer.store_tile(sums, self.columns)
+            return
+        # Two pixels share a vector, which halves the work of the formula.
+        for first in range(0, len(sums), 2):
+            pair = [vector for (vector,) in sums[first : first + 2]]
+            places = [(at, column) for at in range(len(pair)) for column in range(self.columns)]
+            picks = [at * lanes + column for at, column in places]
+            both = code.shuffle(pair[0], pair[-1], picks + [0] * (lanes - len(picks)))
+            writer.store(both, [(first + at, column) for at, column in places])

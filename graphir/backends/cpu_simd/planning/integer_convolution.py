@@ -27,6 +27,7 @@ from graphir.tensor import DType
 
 # Staged rows are read once for each panel, so they should stay near.
 _MOST_STAGED_BYTES = 96 * 1024
+_TALLEST_TILE = 16
 
 
 @attrs.frozen
@@ -65,7 +66,10 @@ class IntegerConvolution(RowOperation):
             method = method._replace(dtype=weights.dtype)
         recoding = Recoding.between(source.dtype, method.dot.x)
         self._filler = operands.zero - recoding.shift
-        self._staging = self._plan_staging(recoding, method.dot.depth)
+        # One pixel is recoded in registers sooner than it is staged.
+        recodes = recoding.source is not recoding.to
+        flips = recodes and height * width == 1 and method.dot.x.itemsize == 1
+        self._staging = self._plan_staging(recoding, method.dot.depth, recodes and not flips)
         pitch = channels if self._staging else self.source.strides[2]
         # The pixels of a window's row are one run if they touch, as a picture's three channels do.
         together = across.size if pitch * across.dilation == self._depth else 1
@@ -81,11 +85,11 @@ class IntegerConvolution(RowOperation):
             and self.source.shape[1:3] == (height, width)
             and all(map(has_even_pixels, (*read, *self.destination.views)))
         )
-        self._any_rows = self._flat and destination.any_rows
+        self._any_rows = self._flat and destination.any_rows and not flips
         run = LONG_RUN if self._any_rows else min(height * width if self._flat else width, LONG_RUN)
         fewer = attrs.evolve(target, registers=target.registers - method.dot.spare(target))
         self._tiling = tiling = choose_tiling(
-            fewer, layout.steps, self._columns, runs, run, False, extra=int(method.offset != 0)
+            fewer, layout.steps, self._columns, runs, run, False, _TALLEST_TILE, bool(method.offset)
         )
         self.parts = groups if groups > 1 else sum(panels.repeats for panels in tiling.panels)
         self.weight_bytes = math.prod(layout.padded[1:]) * groups * method.dtype.itemsize
@@ -100,12 +104,15 @@ class IntegerConvolution(RowOperation):
             x_tap_column=across.dilation * pitch,
             x_pixel=across.stride * pitch,
             output=self.destination.output(),
+            flips=flips and not self._staging,
             has_offsets=method.offset != 0,
             widen_every=method.widen_every,
         )
         self._sweeps: dict[tuple[int, int], tuple[IntegerConvKernel, tuple[int, ...]]] = {}
 
-    def _plan_staging(self, recoding: Recoding, dot_depth: int) -> StagingKernel | None:
+    def _plan_staging(
+        self, recoding: Recoding, dot_depth: int, needed: bool
+    ) -> StagingKernel | None:
         """None if the source can be read where it is."""
         (_, _, size, channels), pitch = self.source.shape, self.source.strides[2]
         across, before = self.window.horizontal, self.window.left
@@ -113,7 +120,7 @@ class IntegerConvolution(RowOperation):
         left = min(max(before, 0), span)
         pixels = max(min(size - max(-before, 0), span - left), 0)
         padded = self.overhangs or pixels < span
-        if recoding.source is recoding.to and not padded and self._depth % dot_depth == 0:
+        if not needed and not padded and self._depth % dot_depth == 0:
             return None
         return StagingKernel(
             recoding=recoding,
