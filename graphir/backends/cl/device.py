@@ -49,7 +49,7 @@ class Device:
                 found.compute_capability_major_nv,
                 found.compute_capability_minor_nv,
             )
-        self.build_options = ["-cl-std=CL1.2"]
+        self.build_options = ["-cl-std=CL1.2", "-w"]
         if any(self.nvidia_capability):
             self.build_options.append("-DHAS_PTX")
         if found.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:

@@ -28,6 +28,32 @@ static inline float float16_value(ushort x) {
     return vload_half(0, (private const half*)bits);
 }
 
+// NVIDIA's own versions of these move one element at a time.
+#ifdef HAS_PTX
+static inline float2 widen2(uint bits) {
+    float x, y;
+    asm("{ .reg .f16 x, y; mov.b32 {x, y}, %2; cvt.f32.f16 %0, x; cvt.f32.f16 %1, y; }"
+        : "=f"(x), "=f"(y) : "r"(bits));
+    return (float2)(x, y);
+}
+static inline uint narrow2(float2 v) {
+    uint bits;
+    asm("{ .reg .f16 x, y; cvt.rn.f16.f32 x, %1; cvt.rn.f16.f32 y, %2; mov.b32 %0, {x, y}; }"
+        : "=r"(bits) : "f"(v.x), "f"(v.y));
+    return bits;
+}
+static inline float4 widen4(uint2 bits) { return (float4)(widen2(bits.lo), widen2(bits.hi)); }
+static inline float8 widen8(uint4 bits) { return (float8)(widen4(bits.lo), widen4(bits.hi)); }
+static inline uint2 narrow4(float4 v) { return (uint2)(narrow2(v.lo), narrow2(v.hi)); }
+static inline uint4 narrow8(float8 v) { return (uint4)(narrow4(v.lo), narrow4(v.hi)); }
+#define vloada_half2(at, from) widen2(((global const uint*)(from))[at])
+#define vloada_half4(at, from) widen4(((global const uint2*)(from))[at])
+#define vloada_half8(at, from) widen8(((global const uint4*)(from))[at])
+#define vstorea_half2_rte(v, at, to) (((global uint*)(to))[at] = narrow2(v))
+#define vstorea_half4_rte(v, at, to) (((global uint2*)(to))[at] = narrow4(v))
+#define vstorea_half8_rte(v, at, to) (((global uint4*)(to))[at] = narrow8(v))
+#endif
+
 static inline ushort bfloat16_bits(float x) {
     const uint bits = as_uint(x);
     return x != x ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;

@@ -22,7 +22,8 @@ def program_source(launches: Sequence[Launch]) -> tuple[str, list[str]]:
     symbols = []
     for launch in launches:
         if (text := launch.source("")) not in known:
-            known[text] = f"{launch.name}_{len(known)}"
+            # Oclgrind confuses two kernels if the name of one starts with that of the other.
+            known[text] = f"{launch.name}_{len(known):04}"
             definitions[launch.source(known[text])] = None
         symbols.append(known[text])
     return "\n\n".join([_PRELUDE, *definitions]), symbols
