@@ -1,4 +1,7 @@
-"""Neural-network inference in pure Python, compiled to vector machine code."""
+"""Neural-network inference in pure Python, compiled to vector machine code.
+
+PYTEST_DONT_REWRITE (or pytest warns whenever graphir is imported before it starts)
+"""
 
 from graphir import backends, layers, passes
 from graphir.builder import GraphBuilder
@@ -10,6 +13,7 @@ from graphir.errors import (
     GraphirError,
     InputError,
     ShapeError,
+    UnavailableError,
     UnsupportedError,
 )
 from graphir.frontends.loading import load
@@ -36,6 +40,7 @@ __all__ = [
     "Quantization",
     "ShapeError",
     "TensorInfo",
+    "UnavailableError",
     "UnsupportedError",
     "Value",
     "backends",

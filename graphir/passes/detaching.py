@@ -1,5 +1,7 @@
 """Cuts a graph's constants loose from the bytes of its file, so that those can be freed."""
 
+from collections.abc import Sized
+
 import attrs
 import numpy as np
 
@@ -12,22 +14,19 @@ _PRODUCTS = (Conv, TransposeConv, FullyConnected, MatMul)
 _ALWAYS_COPIED_BYTES = 1 << 16
 
 
-def detach_constants(graph: Graph) -> int:
-    """Copies the constants that are parts of something larger. Returns the bytes of them all.
+def detach_constants(graph: Graph) -> None:
+    """Copies the constants that are small parts of something larger.
 
     One bias that is used where it lies would keep a whole file alive. The large weights of
     products stay, since backends pack those into memory of their own.
     """
-    total = 0
     for node in graph.dag:
         if isinstance(layer := node.layer, Constant):
             data = without_repeats(layer.data)
-            total += data.nbytes
             gets_packed = data.nbytes > _ALWAYS_COPIED_BYTES and _is_weights(node.output)
             if not gets_packed and _owner_bytes(data) > 2 * data.nbytes:
                 own = np.broadcast_to(data.copy(order="K"), layer.data.shape)
                 node.layer = attrs.evolve(layer, data=own)
-    return total
 
 
 def _is_weights(value: Value) -> bool:
@@ -39,6 +38,6 @@ def _owner_bytes(data: Array) -> int:
     owner = data
     while isinstance(owner.base, np.ndarray):
         owner = owner.base
-    if isinstance(base := owner.base, memoryview):
-        base = base.obj
-    return len(base) if hasattr(base, "__len__") else owner.nbytes
+    base: object = owner.base
+    base = base.obj if isinstance(base, memoryview) else base
+    return len(base) if isinstance(base, Sized) else owner.nbytes

@@ -2,11 +2,10 @@
 
 import contextlib
 import difflib
-import gc
 import os
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import attrs
 
@@ -24,14 +23,11 @@ from graphir.runtime.measuring import Placer
 from graphir.runtime.model import Model
 from graphir.runtime.program import Program
 from graphir.runtime.scheduler import schedule
-from graphir.runtime.settings import DEFAULT_BACKENDS
 from graphir.runtime.specialiser import Specialiser, collector_paused
 from graphir.template import HasTemplate, Template, ValuesNeeded
 
-__all__ = ["DEFAULT_BACKENDS", "HasTemplate", "compile"]
-
-# A graph is full of reference cycles, and the collector does not know what they weigh.
-_COLLECT_FROM_BYTES = 8 << 20
+Recipe: TypeAlias = Snapshot | Template | HasTemplate
+"""What a model can be compiled from again, and so what its pickle holds."""
 
 
 def compile(
@@ -56,9 +52,19 @@ def compile(
         exact: Gives quantized layers the same bits on every backend, and turns Winograd off.
         hints: For some layers, by name, a backend to try before the others.
     """
-    given = {"threads": threads, "passes": passes, "precision": precision, "exact": exact}
+    given = {
+        "threads": threads,
+        "passes": passes,
+        "precision": precision,
+        "exact": exact,
+        "hints": hints,
+    }
     with memory_errors("while compiling"), collector_paused():
-        return _compile(model, backends, hints=hints, **given)
+        compiler = _new_compiler(backends, given)
+        recipe, source = _prepared(model, compiler)
+        factories = [each for backend in compiler.backends for each in backend.handle_factories()]
+        recompile = partial(_recompile, recipe, backends, given)
+        return Model(source, list(dict.fromkeys(factories)), recompile)
 
 
 def compile_for_inspection(
@@ -88,33 +94,18 @@ def _new_compiler(wanted: Any, given: Mapping[str, Any]) -> "_Compiler":
     )
 
 
-def _compile(model: Any, wanted: Any, **given: Any) -> Model:
-    compiler = _new_compiler(wanted, given)
-    backends = compiler.backends
-    recipe, source = _prepared(model, compiler)
-    if compiler.weight_bytes > _COLLECT_FROM_BYTES:
-        gc.collect()
-    factories = dict.fromkeys(each for backend in backends for each in backend.handle_factories())
-    return Model(source, list(factories), partial(_recompile, recipe, wanted, given))
-
-
-def _recompile(
-    recipe: Snapshot | Template | HasTemplate, backends: Any, given: dict[str, Any]
-) -> Model:
+def _recompile(recipe: Recipe, backends: Any, given: dict[str, Any]) -> Model:
     model = recipe.restore(Graph()) if isinstance(recipe, Snapshot) else recipe
     return compile(model, backends, **given)
 
 
-def _prepared(
-    model: Any, compiler: "_Compiler"
-) -> tuple[Snapshot | Template | HasTemplate, Program | Specialiser]:
-    """What a pickle of the model would be made of, and what its calls run."""
+def _prepared(model: Any, compiler: "_Compiler") -> tuple[Recipe, Program | Specialiser]:
     if isinstance(model, Graph):
         if model.template is None:
             snapshot = Snapshot(model)
             return snapshot, compiler.build(snapshot.restore(Graph()))
         # A hint is no edit, so it must reach the graphs that the template builds.
-        compiler.loose_hints = {node.name: node.hint for node in model if node.hint}
+        compiler.graph_hints = {node.name: node.hint for node in model if node.hint}
         model = model.template
     if not isinstance(model, Template):
         model = model.template() if isinstance(model, HasTemplate) else read_template(model)
@@ -135,8 +126,8 @@ class _Compiler:
     hints: dict[str, str]
     placer: Placer | None
     warn: bool
-    loose_hints: dict[str, str] = attrs.Factory(dict)
-    weight_bytes: int = 0
+    graph_hints: dict[str, str] = attrs.Factory(dict)
+    """Those of a dynamic graph, whose layers may differ at other shapes."""
 
     def build(self, graph: Graph, is_last: bool = False) -> Program:
         """Compiles a graph that nobody else holds. After the last, the file's bytes may go."""
@@ -145,7 +136,7 @@ class _Compiler:
         with memory_errors("while compiling"):
             self._optimise(graph)
             if is_last:
-                self.weight_bytes = detach_constants(graph)
+                detach_constants(graph)
             if self.placer is not None:
                 self.placer.place(graph, self._trial)
             program = self._lower(graph, self.backends, self.options)
@@ -155,7 +146,7 @@ class _Compiler:
 
     def _optimise(self, graph: Graph) -> None:
         """Runs the passes. Hints may use the names from before them, or from after."""
-        names = _apply_hints(graph, self.loose_hints | self.hints)
+        names = _apply_hints(graph, self.graph_hints | self.hints)
         for each in self.passes:
             each(graph)
         if unknown := self.hints.keys() - names:
@@ -191,7 +182,7 @@ class _Compiler:
 
 def _apply_hints(graph: Graph, hints: Mapping[str, str]) -> set[str]:
     """Returns the names that a hint could have used."""
-    known = set()
+    known: set[str] = set()
     for node in graph:
         if not isinstance(node.layer, Boundary):
             known.update(names := (node.name, *node.origins))

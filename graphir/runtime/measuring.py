@@ -5,6 +5,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -23,6 +24,9 @@ from graphir.tensor import Array, DType, TensorInfo
 Build: TypeAlias = Callable[[Graph, Sequence[Backend]], Program]
 Placement: TypeAlias = tuple[str, ...]
 
+_CALLER = ""
+"""Stands where a backend's name would, before the first layer and after the last."""
+
 # What it costs to end one partition and start another, even if no byte moves.
 _SWITCH_SECONDS = 3e-6
 # Layers that are timed alone miss fusion and cold caches, but not by more than this factor.
@@ -37,6 +41,8 @@ class Placer:
 
     def __init__(self, backends: Sequence[Backend]) -> None:
         self._backends = {backend.name: backend for backend in backends}
+        self._memories = {backend.name: backend.handle_factories() for backend in backends}
+        self._memories[_CALLER] = [HOST_MEMORY]
         self._layers: dict[Hashable, float] = {}
         self._transfers: dict[TensorHandleFactory, tuple[float, float]] = {HOST_MEMORY: (0, 0)}
 
@@ -83,34 +89,25 @@ class Placer:
         self, nodes: Sequence[Node[Layer]], costs: Sequence[dict[str, float]]
     ) -> Placement:
         """The cheapest path through the layers in order, if a switch moves all live tensors."""
-        crossing = _live_bytes(nodes)
-        totals: dict[str | None, float] = {None: 0.0}  # None is the caller.
+        totals = {_CALLER: 0.0}
         trail = []
-        for cost, nbytes in zip([*costs, {None: 0.0}], crossing, strict=True):
+        for cost, nbytes in zip([*costs, {_CALLER: 0.0}], _live_bytes(nodes), strict=True):
             arrivals = {
-                name: min(
-                    (
-                        (totals[old] + self._switch_seconds(old, name, nbytes), old)
-                        for old in totals
-                    ),
-                    key=lambda arrival: arrival[0],
-                )
-                for name in cost
+                new: min((totals[old] + self._switch(old, new, nbytes), old) for old in totals)
+                for new in cost
             }
             totals = {name: arrivals[name][0] + seconds for name, seconds in cost.items()}
             trail.append({name: old for name, (_, old) in arrivals.items()})
-        path: list[str | None] = [None]
+        path = [_CALLER]
         for came_from in reversed(trail[1:]):
             path.append(came_from[path[-1]])
-        return tuple(map(str, reversed(path[1:])))
+        return tuple(reversed(path[1:]))
 
-    def _switch_seconds(self, old: str | None, new: str | None, nbytes: int) -> float:
+    def _switch(self, old: str, new: str, nbytes: int) -> float:
+        """The seconds that it takes to go on with another backend."""
         if old == new:
             return 0.0
-        source, target = (
-            self._backends[name].handle_factories() if name else [HOST_MEMORY]
-            for name in (old, new)
-        )
+        source, target = self._memories[old], self._memories[new]
         if set(source) & set(target):
             return _SWITCH_SECONDS
         seconds = _SWITCH_SECONDS
@@ -140,8 +137,9 @@ def _transfer_costs(factory: TensorHandleFactory) -> tuple[float, float]:
 
     def one_way(nbytes: int) -> float:
         info = TensorInfo((nbytes,), DType.UINT8)
-        here, there = HOST_MEMORY.allocate(info), factory.allocate(info)
-        return _seconds(lambda: (transfer(here, there), transfer(there, here))) / 2
+        host, other = HOST_MEMORY.allocate(info), factory.allocate(info)
+        ways = partial(transfer, host, other), partial(transfer, other, host)
+        return sum(map(_seconds, ways)) / 2
 
     fixed = one_way(1)
     return fixed, max(one_way(_PROBE_BYTES) - fixed, 0) / _PROBE_BYTES

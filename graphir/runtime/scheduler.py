@@ -74,7 +74,8 @@ def _compile_partitions(
     graph: Graph, backends: Mapping[str, Backend], options: Options
 ) -> tuple[list[tuple[Step, Backend]], dict[Node[Layer], str]]:
     """The steps, and the nodes that backends handed back, with their reasons."""
-    steps, returned = [], {}
+    steps = []
+    returned: dict[Node[Layer], str] = {}
     for partition in partitions(graph):
         first = partition.nodes[0]
         backend = backends[str(first.backend)]

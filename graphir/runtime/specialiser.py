@@ -74,3 +74,4 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_on:
             gc.enable()
+            gc.collect(0)  # At once, since the graph holds the weights as the file had them.

@@ -4,10 +4,15 @@ import errno
 import os
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
+import attrs
 import pytest
 
+from graphir.backends.cpu_simd.native import jit
+from graphir.backends.cpu_simd.native.driver import Stop
+from graphir.backends.cpu_simd.target import host_target
 from graphir.backends.disk_cache import DiskCache
 
 on_posix = pytest.mark.skipif(os.name != "posix", reason="sets POSIX permissions")
@@ -121,3 +126,16 @@ def test_processes_share_a_cache_and_mend_it(root):
         path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     run_together(1)
     run_together(1, "no-compiler")
+
+
+def test_code_from_another_compiler_or_for_another_cpu_is_not_reused(root, monkeypatch):
+    def entries_after_compiling(target):
+        monkeypatch.setattr(jit, "_loaded", weakref.WeakValueDictionary())
+        jit.machine_code(Stop(), target)
+        return len(entries(root))
+
+    target = host_target()
+    assert [entries_after_compiling(target) for _ in range(2)] == [1, 1]
+    assert entries_after_compiling(attrs.evolve(target, cpu="generic", features="")) == 2
+    monkeypatch.setattr(jit, "_generator", lambda: "a newer LLVM")
+    assert entries_after_compiling(target) == 3

@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose
 
 import graphir as gi
 from graphir.backends import HOST_MEMORY, HandBack, get_backend, registry
-from graphir.errors import UnavailableError
 from graphir.runtime import measuring
 from tests.runtime.models import Accelerator, PrivateHandle, graph_of, noise, onnx_file
 from tests.runtime.models import small_network as network
@@ -67,7 +66,7 @@ def test_falling_back_by_default_warns_once_with_the_reason(tmp_path, monkeypatc
 
 def test_a_backend_that_cannot_work_is_skipped_with_one_warning(install):
     def broken():
-        raise UnavailableError("no driver")
+        raise gi.UnavailableError("no driver")
 
     install(npu=broken, ref=type(get_backend("ref")))
     graph = graph_of(chain, (3,))
