@@ -2,8 +2,7 @@
 
 import os
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from graphir.cli.pictures import Preprocessing, read_picture
 from graphir.errors import FileError, InputError, error_context
+from graphir.files import replacing
 from graphir.tensor import Array, DType, TensorInfo
 from graphir.tools.samples import input_named
 
@@ -93,29 +93,13 @@ def write_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
     """Writes a .npz or a .npy file."""
     if path.suffix == ".npy" and len(outputs) != 1:
         raise InputError(f"a .npy file cannot hold {len(outputs)} outputs; write a .npz file")
-    with _replacing(path) as file:
+    with replacing(path) as file:
         _write(file, outputs, zipped=path.suffix == ".npz")
 
 
 def write_text(path: Path, text: str) -> None:
-    with _replacing(path) as file:
+    with replacing(path) as file:
         file.write(text.encode())
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole."""
-    partial = path.parent / f".graphir-{os.getpid()}.partial"
-    try:
-        file = partial.open("wb")
-        try:
-            with file:
-                yield file
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise FileError(f"cannot write {path}: {error.strerror or error}") from None
 
 
 def _write(file: BinaryIO, outputs: Mapping[str, Array], zipped: bool) -> None:

@@ -176,7 +176,7 @@ class Variable:
 
 
 class Emitter:
-    """The body of a function that returns nothing."""
+    """The body of a function."""
 
     def __init__(self, target: Target, parameters: Sequence[str]) -> None:
         self.target = target
@@ -186,18 +186,19 @@ class Emitter:
         self._declarations: dict[str, None] = {}
         self._count = 0
 
-    def module(self, name: str) -> str:
+    def module(self, name: str, result: Reg | None = None) -> str:
         """A module that defines the function."""
+        returns = result.type if result else "void"
         width = self.target.lanes * 32
         return "\n".join(
             [
                 f'target triple = "{self.target.triple}"',
                 *self._declarations,
-                f"define void @{name}({', '.join(map(str, self.parameters))}) nounwind "
+                f"define {returns} @{name}({', '.join(map(str, self.parameters))}) nounwind "
                 f'"min-legal-vector-width"="{width}" "prefer-vector-width"="{width}" {{',
                 *self._stack,
                 *self._lines,
-                "ret void\n}",
+                f"ret {result or returns}\n}}",
             ]
         )
 

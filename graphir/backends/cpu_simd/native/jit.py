@@ -65,8 +65,12 @@ def machine_code(routine: Routine, target: Target) -> MachineCode:
 
 
 def optimised_module(routine: Routine, target: Target) -> Any:
+    return optimised(routine.write(target).module(_ENTRY), target, llvm.create_context())
+
+
+def optimised(text: str, target: Target, context: Any) -> Any:
     """The schedules are written out already, so LLVM only has to tidy up."""
-    module = llvm.parse_assembly(routine.write(target).module(_ENTRY), llvm.create_context())
+    module = llvm.parse_assembly(text, context)
     module.data_layout = str(target_machine(target).target_data)
     module.verify()
     passes = llvm.create_new_module_pass_manager()

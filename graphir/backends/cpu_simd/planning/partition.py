@@ -1,0 +1,63 @@
+"""Plans a whole partition: lowers its layers, chains them, and shares them among threads."""
+
+from graphir.backends.base import Options, Partition
+from graphir.backends.cpu_simd.inspection import Inspector
+from graphir.backends.cpu_simd.native.calls import Task
+from graphir.backends.cpu_simd.native.pool import MOST_THREADS
+from graphir.backends.cpu_simd.planning.chains import chain_tasks, link_chains
+from graphir.backends.cpu_simd.planning.detection import lower_detection
+from graphir.backends.cpu_simd.planning.integer_layers import (
+    lower_codes,
+    works_on_codes,
+)
+from graphir.backends.cpu_simd.planning.lowering import Lowering
+from graphir.backends.cpu_simd.planning.nests import nest_task
+from graphir.backends.cpu_simd.planning.recurrent import lower_recurrent
+from graphir.backends.cpu_simd.planning.standalone import Standalone
+from graphir.backends.cpu_simd.planning.weights import WeightStore
+from graphir.backends.cpu_simd.table import CallTable
+from graphir.backends.cpu_simd.target import Target
+from graphir.kernel.nest import Nest
+from graphir.kernel.recurrent import has_recurrence
+from graphir.kernel.storage import Storage
+from graphir.layers import DetectionPostProcess, NonMaxSuppression
+
+
+def plan_partition(
+    partition: Partition, target: Target, options: Options, inspector: Inspector | None = None
+) -> CallTable:
+    inputs, outputs = partition.inputs, partition.outputs
+    threads = min(options.threads, MOST_THREADS)
+    storage = Storage(partition.nodes, inputs, outputs)
+    store = options.shared.setdefault("cpu_simd", WeightStore())
+    lowering = Lowering(storage, target, store, exact=options.exact, dynamic=options.dynamic)
+    constants = {x for node in partition.nodes for x in node.inputs if x.constant is not None}
+    lowering.model_bytes = sum(value.info.nbytes for value in constants)
+    for node in partition.nodes:
+        if works_on_codes(node):
+            lower_codes(node, lowering, options.exact)
+        elif has_recurrence(node):
+            lower_recurrent(node, lowering)
+        elif isinstance(node.layer, DetectionPostProcess | NonMaxSuppression):
+            lowering.work += lower_detection(node, storage)
+        else:
+            lowering.add(node)
+        if inspector:
+            inspector.claim(node.name, lowering.work)
+    faults = list({each.fault: 0 for each in lowering.work if isinstance(each, Nest)})
+    ports = [storage.read(value).buffer for value in (*inputs, *outputs)]
+    tasks: list[Task] = []
+    for each in link_chains(lowering.work, set(ports)):
+        first = len(tasks)
+        if isinstance(each, Nest):
+            fault = 1 + faults.index(each.fault)
+            tasks.append(nest_task(each, target.lanes, threads, fault, options.dynamic))
+        elif isinstance(each, Standalone):
+            tasks += each.tasks(threads)
+        else:
+            tasks += chain_tasks(each, target, threads)
+        if inspector:
+            tasks[first:] = inspector.stamped(tasks[first:], each)
+    if inspector:
+        inspector.finish()
+    return CallTable(tasks, ports, faults)
