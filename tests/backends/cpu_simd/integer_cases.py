@@ -111,6 +111,7 @@ MAKERS = {
     ),
     "dense/int16": dense((2, 33), (9, 33), "int16", **ENDS),
     "matmul/computed": dense((2, 3, 5), (2, 5, 9), "int8", layers.MatMul, computed=True),
+    "matmul/broadcast": dense((2, 3, 2, 4), (3, 4, 5), "uint8", layers.MatMul),
     "matmul/int16": dense((3, 6), (6, 4), "int16", layers.MatMul, w_type="int16", **ENDS),
     "max/uint8": pooling("max", (1, 7, 7, 17), "uint8", (3, 3), stride=2, padding=1),
     "max/requantized": pooling(

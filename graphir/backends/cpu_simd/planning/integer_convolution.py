@@ -141,8 +141,9 @@ class IntegerConvolution(RowOperation):
         else:
             self._weights = layout.pack(data, identity := store.fingerprint(data), store)
         starts = np.zeros(layout.padded[:2], np.int32)
-        firsts = np.zeros(weights.shape[:2], np.int64) + (bias.constant if bias else 0)
-        if self._filler and data is not None:
+        firsts = np.zeros(weights.shape[:2], np.int64) + np.asarray(bias.constant if bias else 0)
+        if self._filler:
+            assert data is not None, "computed weights need an input whose zero point is 0"
             add_up = partial(np.sum, data, (2, 3, 4), np.int64)
             totals = store.packed((identity, "totals"), firsts.shape, add_up, DType.INT64)
             firsts -= self._filler * np.asarray(totals.constant)

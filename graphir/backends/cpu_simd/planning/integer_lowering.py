@@ -11,7 +11,7 @@ from graphir.backends.cpu_simd.planning.lowering import Lowering
 from graphir.backends.cpu_simd.planning.operation import Destination, Window
 from graphir.kernel.views import View
 from graphir.layers import Pool
-from graphir.tensor import DType
+from graphir.tensor import DType, Shape
 
 
 @attrs.define(kw_only=True)
@@ -73,6 +73,12 @@ class IntegerLowering(Lowering):
                 self.store,
             )
         )
+
+    def _reshape(self, x: View, shape: Shape) -> View:
+        """Constant weights stay constant, since their sums are needed for the zero point."""
+        if x.reshape(shape) is None and (data := x.constant) is not None:
+            return View.of(np.ascontiguousarray(data).reshape(shape))
+        return super()._reshape(x, shape)
 
     @property
     def _sum_type(self) -> DType:
