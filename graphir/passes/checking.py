@@ -37,10 +37,13 @@ def checked(
     return [_Checked(each, inputs or {}) for each in listed if each is not None]
 
 
-@attrs.frozen
+@attrs.frozen(repr=False)
 class _Checked:
     inner: Pass
-    inputs: Mapping[str, npt.ArrayLike] = attrs.field(repr=False)
+    inputs: Mapping[str, npt.ArrayLike]
+
+    def __repr__(self) -> str:
+        return f"<checked {self.inner!r}>"
 
     def __call__(self, graph: Graph) -> None:
         before = _Baseline.of(graph.copy(), self.inputs)

@@ -1,5 +1,6 @@
 """The table that ends a run of the kit: which layers a backend computes, in which types."""
 
+import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
@@ -41,7 +42,7 @@ def _lines(outcomes: Outcomes) -> Iterator[str]:
     for title, *cells in table:
         yield "  ".join([title.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
     if declined := sorted({layer for layer, _ in outcomes}.difference(layers)):
-        yield f"Declined in every type: {', '.join(declined)}"
+        yield textwrap.fill(f"Declined in every type: {', '.join(declined)}", 100)
     total = sum(outcomes.values(), Counter[str]())
     yield f"{total['passed']} cases passed, {total['failed']} failed, {total['skipped']} declined"
 

@@ -42,7 +42,8 @@ from graphir.testing.case import (
 from graphir.testing.recurrent_operands import operands_for
 
 CASES: dict[str, Case] = {}
-USUAL = ("float32",)
+# Where a layer has much geometry to get wrong, its integer kernel is a different one.
+HEAVY = ("float32", "qint8")
 WIDTHS = (1, 7, 8, 9, 16, 17, 35)
 
 
@@ -50,7 +51,7 @@ def add(
     name: str,
     layer: layers.Layer,
     *inputs: Source | Shape,
-    types: Sequence[str] = USUAL,
+    types: Sequence[str] = ("float32",),
     out: tuple[float, float] | None = None,
 ) -> None:
     """A shape stands for Data of that shape. `out` is the range of a quantized output."""
@@ -89,6 +90,7 @@ def unary_cases() -> None:
     add("unary/not", layers.Unary(function="not"), (3, 37), types=(*INTEGERS, "bool"))
     for shape in [(), (0, 3), *((width,) for width in WIDTHS)]:
         add(f"unary/shape{list(shape)}", layers.Unary(function="tanh"), shape)
+        add(f"clip/shape{list(shape)}", layers.Clip(), shape)
     add("clip/relu", layers.Clip(), (3, 37), types=NUMBERS)
     add("clip/both", layers.Clip(low=-1, high=1), (3, 37), types=NUMBERS)
     add("clip/above", layers.Clip(low=-math.inf, high=0.5), (17,))
@@ -123,6 +125,7 @@ def binary_cases() -> None:
     }
     for name, shapes in broadcasts.items():
         add(f"binary/{name}", layers.Binary(function="sub"), *shapes)
+        add(f"binary/add_{name}", layers.Binary(function="add"), *shapes, types=HEAVY, out=(-4, 4))
     for comparison in get_args(Comparison):
         # Few distinct values, so that some are equal.
         x, y = Data((3, 19), values=np.arange(57) % 3), Data((19,), values=np.arange(19) % 2)
@@ -157,7 +160,7 @@ def conv_cases() -> None:
         shape: Shape,
         weights: Shape,
         groups: int = 1,
-        types: Sequence[str] = USUAL,
+        types: Sequence[str] = HEAVY,
         kind: type[layers.Conv | layers.TransposeConv] = layers.Conv,
         **settings: Any,
     ) -> None:
@@ -202,7 +205,7 @@ def conv_cases() -> None:
 
 def pool_cases(function: PoolFunction) -> None:
     def pool(
-        name: str, shape: Shape, size: Shape, types: Sequence[str] = USUAL, **settings: Any
+        name: str, shape: Shape, size: Shape, types: Sequence[str] = HEAVY, **settings: Any
     ) -> None:
         flags = {key: settings.pop(key) for key in ("ceil", "count_padding") if key in settings}
         layer = layers.Pool(
@@ -224,10 +227,11 @@ def pool_cases(function: PoolFunction) -> None:
 
 def product_cases() -> None:
     dense, product = layers.FullyConnected(), layers.MatMul()
-    inputs = (3, 19), Weights((17, 19)), Bias((17,))
+    inputs: tuple[Shape, Weights, Bias] = (3, 19), Weights((17, 19)), Bias((17,))
     add("fully_connected/plain", dense, *inputs, types=NUMBERS, out=(-4, 4))
     for n in WIDTHS:
-        add(f"fully_connected/vector{n}", dense, (n,), Weights((n, n)), Bias((n,)))
+        inputs = (n,), Weights((n, n)), Bias((n,))
+        add(f"fully_connected/vector{n}", dense, *inputs, types=HEAVY, out=(-4, 4))
         add(f"matmul/size{n}", product, (n, 5), (5, n))
     add("fully_connected/sequence", dense, (2, 13, 8), Weights((35, 8)))
     add("fully_connected/fed_weights", dense, (3, 7), (9, 7), (9,))

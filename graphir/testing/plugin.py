@@ -17,11 +17,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="NAME",
         help="an installed graphir backend to test; may be repeated",
     )
+    group.addoption("--quick", action="store_true", help="a few cases of each layer, not all")
     group.addoption("--graphs", type=int, metavar="N", help="how many random graphs of each kind")
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "thorough: a case that a quick run of the kit leaves out")
     names = config.getoption("backend") or []
     for name in names:
         try:

@@ -14,11 +14,9 @@ _QUICK_COUNT = 2
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    count = metafunc.config.getoption("graphs", None)
-    seeds = range(_USUAL_COUNT if count is None else count)
-    marked = (pytest.param(n, marks=[pytest.mark.thorough] * (n >= _QUICK_COUNT)) for n in seeds)
-    if "seed" in metafunc.fixturenames:
-        metafunc.parametrize("seed", list(marked))
+    if (count := metafunc.config.getoption("graphs")) is None:
+        count = _QUICK_COUNT if metafunc.config.getoption("quick") else _USUAL_COUNT
+    metafunc.parametrize("seed", range(count))
 
 
 def _optimised(graph: Graph) -> Graph:

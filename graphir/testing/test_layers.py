@@ -23,11 +23,12 @@ _NOT_FINITE = [
 ]  # fmt: skip
 
 
-def _marked(name: str) -> object:
-    return pytest.param(name, marks=() if name in _FIRSTS.values() else pytest.mark.thorough)
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if metafunc.function is test_case:
+        is_quick, firsts = metafunc.config.getoption("quick"), set(_FIRSTS.values())
+        metafunc.parametrize("name", [name for name in CASES if name in firsts or not is_quick])
 
 
-@pytest.mark.parametrize("name", list(map(_marked, CASES)))
 def test_case(backend: str, name: str, request: pytest.FixtureRequest) -> None:
     case = CASES[name]
     entry = get_backend(backend).name, type(case.layer).__name__, case.type
@@ -39,7 +40,7 @@ def test_case(backend: str, name: str, request: pytest.FixtureRequest) -> None:
         assert_matches_ref(backend, graph, inputs, exact=True)
 
 
-@pytest.mark.parametrize("name", [_marked(f"{name}/float32") for name in _NOT_FINITE])
+@pytest.mark.parametrize("name", [f"{name}/float32" for name in _NOT_FINITE])
 def test_nan_and_infinity_pass_through(backend: str, name: str) -> None:
     graph, inputs = CASES[name]()
     x = inputs["x0"]

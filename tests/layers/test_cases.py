@@ -70,10 +70,11 @@ def test_decomposition_agrees_with_the_kernel(name):
     expected = run(graph, feeds)
     node = graph["layer"]
 
-    parts = node.layer.decompose(*node.inputs)
+    if (parts := node.layer.decompose(*node.inputs)) is None:
+        pytest.skip("it has no simpler form with these settings")
     for old, new in zip(node.outputs, parts if isinstance(parts, list) else [parts], strict=True):
         graph.replace(old, new)
     graph.prune()
 
-    assert not any(type(each.layer) is type(node.layer) for each in graph)
+    assert not any(each.layer.kind == node.layer.kind for each in graph)
     assert_same(run(graph, feeds), expected)

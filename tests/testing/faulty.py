@@ -154,7 +154,7 @@ class RepeatsItsFirstAnswer(Sound):
 
 
 class SharesABufferBetweenCalls(Sound):
-    name = "race"
+    name = "shared_buffer"
 
     def run(self, queue):
         super().run(queue)

@@ -36,9 +36,7 @@ def test_both_pass_the_kit_through_their_entry_points(tmp_path):
         project = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
         backends |= project["entry-points"]["graphir.backends"]
 
-    result = run_kit(
-        tmp_path, backends, "--graphs=6", "-k", "float32 or not test_case", paths=FOLDERS
-    )
+    result = run_kit(tmp_path, backends, "--quick", "--graphs=6", paths=FOLDERS)
 
     assert result.returncode == 0, result.stdout
     assert "layers that blas computes" in result.stdout

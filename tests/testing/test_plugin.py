@@ -29,15 +29,17 @@ FAULTS = [
 
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
-    """A quick run on all the backends at once, which spares starting pytest for each."""
+    """One run for all the backends, which spares starting pytest for each."""
     kinds = [faulty.Sound, *(kind for kind, _, _ in FAULTS)]
     backends = {kind.name: f"{faulty.__name__}:{kind.__name__}" for kind in kinds}
-    options = ["-m", "not thorough", "--tb=no", "-rf"]
+    wanted = [f"({kind.name} and {test})" for kind, test, _ in FAULTS]
+    selection = " or ".join([*wanted, "sound", "(rounding and test_case)"])
+    options = ["--quick", "-k", selection, "--tb=no", "-rf"]
     return run_kit(tmp_path_factory.mktemp("kit"), backends, *options).stdout
 
 
 def failures(report, backend):
-    return re.findall(rf"^FAILED \S*\[(?:\d+-)?{backend.name}[]-].*", report, re.MULTILINE)
+    return re.findall(rf"^FAILED \S*[-\[]{backend.name}[]-].*", report, re.MULTILINE)
 
 
 @pytest.mark.parametrize(("backend", "test", "message"), FAULTS, ids=[f[0].name for f in FAULTS])
@@ -51,7 +53,7 @@ def test_the_sound_backend_passes(report):
 
 
 def test_the_run_ends_with_a_table_for_each_backend(report):
-    table = report.partition("layers that rounding computes")[2].splitlines()[1:6]
+    table = report.partition("layers that rounding computes")[2].splitlines()[1:]
 
     assert [line.split() for line in table[:3]] == [
         ["passed/cases", "float32", "quint8", "qint8"],
@@ -59,7 +61,8 @@ def test_the_run_ends_with_a_table_for_each_backend(report):
         ["Conv", "1/1", "FAIL", "0/1", "FAIL", "0/1"],
     ]
     assert table[3].startswith("Declined in every type: ArgReduce, Attention")
-    assert re.fullmatch(r"2 cases passed, 4 failed, \d+ declined", table[4])
+    totals = next(line for line in table if "cases passed" in line)
+    assert re.fullmatch(r"2 cases passed, 4 failed, \d+ declined", totals)
 
 
 @pytest.mark.parametrize(
@@ -85,6 +88,18 @@ def test_other_projects_keep_their_own_option_and_import_nothing(tmp_path):
     )
 
     assert "1 passed" in run_pytest(tmp_path, "--backend=sqlite").stdout
+
+
+def test_pytest_does_not_recompile_graphir(tmp_path):
+    # pytest marks it like this when it is installed from a wheel.
+    (tmp_path / "as_wheel.py").write_text(
+        "import pytest; pytest.register_assert_rewrite('graphir')"
+    )
+    (tmp_path / "test_it.py").write_text(
+        "import graphir\ndef test_it(): assert '@pytest_ar' not in vars(graphir.tensor)"
+    )
+
+    assert "1 passed" in run_pytest(tmp_path, "-p", "as_wheel").stdout
 
 
 def test_ones_own_tests_can_use_the_backend_fixture(tmp_path):

@@ -1,1 +1,0 @@
-from graphir.testing.layer_cases import *  # noqa: F403

@@ -1,1 +1,0 @@
-from graphir.testing.random_graphs import *  # noqa: F403
