@@ -12,6 +12,7 @@ import graphir as gi
 from benchmarks.cases import Case, group_of
 from benchmarks.peers import PEERS, Call, Job, litert
 from benchmarks.timing import interleave, keep_affinity
+from graphir.layers import DetectionPostProcess
 from graphir.tensor import Array
 from graphir.tools import costs
 from graphir.tools.subject import graph_and_inputs
@@ -68,7 +69,7 @@ def race(case: Case, threads: int, seconds: float) -> Result:
                 answers[name], calls[name] = _copies(call()), call
         except Exception:
             faults[name] = "cannot run it"
-    faults |= _wrong_answers(job, calls, answers, home, is_coarse(graph))
+    faults |= _wrong_answers(job, calls, answers, home, graph)
 
     needs_ref = "ref" in model.placement.values()
     peers = {name: call for name, call in calls.items() if name != US and name not in faults}
@@ -81,18 +82,30 @@ def _copies(arrays: Sequence[Array]) -> list[Array]:
     return [np.array(y) for y in arrays]
 
 
+def _sorted(detections: Sequence[Array]) -> list[Array]:
+    return [np.sort(y, axis=min(y.ndim - 1, 1)) for y in detections]
+
+
 def _wrong_answers(
-    job: Job, calls: Mapping[str, Call], answers: dict[str, list[Array]], home: str, coarse: bool
+    job: Job, calls: Mapping[str, Call], answers: dict[str, list[Array]], home: str, graph: gi.Graph
 ) -> dict[str, str]:
+    coarse = is_coarse(graph)
+    # Coarse scores tie often, and then detections come in any order.
+    unordered = coarse and any(isinstance(node.layer, DetectionPostProcess) for node in graph)
+
+    def error_of(found: Sequence[Array]) -> float:
+        sides = (_sorted(side) if unordered else side for side in (found, answers[home]))
+        return error(next(sides), next(sides), coarse)
+
     def errors() -> dict[str, float]:
-        return {name: error(found, answers[home], coarse) for name, found in answers.items()}
+        return {name: error_of(found) for name, found in answers.items()}
 
     tolerance = COARSE_TOLERANCE if coarse else FLOAT32_TOLERANCE
     if coarse and job.path.suffix == ".tflite":
         # Noise makes some models so unsure that LiteRT's two sets of kernels differ widely.
         with suppress(RuntimeError):
             reference = litert(job, reference_kernels=True)()
-            tolerance = max(tolerance, 1.5 * error(reference, answers[home], coarse))
+            tolerance = max(tolerance, 1.5 * error_of(reference))
     if not coarse and any(e > tolerance for name, e in errors().items() if name != US):
         # The peers disagree. A model made for pixels up to 255 may see only black in our inputs,
         # and give scores so near 0 that they are mostly rounding error.

@@ -66,7 +66,11 @@ def test_a_recurrent_model_takes_any_length(work, tmp_path, target):
 
 
 def test_earlier_shapes_give_their_working_memory_back(tmp_path):
-    text = "(float[N, 8] x) => (float[N, 8] y) { a = MatMul(x, up)\n b = Softmax(a)\n y = MatMul(b, down) }"
+    text = """(float[N, 8] x) => (float[N, 8] y) {
+        wide = MatMul(x, up)
+        shares = Softmax(wide)
+        y = MatMul(shares, down)
+    }"""
     path = save(tmp_path, parse(text, up=noise(8, 1024), down=noise(1024, 8)))
     model, call_bytes = gi.compile(path, ["cpu_simd"], threads=1), 2 * 1024 * 1024 * 4
 
