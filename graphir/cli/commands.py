@@ -16,6 +16,7 @@ import typer
 import graphir as gi
 from graphir.backends import available_backends, get_backend
 from graphir.cli import options, tools
+from graphir.cli.exporting import export
 from graphir.cli.feeding import gather_inputs
 from graphir.cli.files import read_labels, write_outputs
 from graphir.cli.summary import show_outputs
@@ -157,6 +158,7 @@ def bench(
 for command in tools.explain, tools.profile, tools.diff, tools.draw:
     app.command()(command)
 app.command()(tune)
+app.command()(export)
 
 
 @app.command("backends")

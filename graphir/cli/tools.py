@@ -41,7 +41,7 @@ def explain(
 ) -> None:
     """Show where each layer runs and why, what was fused, each copy, and the memory plan."""
     settings = options.for_compile(backends, threads, precision, exact)
-    report = tools.explain(*_open(path, inputs, shape), **settings)
+    report = tools.explain(*open_model(path, inputs, shape), **settings)
     report = attrs.evolve(report, model=path.name)
     if html:
         _write(html, report.html(seconds))
@@ -68,7 +68,7 @@ def profile(
 ) -> None:
     """Time each layer, and compare its speed with the machine's peak."""
     settings = options.for_compile(backends, threads, precision, exact)
-    report = tools.profile(*_open(path, inputs, shape), seconds=seconds, **settings)
+    report = tools.profile(*open_model(path, inputs, shape), seconds=seconds, **settings)
     if trace:
         _write(trace, report.trace())
     _show(report, as_json, report.lines(top))
@@ -107,7 +107,7 @@ def diff(
     exact: options.Exact = False,
 ) -> None:
     """Compare backends, precisions or files layer by layer, and name the first that departs."""
-    model, feeds = _open(path, inputs, shape, options.parse_preprocessing(mean, scale, bgr))
+    model, feeds = open_model(path, inputs, shape, options.parse_preprocessing(mean, scale, bgr))
     report = tools.diff(
         model,
         other,
@@ -143,7 +143,7 @@ def draw(
     if output and output.suffix not in (".svg", ".dot"):
         raise typer.BadParameter("the name must end in .svg or .dot", param_hint="--output")
     settings = options.for_compile(backends, None, precision, exact)
-    picture = tools.draw(*_open(path, inputs, shape), compiled=not original, **settings)
+    picture = tools.draw(*open_model(path, inputs, shape), compiled=not original, **settings)
     if output:
         _write(output, picture.svg() if output.suffix == ".svg" else f"{picture}\n")
     if as_json:
@@ -152,7 +152,7 @@ def draw(
         print(picture.svg().encode("ascii", "xmlcharrefreplace").decode())
 
 
-def _open(
+def open_model(
     path: Path,
     files: list[str] | None,
     shape: list[str] | None,

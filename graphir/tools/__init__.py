@@ -1,7 +1,9 @@
 """Shows what a model does. `docs/tools.md` has examples."""
 
-from graphir.tools.comparing import Difference, diff
+from graphir.tools.comparing import diff
+from graphir.tools.difference import Difference
 from graphir.tools.explaining import Explanation, explain
+from graphir.tools.exporting import Export, export
 from graphir.tools.inner import watch, with_outputs
 from graphir.tools.picture import Picture, draw
 from graphir.tools.profiling import Profile, profile
@@ -9,11 +11,13 @@ from graphir.tools.profiling import Profile, profile
 __all__ = [
     "Difference",
     "Explanation",
+    "Export",
     "Picture",
     "Profile",
     "diff",
     "draw",
     "explain",
+    "export",
     "profile",
     "watch",
     "with_outputs",

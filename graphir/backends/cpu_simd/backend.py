@@ -14,7 +14,8 @@ from graphir.backends.cpu_simd.planning.integer_layers import (
 from graphir.backends.cpu_simd.planning.lowering import HEAVY_LAYERS
 from graphir.backends.cpu_simd.planning.partition import plan_partition
 from graphir.backends.cpu_simd.planning.rows import row_length
-from graphir.backends.cpu_simd.target import host_target
+from graphir.backends.cpu_simd.target import export_target, host_target
+from graphir.backends.exporting import Exporter
 from graphir.graph import Node
 from graphir.kernel.describe import why_not_described
 from graphir.kernel.fusion import epilogue_fusion
@@ -63,3 +64,8 @@ class CpuSimdBackend(Backend):
             inspection=inspector.inspection(table.offsets) if inspector else None,
         )
         return [step]
+
+    def _exporter(self, target: str | None) -> Exporter:
+        from graphir.backends.cpu_simd.object_file import ObjectFileBackend
+
+        return ObjectFileBackend(self._target if target is None else export_target(target))

@@ -10,6 +10,8 @@ import llvmlite.binding as llvm
 
 from graphir.errors import BackendError
 
+_USUAL_CACHE_BYTES = 512 * 1024
+
 
 @attrs.frozen(kw_only=True, cache_hash=True)
 class Target:
@@ -23,7 +25,7 @@ class Target:
     masked_loads: bool = False
     masked_stores: bool = False
     """Whether they are fast; AVX2 has them, but some cores take 20 cycles for one."""
-    cache_bytes: int = attrs.field(default=512 * 1024, eq=False, repr=False)
+    cache_bytes: int = attrs.field(default=_USUAL_CACHE_BYTES, eq=False, repr=False)
     """The largest cache that a core has to itself. It shapes plans, but not machine code."""
 
     @property
@@ -97,9 +99,23 @@ def host_target(name: str | None = None) -> Target:
     return target_named(name)
 
 
+def export_target(name: str) -> Target:
+    """Any instruction set. For another architecture than this machine's, the system is Linux."""
+    name = {"x86_64": "sse2", "x86-64": "sse2", "aarch64": "neon", "arm64": "neon"}.get(name, name)
+    if name not in _INSTRUCTION_SETS:
+        raise BackendError(
+            f"there is no target {name!r}; use one of {', '.join(_INSTRUCTION_SETS)}"
+        )
+    family = _INSTRUCTION_SETS[name][0]
+    if family in (None, target_named(name).architecture):
+        return target_named(name)
+    foreign = target_named(name, f"{family}-unknown-linux-gnu")
+    return attrs.evolve(foreign, cache_bytes=_USUAL_CACHE_BYTES)
+
+
 @cache
 def _private_cache_bytes() -> int:
     with contextlib.suppress(OSError, ValueError):
         size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip()
         return min(max(int(size.removesuffix("K")), 256), 2048) * 1024
-    return 512 * 1024
+    return _USUAL_CACHE_BYTES

@@ -44,15 +44,17 @@ _loaded: weakref.WeakValueDictionary[tuple[Routine, Target], MachineCode]
 _loaded = weakref.WeakValueDictionary()
 _kept_loaded: deque[MachineCode] = deque(maxlen=1024)
 _library_numbers = itertools.count()
-_lock = threading.RLock()
+llvm_lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+        before=llvm_lock.acquire,
+        after_in_parent=llvm_lock.release,
+        after_in_child=llvm_lock.release,
     )
 
 
 def machine_code(routine: Routine, target: Target) -> MachineCode:
-    with _lock:
+    with llvm_lock:
         if (loaded := _loaded.get((routine, target))) is None:
             key = hashlib.sha256(repr((routine, target, _generator())).encode()).hexdigest()
             disk = DiskCache("cpu_simd")

@@ -1,0 +1,147 @@
+"""Writes a model as an object file and a C header, for programs without Python."""
+
+import os
+import re
+from pathlib import Path
+
+import attrs
+
+from graphir.backends import get_backend
+from graphir.backends.exporting import CanExport, ObjectCode
+from graphir.errors import InputError
+from graphir.files import replacing
+from graphir.graph import Graph, Value
+from graphir.layers import Boundary, Output, Reshape
+from graphir.passes import default_passes
+from graphir.runtime.compiler import compile_for_inspection
+from graphir.tensor import DType, TensorInfo
+from graphir.tools.subject import Inputs, ModelSource, graph_and_inputs
+
+_C_TYPES = {
+    DType.FLOAT64: "double",
+    DType.FLOAT32: "float",
+    DType.FLOAT16: "uint16_t",
+    DType.BFLOAT16: "uint16_t",
+    DType.BOOL: "uint8_t",
+}
+
+
+@attrs.frozen
+class Export:
+    """What `export` wrote. The C function takes `inputs` and then `outputs`, in this order."""
+
+    object_file: Path
+    header: Path
+    name: str
+    target: str
+    arena_bytes: int
+    inputs: dict[str, TensorInfo]
+    outputs: dict[str, TensorInfo]
+    faults: dict[int, str]
+    """What each result other than 0 means."""
+
+
+def export(
+    model: ModelSource,
+    path: str | os.PathLike[str],
+    inputs: Inputs = None,
+    *,
+    name: str | None = None,
+    target: str | None = None,
+    exact: bool = False,
+) -> Export:
+    """Compiles a model for one thread, into the object file `path` and a header beside it.
+
+    Args:
+        inputs: For a dynamic model: arrays of the shapes, and any deciding values, to fix.
+        name: The prefix of the C names. By default, the file's name.
+        target: An instruction set, of x86-64 or of aarch64. By default, this CPU's best.
+        exact: As for `compile`.
+    """
+    file = Path(path)
+    if file.suffix == ".h" or not file.name:
+        raise InputError(f"name the object file, such as model.o, not {str(path)!r}")
+    name = _c_name(file.stem) if name is None else name
+    if name != _c_name(name):
+        raise InputError(f"name {name!r} is not a C identifier; try {_c_name(name)!r}")
+    graph, _ = graph_and_inputs(model, inputs)
+    backend = get_backend("cpu_simd")
+    assert isinstance(backend, CanExport)
+    exporter = backend._exporter(target)
+    passes = [*default_passes(), _compute_every_output]
+    compile_for_inspection(graph, [exporter], threads=1, passes=passes, exact=exact)
+    code = exporter.object_code(graph, name)
+    header = file.with_suffix(".h")
+    with replacing(header) as text, replacing(file) as binary:
+        text.write(_header(name, graph, code).encode())
+        binary.write(code.content)
+    return Export(
+        object_file=file,
+        header=header,
+        name=name,
+        target=code.target,
+        arena_bytes=code.arena_bytes,
+        inputs={key: value.info for key, value in graph.inputs.items()},
+        outputs={key: value.info for key, value in graph.outputs.items()},
+        faults={number: text for number, text in enumerate(code.faults, start=1) if text},
+    )
+
+
+def _c_name(text: str) -> str:
+    name = re.sub(r"\W", "_", text, flags=re.ASCII)
+    return name if name[:1].isalpha() else f"model{name}"
+
+
+def _compute_every_output(graph: Graph) -> None:
+    """No run time is there to copy an output that is an input, a constant or another output."""
+    taken = set()
+    for node in graph:
+        if isinstance(node.layer, Output):
+            (value,) = node.inputs
+            if value in taken or isinstance(value.node.layer, Boundary):
+                graph.set_input(node, 0, graph.add(Reshape(shape=value.shape), value))
+            taken.add(value)
+
+
+def _header(name: str, graph: Graph, code: ObjectCode) -> str:
+    """Tensors go by their position: no text from a model gets into C source."""
+    macro = name.upper()
+    sizes = [f"#define {macro}_ARENA_BYTES {code.arena_bytes}"]
+    parameters, functions = ["void *arena"], []
+    if graph.states:
+        sizes.append(f"#define {macro}_STATE_BYTES {code.state_bytes}")
+        for at, (state, _) in enumerate(graph.states.values()):
+            offset = code.state_offsets[at]
+            sizes.append(f"#define {macro}_STATE{at}_OFFSET {offset} /* {state.info} */")
+        parameters.append("void *state")
+        functions.append(
+            f"/* Sets the state to its initial value. */\nvoid {name}_reset(void *state);"
+        )
+    for role, values in (("input", graph.inputs), ("output", graph.outputs)):
+        for at, value in enumerate(values.values()):
+            tensor = f"{role}{at}"
+            sizes.append(
+                f"#define {macro}_{tensor.upper()}_SIZE {value.info.size} /* {_note(value)} */"
+            )
+            element = _C_TYPES.get(value.info.dtype, f"{value.info.dtype}_t")
+            parameters.append(f"{'const ' * (role == 'input')}{element} *{tensor}")
+    functions.append(
+        "/* Runs the model on this thread. Returns 0, or the number of a fault such as a bad index.\n"
+        "   The arena is scratch memory, one for each call at a time. No two arguments may overlap. */\n"
+        f"int {name}_run({', '.join(parameters)});"
+    )
+    sections = [
+        f"/* Written by graphir, for the instruction set {code.target}. Sizes count elements. */",
+        f"#ifndef {macro}_H\n#define {macro}_H",
+        "#include <stdint.h>",
+        "\n".join(sizes),
+        '#ifdef __cplusplus\nextern "C" {\n#endif',
+        *functions,
+        "#ifdef __cplusplus\n}\n#endif",
+        "#endif",
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+def _note(value: Value) -> str:
+    return str(value.info) if value.users else f"{value.info}; not read: its value is built in"
