@@ -8,7 +8,7 @@ import statistics
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
 import onnx
@@ -22,10 +22,12 @@ from benchmarks.timing import interleave
 from graphir.backends.cl import ClBackend
 from graphir.tensor import Array
 
+Precision: TypeAlias = Literal["float32", "float16"]
+
 ARCHITECTURES = (resnet50, mobilenet_v2)
 BATCHES = (1, 32)
 # The largest error allowed against PyTorch's float32 result, as a share of that result's norm.
-TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
+TOLERANCES: dict[Precision, float] = {"float32": 1e-4, "float16": 1e-2}
 
 
 def network(architecture: Architecture, batch: int) -> onnx.ModelProto:
@@ -43,7 +45,7 @@ def load(model: onnx.ModelProto) -> gi.Graph:
 
 
 def on_cl(
-    graph: gi.Graph, images: Array, precision: str, backend: ClBackend
+    graph: gi.Graph, images: Array, precision: Precision, backend: ClBackend
 ) -> tuple[Callable[[], None], Array]:
     """A call to time, and what it gives."""
     model, queue = gi.compile(graph, backends=[backend], precision=precision), backend.queue

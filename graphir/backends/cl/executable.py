@@ -11,6 +11,7 @@ from graphir.backends.cl.constants import Constants
 from graphir.backends.cl.device import Device
 from graphir.backends.cl.launch import Launch
 from graphir.backends.cl.memory import DeviceHandle, device_errors
+from graphir.backends.cl.native_loop import native_loop
 from graphir.backends.cl.program import program_source
 from graphir.backends.handles import TensorHandle
 from graphir.errors import InputError
@@ -18,6 +19,8 @@ from graphir.kernel.views import Buffer
 from graphir.tensor import DType, TensorInfo
 
 _NO_FAULT = np.array(np.iinfo(np.int32).max, np.int32)
+# Fewer do not repay loading LLVM.
+_FEWEST_NATIVE_LAUNCHES = 8
 
 
 class Executable:
@@ -68,6 +71,8 @@ class Run:
             (self._kernel(number, launch), launch.global_size, launch.local_size)
             for number, launch in enumerate(executable.launches)
         ]
+        is_launch_bound = executable.device.is_gpu and len(self._calls) >= _FEWEST_NATIVE_LAUNCHES
+        self._enqueue_natively = native_loop(self._queue, self._calls) if is_launch_bound else None
         for buffer, handle in executable.constants.items():
             self._point(buffer, handle)
         for buffer, block in executable.blocks.items():
@@ -78,7 +83,8 @@ class Run:
         queue, enqueue = self._queue, cl.enqueue_nd_range_kernel
         with device_errors("running a model"):
             self._follow_ports()
-            for kernel, global_size, local_size in self._calls:
+            done = self._enqueue_natively() if self._enqueue_natively else 0
+            for kernel, global_size, local_size in self._calls[done:]:
                 enqueue(queue, kernel, global_size, local_size)
         self._check_fault()
 

@@ -89,7 +89,8 @@ for (int i = 0; i < HIGH; i++) {
     float whole = 0;
     for (int other = 0; other < ACROSS; other++) whole += partial[i * DOWN + down][other];
     #pragma unroll
-    for (int j = 0; j < WIDE; j++) queries[i * DOWN + down][j * ACROSS + across] = sums[i][j] / whole;
+    for (int j = 0; j < WIDE; j++)
+        queries[i * DOWN + down][j * ACROSS + across] = sums[i][j] / whole;
 }
 barrier(CLK_LOCAL_MEM_FENCE);
 for (int at = item; at < min((int)ROWS, QUERY_COUNT - top) * FEATURES; at += ITEMS) {

@@ -4,6 +4,7 @@ A tile is an array of 16-byte chunks: four floats, or eight halves for the tenso
 """
 
 import math
+from typing import NamedTuple
 
 import attrs
 
@@ -14,6 +15,13 @@ from graphir.kernel.views import View
 from graphir.tensor import DType, Shape
 
 CHUNK_BYTES = 16
+
+
+class Sum(NamedTuple):
+    """An index in C. Kept apart, the part that unrolling fixes costs no instruction."""
+
+    varying: str
+    fixed: str
 
 
 @attrs.frozen
@@ -59,7 +67,8 @@ class Matrix:
 _EACH_CHUNK = """
 #pragma unroll
 for (int i = 0; i < $turns; i++) {
-    const uint r = item / $across + i * ITEMS / $across, c = item % $across + i * ITEMS % $across;
+    const int own_r = item / $across, more_r = i * ITEMS / $across, r = own_r + more_r;
+    const int own_c = item % $across, more_c = i * ITEMS % $across, c = own_c + more_c;
     if ($is_chunk) {
         $action
     }
@@ -106,16 +115,20 @@ class Stage:
             "" if self._is_async else self._each_chunk(f"*{self._home} = {self.name}_fetched[i];")
         )
 
-    def chunk(self, step: str, row: str, column: str) -> str:
+    def chunk(self, step: str, row: Sum, column: Sum) -> str:
         """A pointer to a chunk of a step's tile.
 
         Swizzling moves chunks within their row, so that eight rows' share no memory bank.
         """
-        across = self._across
+        across, (varying, fixed) = self._across, column
         if self.swizzled:
-            column = f"({column}) ^ ({row}) / {max(8 // across, 1)} % {min(across, 8)}"
-        tile = f"(uint){step} % STAGES * {self.chunks}"
-        return f"({self.name}_tiles + {tile} + ({row}) * {across} + ({column}))"
+            pattern = (
+                f"({row.varying} + ({row.fixed}) % 8) / {max(8 // across, 1)} % {min(across, 8)}"
+            )
+            varying, fixed = f"({varying} + ({fixed}) % 8) ^ {pattern}", f"({fixed}) / 8 * 8"
+        tile = f"{self.name}_tiles + (uint){step} % STAGES * {self.chunks}"
+        moves = (f"(({r}) * {across} + ({c}))" for r, c in zip(row, (varying, fixed), strict=True))
+        return f"({tile} + {' + '.join(moves)})"
 
     @property
     def _lanes(self) -> int:
@@ -140,7 +153,7 @@ class Stage:
 
     @property
     def _home(self) -> str:
-        return self.chunk("next", "r", "c")
+        return self.chunk("next", Sum("own_r", "more_r"), Sum("own_c", "more_c"))
 
     def _each_chunk(self, action: str) -> str:
         is_chunk = f"r < {self.rows}" if self.chunks < self.items else "1"

@@ -6,6 +6,7 @@ take turns along the tile's rows and columns, and the slices take turns along it
 
 import attrs
 
+from graphir.backends.cl.heavy.matrices import Sum
 from graphir.tensor import DType
 
 
@@ -20,13 +21,13 @@ class Multiplier:
     """The rows, columns and depth that a worker multiplies at once."""
     declare: str
     """Defines `down`, `across`, `slice` and `sums`."""
-    a_chunk: tuple[str, str]
-    b_chunk: tuple[str, str]
+    a_chunk: tuple[Sum, Sum]
+    b_chunk: tuple[Sum, Sum]
     """The row and column of the chunks that `multiply` calls `$a` and `$b`."""
     multiply: str
-    """Adds the products of block `k` along the depth."""
+    """Adds the products of block `k + slice` along the depth."""
     spill: str
-    """Writes block (i, j) of the sums to `band`, where the blocks (i, ...) of the slice go."""
+    """Writes block (i, j) of the sums. That of the slice's first worker goes to `corner`."""
 
 
 ITEMS = Multiplier(
@@ -37,11 +38,11 @@ ITEMS = Multiplier(
     declare="""
     // Neighbours in pairs read the same chunk of b, which halves the cost of that load.
     enum { PAIR = DOWN > 1 ? 2 : 1 };
-    const uint down = item % PAIR + item / (PAIR * ACROSS) % (DOWN / PAIR) * PAIR;
-    const uint across = item / PAIR % ACROSS, slice = item / (DOWN * ACROSS) % SLICES;
+    const int down = item % PAIR + item / (PAIR * ACROSS) % (DOWN / PAIR) * PAIR;
+    const int across = item / PAIR % ACROSS, slice = item / (DOWN * ACROSS) % SLICES;
     float4 sums[HIGH][WIDE] = {{(float4)0}};""",
-    a_chunk=("i * DOWN + down", "k"),
-    b_chunk=("k * 4 + lane", "j * ACROSS + across"),
+    a_chunk=(Sum("down", "i * DOWN"), Sum("slice", "k")),
+    b_chunk=(Sum("slice * 4", "k * 4 + lane"), Sum("across", "j * ACROSS")),
     multiply="""
     float left[HIGH][4];
     #pragma unroll
@@ -55,9 +56,10 @@ ITEMS = Multiplier(
         for (int j = 0; j < WIDE; j++) {
             const float4 right = *$b;
             #pragma unroll
-            for (int i = 0; i < HIGH; i++) sums[i][j] = fma((float4)left[i][lane], right, sums[i][j]);
+            for (int i = 0; i < HIGH; i++)
+                sums[i][j] = fma((float4)left[i][lane], right, sums[i][j]);
         }""",
-    spill="*(local float4*)(band + down * PITCH + (j * ACROSS + across) * 4) = sums[i][j];",
+    spill="*(local float4*)(corner + (down * PITCH + across * 4)) = sums[i][j];",
 )
 
 WARPS = Multiplier(
@@ -66,12 +68,15 @@ WARPS = Multiplier(
     items=32,
     block=(16, 16, 16),
     declare="""
-    const uint lane = item % 32, warp = item / 32;
-    const uint across = warp % ACROSS, down = warp / ACROSS % DOWN;
-    const uint slice = warp / (DOWN * ACROSS) % SLICES;
+    const int lane = item % 32, warp = item / 32;
+    const int across = warp % ACROSS, down = warp / ACROSS % DOWN;
+    const int slice = warp / (DOWN * ACROSS) % SLICES;
     float8 sums[HIGH][WIDE] = {{(float8)0}};""",
-    a_chunk=("(i * DOWN + down) * 16 + lane % 16", "k * 2 + lane / 16"),
-    b_chunk=("k * 16 + lane % 16", "(j * ACROSS + across) * 2 + lane / 16"),
+    a_chunk=(Sum("down * 16 + lane % 16", "i * DOWN * 16"), Sum("slice * 2 + lane / 16", "k * 2")),
+    b_chunk=(
+        Sum("slice * 16 + lane % 16", "k * 16"),
+        Sum("across * 2 + lane / 16", "j * ACROSS * 2"),
+    ),
     multiply="""
     uint4 left[HIGH], right[WIDE];
     #pragma unroll
@@ -86,8 +91,8 @@ WARPS = Multiplier(
             sums[i][j].hi = multiply_fragments(left[i], right[j].hi, sums[i][j].hi);
         }""",
     spill="""
-    local float* row = band + (down * 16 + lane / 4) * PITCH;
-    local float2* pairs = (local float2*)(row + (j * ACROSS + across) * 16) + lane % 4;
+    const int own = (down * 16 + lane / 4) * PITCH + across * 16 + lane % 4 * 2;
+    local float2* pairs = (local float2*)(corner + own);
     pairs[0] = sums[i][j].s01, pairs[4 * PITCH] = sums[i][j].s23;
     pairs[4] = sums[i][j].s45, pairs[4 * PITCH + 4] = sums[i][j].s67;""",
 )

@@ -13,10 +13,11 @@ import attrs
 
 from graphir.backends.cl.device import Device
 from graphir.backends.cl.epilogue import Epilogue
+from graphir.backends.cl.heavy.costs import Work, ranked_tiles
 from graphir.backends.cl.heavy.matrices import Matrix, Stage
 from graphir.backends.cl.heavy.multipliers import ITEMS, WARPS, Multiplier
 from graphir.backends.cl.heavy.text import all_of, ceil_div, constants, fill, unravel, vector_width
-from graphir.backends.cl.heavy.tiles import Tile, Work, has_ptx, ranked_tiles
+from graphir.backends.cl.heavy.tiles import Tile, has_ptx
 from graphir.backends.cl.launch import Launch
 from graphir.tensor import DType
 
@@ -28,24 +29,21 @@ $constants
 local float4 memory[CHUNKS];
 local float4* a_tiles = memory;
 local float4* b_tiles = memory + STAGES * $a_chunks;
-const uint item = get_local_id(0) % ITEMS, group = get_group_id(0);
-const uint batch = $batch, top = $top * ROWS, left_edge = $left * COLUMNS;
+const int item = get_local_id(0) % ITEMS, group = get_group_id(0);
+const int batch = $batch, top = $top * ROWS, left_edge = $left * COLUMNS;
 $declarations
 
 // The first steps only fetch: the copies run STAGES - 1 tiles ahead of the products.
 #pragma unroll 1
 for (int step = 1 - STAGES; step < STEPS; step++) {
-    const uint next = step + STAGES - 1;
+    const int next = step + STAGES - 1;
     $await_step
     barrier(CLK_LOCAL_MEM_FENCE);
     if (next < STEPS) { $fetch }
     $end_fetch
     if (step >= 0) {
         #pragma unroll
-        for (int turn = 0; turn < TURNS; turn++) {
-            const uint k = turn * SLICES + slice;
-            $multiply
-        }
+        for (int k = 0; k < DEPTH_BLOCKS; k += SLICES) { $multiply }
     }
     if (next < STEPS) { $land }
 }
@@ -60,14 +58,15 @@ for (int pass = 0; pass < HIGH / BANDS; pass++) {
     #pragma unroll
     for (int at = 0; at < BANDS * WIDE; at++) {
         const int i = pass * BANDS + at / WIDE, j = at % WIDE;
-        local float* band = spilled + (slice * PASS_ROWS + at / WIDE * BAND_ROWS) * PITCH;
+        local float* band = spilled + slice * PASS_ROWS * PITCH + at / WIDE * BAND_ROWS * PITCH;
+        local float* corner = band + j * COLUMNS / WIDE;
         $spill
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     #pragma unroll $unroll
     for (int turn = 0; turn < (PASS_ROWS * VECTORS + ITEMS - 1) / ITEMS; turn++) {
-        const uint r = item / VECTORS + turn * ITEMS / VECTORS;
-        const uint c = (item % VECTORS + turn * ITEMS % VECTORS) * WIDTH;
+        const int r = item / VECTORS + turn * ITEMS / VECTORS;
+        const int c = (item % VECTORS + turn * ITEMS % VECTORS) * WIDTH;
         const int row = top + pass * PASS_ROWS + r, column = left_edge + c;
         if ((r < PASS_ROWS) & $is_inside) {
             $vector total = *(local $vector*)(spilled + r * PITCH + c);
@@ -126,6 +125,7 @@ class Product:
             columns=self.to.output.shape[-1],
             depth=self.a.columns,
             loads_per_chunk=lanes // vector_width(self.a.view, lanes),
+            has_windows=bool(self.a.slides),
         )
 
     def _stages(self, tile: Tile) -> tuple[Stage, Stage]:
@@ -173,7 +173,7 @@ class Product:
                 HIGH=high,
                 WIDE=wide,
                 STEPS=ceil_div(work.depth, tile.depth),
-                TURNS=tile.depth // (tile.slices * block_depth),
+                DEPTH_BLOCKS=tile.depth // block_depth,
                 CHUNKS=tile.local_bytes(multiplier) // 16,
                 BANDS=tile.bands(multiplier),
                 BAND_ROWS=tile.down * block_rows,

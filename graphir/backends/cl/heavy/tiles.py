@@ -1,32 +1,15 @@
-"""The tiles that a product can be cut into, and an estimate of which is fastest."""
+"""The tiles that a product can be cut into."""
 
 import itertools
 from collections.abc import Iterator
-from functools import cache, lru_cache
 from typing import NamedTuple
-
-import attrs
 
 from graphir.backends.cl.device import Device
 from graphir.backends.cl.heavy.multipliers import ITEMS, WARPS, Multiplier
-from graphir.backends.cl.heavy.text import ceil_div
 
 
 def has_ptx(device: Device) -> bool:
     return device.nvidia_capability >= (8, 0)
-
-
-@attrs.frozen(kw_only=True)
-class Work:
-    """What the choice of a tile depends on."""
-
-    multiplier: Multiplier
-    batch: int
-    rows: int
-    columns: int
-    depth: int
-    loads_per_chunk: int
-    """More than 1 where the left operand's channels do not come in whole vectors."""
 
 
 class Tile(NamedTuple):
@@ -83,15 +66,7 @@ _MOST_LOCAL_BYTES = 48 * 1024
 _MOST_ITEMS = 256
 
 
-@lru_cache(maxsize=1024)
-def ranked_tiles(work: Work, device: Device) -> list[Tile]:
-    """The tiles that suit the work and fit the device, the likely fastest first."""
-    tiles = [tile for tile in _fitting(work.multiplier, device) if not _is_oversized(tile, work)]
-    return sorted(tiles, key=lambda tile: _cycles(tile, work, device.compute_units))
-
-
-@cache
-def _fitting(multiplier: Multiplier, device: Device) -> list[Tile]:
+def fitting_tiles(multiplier: Multiplier, device: Device) -> list[Tile]:
     most_items = min(device.largest_group, _MOST_ITEMS)
     return [
         tile
@@ -112,33 +87,3 @@ def _every_tile(multiplier: Multiplier, stage_counts: tuple[int, ...]) -> Iterat
         is_squat = tile.columns <= 4 * tile.rows or down == 1
         if 16 <= tile.columns <= 128 and tile.depth >= 2 * depth and is_squat:
             yield tile
-
-
-def _is_oversized(tile: Tile, work: Work) -> bool:
-    """Whether half of the tile, or fewer stages, would hold the work too."""
-    return (
-        tile.rows >= 2 * max(work.rows, 16)
-        or tile.columns >= 2 * max(work.columns, 32)
-        or tile.depth >= 2 * max(work.depth, 32)
-        or tile.stages > ceil_div(work.depth, tile.depth) + 1
-    )
-
-
-def _cycles(tile: Tile, work: Work, units: int) -> float:
-    m = work.multiplier
-    high, wide = tile.blocks(m)
-    groups = work.batch * ceil_div(work.rows, tile.rows) * ceil_div(work.columns, tile.columns)
-    steps, warps = ceil_div(work.depth, tile.depth), tile.items(m) / 32
-    turns = tile.depth / (tile.slices * m.block[2])
-    math_, loads = (
-        (16 * high * wide, high + 4 * wide) if m is ITEMS else (13 * high * wide, 2 * (high + wide))
-    )
-    chunks = (tile.rows * work.loads_per_chunk + tile.columns) * tile.depth * m.held.itemsize / 16
-    issue = turns * (math_ + 2 * loads) + 10 * chunks / tile.items(m) + 40
-    step = max(issue * warps / 4, turns * loads * 2 * warps, tile.step_bytes(m) / 40)
-    end = tile.rows * tile.columns * (tile.slices + 4) / 32
-    registers = high * wide * (4 if m is ITEMS else 8) + 56
-    resident = max(1, min(220_000 // tile.local_bytes(m), 65536 // (registers * tile.items(m))))
-    each = ceil_div(groups, units)
-    latency = 1500 + steps * max(1.5 * issue, 800 / (tile.stages - 1))
-    return ((each * (steps * step + end)) ** 2 + (ceil_div(each, resident) * latency) ** 2) ** 0.5

@@ -1,8 +1,8 @@
 """Replaces default tiles by those of a tuning file, and finds the ones that it lacks."""
 
+import math
 import os
 import warnings
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -25,7 +25,7 @@ TILES_TRIED = (0, 4, 12, 40)
 """For each kernel, at each level."""
 
 _RUNS = 7
-# A tile replaces one that the estimate ranks higher only if it wins by more than noise does.
+# A tile replaces an earlier one only if it wins by more than noise does.
 _CLEAR_WIN = 0.98
 
 
@@ -56,7 +56,7 @@ class Tuner:
             return [*launches]
         jobs = [each.job for each in launches if isinstance(each, TunableLaunch)]
         if self._level and (new := [job for job in jobs if not self._knows(job)]):
-            found = self._search(new)
+            found = self._measure(new)
             self._tiles |= found
             if self._path is not None:
                 add_tuning(self._path, self._device.name, found)
@@ -72,20 +72,42 @@ class Tuner:
         candidates = job.candidates()
         return launch.retiled(candidates[candidates.index(self._tiles[job.key])])
 
-    def _search(self, jobs: Sequence[Job]) -> Tiles:
-        """Each round tries the next tile of every job. They run in turn, as in the model, so
-        that each finds the caches as it will there."""
-        stopwatch, best = Stopwatch(self._device), dict[str, tuple[float, tuple[int, ...]]]()
-        for rank in _with_progress(range(TILES_TRIED[self._level]), f"Tuning {len(jobs)} kernels"):
-            trials = [(job, job.candidates()[rank % len(job.candidates())]) for job in jobs]
-            times = stopwatch.seconds([job.launch(tile) for job, tile in trials])
-            totals = defaultdict[tuple[str, tuple[int, ...]], float](float)
-            for (job, tile), seconds in zip(trials, times, strict=True):
-                totals[job.key, tile] += seconds
-            for (key, tile), seconds in totals.items():
-                if key not in best or seconds < _CLEAR_WIN * best[key][0]:
-                    best[key] = seconds, tile
-        return {key: tile for key, (_, tile) in best.items()}
+    def _measure(self, jobs: Sequence[Job]) -> Tiles:
+        """Each round tries one more tile for every job.
+
+        The jobs run in turn, as in the model, so that each finds the caches as it will there.
+        """
+        stopwatch = Stopwatch(self._device)
+        searches = {job.key: Search(job.candidates()) for job in jobs}
+        for _ in _with_progress(range(TILES_TRIED[self._level]), f"Tuning {len(searches)} kernels"):
+            trials = {key: search.next_tile() for key, search in searches.items()}
+            times = stopwatch.seconds([job.launch(trials[job.key]) for job in jobs])
+            totals = dict.fromkeys(trials, 0.0)
+            for job, seconds in zip(jobs, times, strict=True):
+                totals[job.key] += seconds
+            for key, seconds in totals.items():
+                searches[key].record(trials[key], seconds)
+        return {key: search.best for key, search in searches.items()}
+
+
+class Search:
+    """Tries the tiles that are like the best so far, and that the estimate ranks high."""
+
+    def __init__(self, candidates: Sequence[tuple[int, ...]]) -> None:
+        self.best, self._seconds = candidates[0], math.inf
+        self._candidates, self._sizes = candidates, np.log2(candidates)
+        self._doubts = np.log2(np.arange(len(candidates)) + 2.0)
+
+    def next_tile(self) -> tuple[int, ...]:
+        distances = np.abs(self._sizes - np.log2(self.best)).sum(axis=1)
+        return self._candidates[int(np.argmin(distances + self._doubts))]
+
+    def record(self, tile: tuple[int, ...], seconds: float) -> None:
+        if seconds < _CLEAR_WIN * self._seconds:
+            self.best, self._seconds = tile, seconds
+        # The close kin of a tile that has been tried have less to tell.
+        distances = np.abs(self._sizes - np.log2(tile)).sum(axis=1)
+        self._doubts += np.where(distances == 0, np.inf, distances <= 1)
 
 
 class Stopwatch:
@@ -104,7 +126,7 @@ class Stopwatch:
         size = executable.scratch_bytes
         scratch = device.memory.allocate(TensorInfo((size,), DType.UINT8))
         with device_errors("tuning"):
-            cl.enqueue_fill_buffer(device.queue, scratch.buffer, np.uint8(0), 0, size)
+            cl.enqueue_fill_buffer(device.queue, scratch.buffer, np.zeros(1, np.uint8), 0, size)
         run = executable.bind(Handles([], [], scratch))
         ticks = [
             [e.profile.end - e.profile.start for e in run.on(self._queue)] for _ in range(_RUNS)
