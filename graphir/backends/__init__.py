@@ -11,6 +11,7 @@ from graphir.backends.base import (
     Workload,
 )
 from graphir.backends.handles import HOST_MEMORY, TensorHandle, TensorHandleFactory
+from graphir.backends.inspection import Inspection, Region, Span
 from graphir.backends.registry import available_backends, get_backend
 
 __all__ = [
@@ -18,9 +19,12 @@ __all__ = [
     "Backend",
     "HandBack",
     "Handles",
+    "Inspection",
     "Options",
     "Partition",
     "QueueDescriptor",
+    "Region",
+    "Span",
     "Step",
     "TensorHandle",
     "TensorHandleFactory",

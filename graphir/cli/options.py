@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -50,7 +50,8 @@ Threads = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Default: the physical cores available.")
 ]
 Precision = Annotated[
-    str, typer.Option(metavar="TYPE", help="float16 lets backends compute in half precision.")
+    Literal["float32", "float16"],
+    typer.Option(help="float16 lets backends compute float32 layers in half precision."),
 ]
 Exact = Annotated[
     bool, typer.Option("--exact", help="Give quantized layers the same bits on every backend.")

@@ -233,7 +233,8 @@ class Graph:
 
     def _repr_svg_(self) -> str | None:
         """A picture for notebooks. The tools build on this module, so they are looked up late."""
-        svg: str | None = importlib.import_module("graphir.tools.picture").notebook_svg(self)
+        picture = importlib.import_module("graphir.tools.picture").picture_of(self)
+        svg: str | None = picture._repr_svg_()
         return svg
 
     def _free_name(self, wanted: str) -> str:

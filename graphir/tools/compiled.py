@@ -11,8 +11,9 @@ from graphir.layers import Layer
 from graphir.runtime.compiler import compile_for_inspection
 from graphir.runtime.program import Program
 from graphir.runtime.scheduler import partitions
+from graphir.runtime.settings import checked_passes
 from graphir.tensor import Array
-from graphir.tools.layers import FileLayers
+from graphir.tools.layers import History
 
 
 class Compiled:
@@ -22,11 +23,16 @@ class Compiled:
         self, graph: Graph, arrays: Mapping[str, Array], options: Mapping[str, Any]
     ) -> None:
         self.graph, self._arrays = graph, arrays
-        self.file = FileLayers(graph)
+        history = History(graph)
+        self.file_layers = history.file_layers
+        options = {
+            **options,
+            "passes": [*checked_passes(options.get("passes")), history.note_optimised],
+        }
         self.program, backends, settled = compile_for_inspection(graph, **options)
         self.steps, self.threads = self.program.steps, settled.threads
         self.host_backends = {b.name for b in backends if HOST_MEMORY in b.handle_factories()}
-        self.layers = [self.file.describe(n) for part in partitions(graph) for n in part.nodes]
+        self.layers = history.describe([node for part in partitions(graph) for node in part.nodes])
         """In the order in which they run."""
 
     def run(self, program: Program | None = None) -> dict[str, Array]:

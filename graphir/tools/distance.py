@@ -47,18 +47,18 @@ def magnitude(expected: Array) -> float:
     return largest if largest > 1e-30 else 1.0
 
 
-def error(found: Array, expected: Array) -> float:
+def largest_error(found: Array, expected: Array) -> float:
     """The largest difference, as a share of the largest expected value."""
     return float(_gaps(found, expected).max(initial=0)) / magnitude(expected)
 
 
-def signal_to_noise(found: Array, expected: Array) -> float:
-    """In decibels."""
+def rms_error(found: Array, expected: Array) -> float:
+    """The root mean square of the differences, as a share of the expected values'."""
     scale = magnitude(expected)
     with np.errstate(all="ignore"):
         noise = np.square(_gaps(found, expected) / scale).sum()
-        signal = np.square(expected[np.isfinite(expected)] / scale).sum()
-        return float(10 * np.log10(signal / noise)) if noise else math.inf
+    signal = np.square(expected[np.isfinite(expected)] / scale).sum()
+    return math.sqrt(noise / (signal or max(expected.size, 1)))
 
 
 def _gaps(found: Array, expected: Array) -> Array:

@@ -2,7 +2,6 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +16,9 @@ from graphir.tools.page import page
 from graphir.tools.picture import picture_of
 from graphir.tools.profiling import measure
 from graphir.tools.subject import Inputs, ModelSource, graph_and_inputs
-from graphir.tools.text import Report, counted, memory, shortened, table, tally
+from graphir.tools.text import Report, counted, listed, memory, shortened, table, tally
 
 _LARGEST_SHOWN = 10
-_NAMES_SHOWN = 3
 
 
 @attrs.frozen
@@ -81,13 +79,13 @@ class Explanation(Report):
         backends = tally(Counter(layer.backend for layer in self.layers))
         lines = [f"The model's {counted(self.file_layers, 'layer')} became {backends}."]
         if self.removed:
-            lines.append(f"Optimised away: {_listed(self.removed)}.")
+            lines.append(f"Optimised away: {listed(self.removed)}.")
         declined = defaultdict(list)
         for layer in self.layers:
             for backend, reason in layer.refusals.items():
                 declined[backend, reason].append(layer.name)
         lines += [
-            f"{backend} declined {_listed(names)}: it {reason}."
+            f"{backend} declined {listed(names)}: {reason}."
             for (backend, reason), names in declined.items()
         ]
         lines += [
@@ -107,9 +105,9 @@ def explain(model: ModelSource, inputs: Inputs = None, **options: Any) -> Explan
         model=Path(model).name if isinstance(model, str | os.PathLike) else "model",
         inputs={name: str(value.info) for name, value in graph.inputs.items()},
         outputs={name: str(value.info) for name, value in graph.outputs.items()},
-        file_layers=len(compiled.file.kinds),
+        file_layers=len(compiled.file_layers),
         layers=compiled.layers,
-        removed=[name for name in compiled.file.kinds if name not in running],
+        removed=[name for name in compiled.file_layers if name not in running],
         copies=_transfers(compiled),
         weight_bytes=sum(n.output.info.nbytes for n in graph if isinstance(n.layer, Constant)),
         arenas=arenas(compiled),
@@ -144,10 +142,5 @@ def _transfers(compiled: Compiled) -> list[Transfer]:
 def _names(layer: LayerInfo) -> str:
     """Its own name first."""
     if layer.name in layer.origins or not layer.origins:
-        return _listed([layer.name, *(name for name in layer.origins if name != layer.name)])
-    return f"{shortened(layer.name)} (from {_listed(layer.origins)})"
-
-
-def _listed(names: Sequence[str]) -> str:
-    listed = ", ".join(shortened(name) for name in names[:_NAMES_SHOWN])
-    return listed + (f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else "")
+        return listed([layer.name, *(name for name in layer.origins if name != layer.name)])
+    return f"{shortened(layer.name)} (from {listed(layer.origins)})"

@@ -1,6 +1,7 @@
 """Ways to see the tensors inside a model."""
 
 import difflib
+import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -20,7 +21,7 @@ from graphir.tools.subject import Inputs, ModelSource, graph_and_inputs
 Names = str | Iterable[str] | None
 
 
-def with_outputs(model: ModelSource, names: Names = None) -> Graph:
+def with_outputs(model: Graph | str | os.PathLike[str], names: Names = None) -> Graph:
     """A graph that also gives these tensors, or all, as outputs. A layer's name will do too.
 
     Its shapes are fixed: settle a file's open sizes with `load(path, shapes=...)`.

@@ -1,11 +1,12 @@
 """Describes the layers of a compiled graph in the terms of the user's file."""
 
 from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import attrs
 
 from graphir.graph import Graph, Node, Value
-from graphir.kernel.fusion import Fused
 from graphir.layers import (
     Boundary,
     Cast,
@@ -54,24 +55,37 @@ class LayerInfo:
         return " -> ".join(sizes(shape) for shape in (*self.inputs[:1], *self.outputs[:1]))
 
 
-class FileLayers:
-    """Remembers, before any pass runs, what each layer of the file computes from the inputs."""
+class _Unfused(NamedTuple):
+    name: str
+    kind: str
+    origins: frozenset[str]
+
+
+class History:
+    """Remembers a graph's layers as the file has them, and as the passes leave them."""
 
     def __init__(self, graph: Graph) -> None:
-        self.kinds: dict[str, list[str]] = defaultdict(list)
+        self.file_layers = dict.fromkeys(name for n in computed_nodes(graph) for name in n.origins)
+        """The names of those that depend on an input."""
+        self._optimised: dict[str, list[_Unfused]] = defaultdict(list)
+
+    def note_optimised(self, graph: Graph) -> None:
+        """A pass, to be run last: whatever is missing later was fused by a backend."""
         for node in computed_nodes(graph):
-            for origin in node.origins:
-                self.kinds[origin] += [] if is_glue(node) else [node.layer.kind]
+            if node.origins and not is_glue(node):
+                unfused = _Unfused(node.name, node.layer.kind, frozenset(node.origins))
+                self._optimised[node.origins[0]].append(unfused)
 
-    def origins(self, node: Node[Layer]) -> tuple[str, ...]:
-        return tuple(origin for origin in node.origins if origin in self.kinds)
+    def describe(self, nodes: Sequence[Node[Layer]]) -> list[LayerInfo]:
+        running = {node.name for node in nodes}
+        return [self._describe(node, running) for node in nodes]
 
-    def describe(self, node: Node[Layer]) -> LayerInfo:
+    def _describe(self, node: Node[Layer], running: Collection[str]) -> LayerInfo:
         return LayerInfo(
             name=node.name,
             kind=node.layer.kind,
-            title=title(node) + self._fused(node),
-            origins=self.origins(node),
+            title=title(node) + self._fused(node, running),
+            origins=tuple(name for name in node.origins if name in self.file_layers),
             backend=str(node.backend),
             refusals=dict(node.refusals),
             inputs=tuple(value.shape for value in node.inputs),
@@ -81,13 +95,15 @@ class FileLayers:
             bytes=traffic(node),
         )
 
-    def _fused(self, node: Node[Layer]) -> str:
-        origins = self.origins(node)
-        kinds = [kind for origin in origins for kind in self.kinds[origin]]
-        # Without a fused layer, the others of one origin may well run apart from this one.
-        if node.layer.kind not in kinds or (
-            len(origins) == 1 and not isinstance(node.layer, Fused)
-        ):
+    def _fused(self, node: Node[Layer], running: Collection[str]) -> str:
+        kinds = [
+            each.kind
+            for origin in node.origins
+            for each in self._optimised.get(origin, ())
+            if each.origins.issubset(node.origins)
+            and (each.name == node.name or each.name not in running)
+        ]
+        if node.layer.kind not in kinds:
             return ""
         kinds.remove(node.layer.kind)
         if len(kinds) > _MOST_KINDS_SHOWN:

@@ -3,6 +3,7 @@
 import itertools
 import shutil
 import subprocess
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -13,12 +14,13 @@ from graphir.errors import UnsupportedError
 
 BOX_HEIGHT = 38
 ROW_GAP = 18
+COLUMN_GAP = 28
 
 _POINTS_PER_INCH = 72
 _MOST_SECONDS = 120
 # Past this, Graphviz would spend minutes on the last few crossings.
 _MOST_BOXES_WITH_CARE = 500
-_WIDEST_PICTURE = 1500
+_WIDEST_PICTURE = 1400
 _SHORTEST_COLUMN = 450
 
 Point: TypeAlias = tuple[float, float]
@@ -63,7 +65,7 @@ class Layout:
             columns = [
                 self._column(*ends) for ends in itertools.pairwise([top, *sorted(cuts), bottom])
             ]
-            if sum(column.right - column.left for column in columns) > _WIDEST_PICTURE:
+            if sum(column.right - column.left + COLUMN_GAP for column in columns) > _WIDEST_PICTURE:
                 break
             best = columns
         return best
@@ -97,8 +99,7 @@ def lay_out(widths: Sequence[float], arrows: Sequence[tuple[int, int]]) -> Layou
         f'node [shape=box fixedsize=true label="" height={BOX_HEIGHT / _POINTS_PER_INCH}]',
         "edge [arrowhead=none]",
         *(f"{n} [width={width / _POINTS_PER_INCH}]" for n, width in enumerate(widths)),
-        # Short arrows pull harder, which keeps the main path straight and bends the skips.
-        *(f"{tail} -> {head} [weight={8 if head == tail + 1 else 1}]" for tail, head in arrows),
+        *(f"{tail} -> {head} [weight={pull}]" for (tail, head), pull in _pulls(arrows).items()),
         "}",
     ]
     centres, curves = {}, []
@@ -110,6 +111,14 @@ def lay_out(widths: Sequence[float], arrows: Sequence[tuple[int, int]]) -> Layou
         elif kind == "edge":
             curves.append(_points(words[3 : 3 + 2 * int(words[2])]))
     return Layout([centres[number] for number in range(len(widths))], widths, curves)
+
+
+def _pulls(arrows: Sequence[tuple[int, int]]) -> dict[tuple[int, int], int]:
+    """Short arrows pull hardest, which keeps the main path straight and bends the skips."""
+    rows: Counter[int] = Counter()
+    for tail, head in sorted(arrows):
+        rows[head] = max(rows[head], rows[tail] + 1)
+    return {(tail, head): 50 if rows[head] == rows[tail] + 1 else 1 for tail, head in arrows}
 
 
 def _run_dot(source: str) -> str:

@@ -5,10 +5,12 @@ from xml.etree.ElementTree import Element, SubElement
 from graphir.tools.text import printable
 
 
-def add(parent: Element, tag: str, text: str = "", **attributes: str | float) -> Element:
-    """A new last child. `class_` and `font_size` stand for `class` and `font-size`."""
+def add(
+    parent: Element, tag: str, text: str | list[str] = "", /, **attributes: str | float
+) -> Element:
+    """A new last child, with a line or several. `class_` and `font_size` lose their underscores."""
     element = SubElement(parent, tag)
-    element.text = "\n".join(map(printable, text.split("\n")))
+    element.text = "\n".join(map(printable, [text] if isinstance(text, str) else text))
     for key, value in attributes.items():
         written = printable(value) if isinstance(value, str) else f"{round(value, 1):.10g}"
         element.set(key.rstrip("_").replace("_", "-"), written)

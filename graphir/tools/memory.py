@@ -9,6 +9,9 @@ from graphir.runtime.program import Slot
 from graphir.tools.compiled import Compiled, nodes_of
 from graphir.tools.text import counted, memory
 
+SCRATCH = "(scratch)"
+"""Stands for what a step needs beside its tensors, such as each thread's bands of rows."""
+
 
 @attrs.frozen
 class PlacedTensor:
@@ -33,7 +36,7 @@ class Arena:
     def summary(self) -> str:
         total = memory(sum(tensor.size for tensor in self.tensors))
         return (
-            f"An arena of {memory(self.size)} in {self.memory} holds "
+            f"An arena of {memory(self.size)} in {self.memory} memory holds "
             f"{counted(len(self.tensors), 'tensor')} of {total} in all."
         )
 
@@ -61,7 +64,7 @@ def arenas(compiled: Compiled) -> list[Arena]:
         end = max((region.offset + region.size for region in regions), default=0)
         if (rest := step.scratch_bytes - end) > 0:
             placed[scratch.factory].append(
-                PlacedTensor("(scratch)", scratch.offset + end, rest, first, last)
+                PlacedTensor(SCRATCH, scratch.offset + end, rest, first, last)
             )
     for slot, tensor in shared.items():
         placed[slot.factory].append(tensor)

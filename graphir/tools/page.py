@@ -11,11 +11,11 @@ from graphir.errors import UnsupportedError
 from graphir.tools.boxes import Colour, backend_colours
 from graphir.tools.layers import LayerInfo
 from graphir.tools.markup import add
-from graphir.tools.memory import Arena
+from graphir.tools.memory import SCRATCH, Arena
 from graphir.tools.picture import Picture
 from graphir.tools.profiling import FIGURE_HEADINGS, KIND_HEADINGS, Profile
 from graphir.tools.svg import svg_element
-from graphir.tools.text import counted, duration, figure, memory, printable, shortened
+from graphir.tools.text import counted, duration, figure, memory, shortened
 
 if TYPE_CHECKING:
     from graphir.tools.explaining import Explanation
@@ -30,7 +30,11 @@ def page(explanation: Explanation, picture: Picture, profile: Profile) -> str:
     add(head, "meta", charset="utf-8")
     add(head, "meta", name="viewport", content="width=device-width, initial-scale=1")
     add(head, "title", f"{explanation.model} - graphir")
-    add(head, "style", resources.files(__package__).joinpath("page.css").read_text("utf-8"))
+    add(
+        head,
+        "style",
+        resources.files(__package__).joinpath("page.css").read_text("utf-8").splitlines(),
+    )
     body = add(html, "body")
     add(body, "h1", explanation.model)
     _add_cards(body, explanation, profile)
@@ -47,7 +51,7 @@ def page(explanation: Explanation, picture: Picture, profile: Profile) -> str:
     _add_picture(section("Graph"), picture)
     _add_time(section("Time"), profile, anchors)
     placement = section("Placement")
-    add(placement, "pre", "\n".join(map(printable, explanation.placement_lines())))
+    add(placement, "pre", explanation.placement_lines())
     _add_layers(section("Layers"), explanation.layers, profile, anchors, colours)
     plan = section("Memory")
     for arena in explanation.arenas:
@@ -85,7 +89,10 @@ def _add_picture(parent: Element, picture: Picture) -> None:
         add(parent, "p", str(error))
         return
     add(
-        parent, "p", "Red bars compare the layers' times. Click a layer for its row.", class_="note"
+        parent,
+        "p",
+        "Red bars show time, and a white layer needs none. Click a layer for its row.",
+        class_="note",
     )
     add(parent, "div", class_="frame").append(svg)
 
@@ -122,10 +129,14 @@ def _add_layers(
         style = f"background: {fill}; border-color: {line}"
         add(row[len(figures)], "span", layer.backend, class_="backend", style=style)
         names = add(row, "td", class_="names")
-        if others := [origin for origin in layer.origins if origin != layer.name]:
+        if set(layer.origins) - {layer.name}:
             details = add(names, "details")
-            add(add(details, "summary", layer.name), "small", f" stands for {len(layer.origins)}")
-            add(details, "div", "\n".join(map(printable, others)))
+            add(
+                add(details, "summary", layer.name),
+                "small",
+                f" for {counted(len(layer.origins), 'layer')}",
+            )
+            add(details, "div", list(layer.origins))
         else:
             add(names, "div", layer.name)
         for backend, reason in layer.refusals.items():
@@ -148,11 +159,14 @@ def _add_arena(
     add(chart, "text", "last layer", x=_CHART_WIDTH, y=_CHART_HEIGHT + 14, text_anchor="end")
     for tensor in arena.tensors:
         first, last = sorted((turns[tensor.first_layer], turns[tensor.last_layer]))
-        fill, line = colours[layers[first].backend]
+        fill, line = colours[None if tensor.name == SCRATCH else layers[first].backend]
         place = {"x": first * across, "y": (arena.size - tensor.offset - tensor.size) * up}
         extent = {"width": (last + 1 - first) * across, "height": max(tensor.size * up, 0.5)}
         block = add(chart, "rect", **place, **extent, fill=fill, stroke=line, stroke_width=0.5)
-        add(block, "title", f"{printable(tensor.name)}\n{memory(tensor.size)}")
+        add(block, "title", [tensor.name, memory(tensor.size)])
+        label = f"{shortened(tensor.name, 30)}, {memory(tensor.size)}"
+        if extent["height"] > 16 and extent["width"] > 7 * len(label):
+            add(chart, "text", label, x=place["x"] + 6, y=place["y"] + 13)
 
 
 def _table(parent: Element, headings: Sequence[str]) -> Element:

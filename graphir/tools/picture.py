@@ -38,8 +38,12 @@ class Picture(Report):
             lines.append(f'  {number} [label="{label}", fillcolor="{colours[box.backend].fill}"]')
         return [*lines, *(f"  {tail} -> {head}" for tail, head in self.arrows), "}"]
 
-    def _repr_svg_(self) -> str:
-        return self.svg()
+    def _repr_svg_(self) -> str | None:
+        """None makes a notebook show text instead."""
+        try:
+            return self.svg() if len(self.boxes) <= _MOST_LAYERS_IN_A_NOTEBOOK else None
+        except UnsupportedError:
+            return None
 
 
 def draw(
@@ -71,15 +75,6 @@ def picture_of(
     )
     boxes = [_box(n, described.get(n.name), (seconds or {}).get(n.name)) for n in nodes]
     return Picture(boxes, list(dict.fromkeys(arrows)))
-
-
-def notebook_svg(graph: Graph) -> str | None:
-    """None makes the notebook show the graph's text instead."""
-    picture = picture_of(graph)
-    try:
-        return picture.svg() if len(picture.boxes) <= _MOST_LAYERS_IN_A_NOTEBOOK else None
-    except UnsupportedError:
-        return None
 
 
 def _box(node: Node[Layer], info: LayerInfo | None, seconds: float | None) -> Box:

@@ -35,7 +35,7 @@ class LayerTime(LayerInfo):
 
 @attrs.frozen(kw_only=True, repr=False)
 class Profile(Report):
-    """The median time of a call, and of each layer in it."""
+    """The time of a call, and of each layer in it: means over the faster half of the runs."""
 
     seconds: float
     runs: int
@@ -46,10 +46,10 @@ class Profile(Report):
     """Of a copy from memory to memory, by all the threads."""
     layers: list[LayerTime]
     spans: list[Span] = attrs.field(repr=False)
-    """Those of the median call."""
+    """Those of one typical call."""
 
     def trace(self) -> str:
-        """The median call as JSON that Perfetto and chrome://tracing open."""
+        """A typical call as JSON that Perfetto and chrome://tracing open."""
         layers = {layer.name: layer for layer in self.layers}
         events: list[dict[str, Any]] = []
         tracks: dict[str, int] = {}
@@ -99,9 +99,9 @@ class Profile(Report):
         inside = sum(layer.seconds for layer in self.layers)
         return [
             f"A call takes {duration(self.seconds)}, {duration(inside)} of it in layers, at "
-            f"{figure(gflops)} GFLOP/s (the median of {counted(self.runs, 'run')}).",
+            f"{figure(gflops)} GFLOP/s (the faster half of {counted(self.runs, 'run')}).",
             f"This CPU's peak on {counted(self.threads, 'thread')}: {figure(self.peak_gflops)} "
-            f"GFLOP/s in float32, and {figure(self.peak_gbytes_per_second)} GB/s from memory.",
+            f"GFLOP/s in float32, and {figure(self.peak_gbytes_per_second)} GB/s past the caches.",
         ]
 
     def by_kind(self) -> list[list[str]]:
@@ -135,12 +135,13 @@ def measure(compiled: Compiled, seconds: float) -> Profile:
     deadline = time.perf_counter() + seconds
     while time.perf_counter() < deadline and len(runs) < _MOST_RUNS:
         runs.append(stopwatch.run())
-    shares = [wall_clock_shares(spans) for _, spans in runs]
-    total, spans = sorted(runs)[(len(runs) - 1) // 2]
+    # Other programs only ever add time. Means of the same calls keep the parts true to the whole.
+    calm = sorted(runs)[: (len(runs) + 1) // 2]
+    shares = [wall_clock_shares(spans) for _, spans in calm]
     peak_flops, peak_bytes = fma_peak() * compiled.threads, copy_peak(compiled.threads)
 
     def timed(layer: LayerInfo) -> LayerTime:
-        taken = statistics.median(share.get(layer.name, 0.0) for share in shares)
+        taken = statistics.fmean(share.get(layer.name, 0.0) for share in shares)
         flops, traffic = (layer.operations / taken, layer.bytes / taken) if taken else (0, 0)
         on_cpu = layer.backend in compiled.host_backends
         return LayerTime(
@@ -153,11 +154,11 @@ def measure(compiled: Compiled, seconds: float) -> Profile:
         )
 
     return Profile(
-        seconds=total,
+        seconds=statistics.fmean(total for total, _ in calm),
         runs=len(runs),
         threads=compiled.threads,
         peak_gflops=peak_flops / 1e9,
         peak_gbytes_per_second=peak_bytes / 1e9,
         layers=[timed(layer) for layer in stopwatch.layers],
-        spans=spans,
+        spans=calm[len(calm) // 2][1],
     )

@@ -1,19 +1,15 @@
-"""The two sides of a comparison: which tensors each can show, and which of those correspond."""
+"""One side of a comparison, and the tensors that can be read out of it."""
 
-import difflib
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 from graphir.graph import Graph, Node, Value
-from graphir.graph.dag import ancestors_first
 from graphir.layers import Boundary, Input, Layer, Output
 from graphir.tensor import Array
 from graphir.tools.compiled import Compiled
 from graphir.tools.costs import operations
 from graphir.tools.layers import computed_nodes, is_glue, named_tensors
-
-Pair: TypeAlias = tuple[Value, Value]
 
 
 class Side:
@@ -25,13 +21,18 @@ class Side:
         self.layers = compiled.layers
         self.outputs = compiled.run()
         """Those of a run with nothing read out of it."""
-        self._computed = set(computed_nodes(graph))
-        self._runners: dict[str, set[int]] = defaultdict(set)
-        for number, layer in enumerate(self.layers):
+        self._turns = {node: turn for turn, node in enumerate(computed_nodes(graph))}
+        self._runners: dict[str, list[Node[Layer]]] = defaultdict(list)
+        for layer in self.layers:
             for origin in layer.origins:
-                self._runners[origin].add(number)
+                self._runners[origin].append(compiled.graph[layer.name])
+        # A layer for which nothing runs may be at work in the one before, as a Quantize is.
+        for node in self._turns:
+            if node.origins and not self.runners(node):
+                sources = (x.node for x in node.inputs if x.node in self._turns)
+                self._runners[node.origins[0]] = next(map(self.runners, sources), [])
         # To read a tensor from inside a fused layer would undo that, and test other kernels.
-        self.visible = [v for v in named_tensors(graph).values() if self._leaves_its_layer(v)]
+        self.visible = dict.fromkeys(filter(self._leaves_its_layer, named_tensors(graph).values()))
 
     def read(self, values: Sequence[Value], stand_ins: Sequence[Array] = ()) -> list[Array]:
         """Runs the model for these tensors. With `stand_ins`, their users read those instead."""
@@ -49,15 +50,17 @@ class Side:
     def makers(self, value: Value, known: Collection[Value]) -> list[Node[Layer]]:
         """The layers that compute `value` from the `known` tensors."""
 
-        def is_between(node: Node[Layer]) -> bool:
-            unknown = node is value.node or not any(each in known for each in node.outputs)
-            return unknown and node in self._computed
+        found, pending = set(), [value.node]
+        while pending:
+            if (node := pending.pop()) not in found and node in self._turns:
+                found.add(node)
+                pending += [x.node for x in node.inputs if x not in known]
+        return sorted(found, key=self._turns.__getitem__)
 
-        return ancestors_first([value.node], is_between)
-
-    def backends(self, node: Node[Layer]) -> list[str]:
-        numbers = sorted(n for origin in node.origins for n in self._runners[origin])
-        return list(dict.fromkeys(self.layers[number].backend for number in numbers))
+    def runners(self, node: Node[Layer]) -> list[Node[Layer]]:
+        """The compiled nodes that do the work of one of the graph's."""
+        origins = () if isinstance(node.layer, Boundary) else node.origins
+        return [runner for origin in origins for runner in self._runners[origin]]
 
     def _compiled(self, variant: Graph, arrays: Mapping[str, Array]) -> Compiled:
         # Backends pick other kernels for a model with open sizes, and this tells them.
@@ -65,40 +68,12 @@ class Side:
         return Compiled(variant, arrays, self._options)
 
     def _leaves_its_layer(self, value: Value) -> bool:
-        def runners(node: Node[Layer]) -> set[int]:
-            origins = () if isinstance(node.layer, Boundary) else node.origins
-            return {number for origin in origins for number in self._runners[origin]}
-
-        mine = runners(value.node)
-        return bool(mine) and any(mine.isdisjoint(runners(user)) for user in value.users)
+        mine = self.runners(value.node)
+        # A transpose at a layer's edge may be folded into its neighbour, while its work is not.
+        working = [node for node in mine if not is_glue(node)] or mine
+        return any(not set(self.runners(user)).issuperset(working) for user in value.users)
 
 
 def principal(nodes: Sequence[Node[Layer]]) -> Node[Layer]:
     """The one that does the most work."""
     return max(nodes, key=lambda node: (operations(node), not is_glue(node)))
-
-
-def pair_by_name(first: Side, second: Side) -> list[Pair]:
-    """In the order of the second side."""
-    named = {value.name: value for value in first.visible}
-    pairs = [(named[value.name], value) for value in second.visible if value.name in named]
-    return [(ours, theirs) for ours, theirs in pairs if ours.shape == theirs.shape]
-
-
-def pair_across_files(first: Side, second: Side) -> list[Pair]:
-    """By name, and then by lining up the remaining layers' kinds and shapes."""
-    partners = {theirs: ours for ours, theirs in pair_by_name(first, second)}
-    taken = {*partners, *partners.values()}
-
-    def keys(side: Side) -> list[Hashable]:
-        known = set(side.visible)
-        return [
-            v.name if v in taken else (principal(side.makers(v, known)).layer.kind, v.shape)
-            for v in side.visible
-        ]
-
-    matcher = difflib.SequenceMatcher(None, keys(first), keys(second), autojunk=False)
-    for ours, theirs, count in matcher.get_matching_blocks():
-        runs = second.visible[theirs : theirs + count], first.visible[ours : ours + count]
-        partners.update(zip(*runs, strict=True))
-    return [(partners[value], value) for value in second.visible if value in partners]

@@ -1,5 +1,6 @@
 """Paints boxes and arrows as SVG."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, tostring
@@ -7,17 +8,17 @@ from xml.etree.ElementTree import Element, tostring
 from rich.cells import cell_len
 
 from graphir.tools.boxes import Box, Colour, backend_colours
-from graphir.tools.layout import BOX_HEIGHT, Column, Layout, lay_out
+from graphir.tools.layout import BOX_HEIGHT, COLUMN_GAP, Column, Layout, lay_out
 from graphir.tools.markup import add
 from graphir.tools.text import counted, duration, printable, shortened
 
 _MARGIN = 16
-_COLUMN_GAP = 28
 _LEGEND_HEIGHT = 26
 _LINK_RADIUS = 8
 _PADDING = 8
-_NARROWEST_BOX = 130
-_LONGEST_NAME = 26
+_NARROWEST_BOX = 150
+_WIDTH_STEP = 30
+_LONGEST_NAME = 30
 # Generous averages for a character of a title and of small print, as fonts vary.
 _TITLE_WIDTH, _SMALL_WIDTH = 7.0, 5.6
 _INK, _FAINT_INK, _ARROW_INK, _TIME_INK = "#16191d", "#4f5761", "#6b7480", "#c92a2a"
@@ -44,8 +45,8 @@ def svg_element(
         for column in columns:
             shift = f"translate({x - column.left:.1f} {y - column.top:.1f})"
             painter.paint(add(svg, "g", transform=shift), column)
-            x += column.right - column.left + _COLUMN_GAP
-        width = max(width, x - _COLUMN_GAP)
+            x += column.right - column.left + COLUMN_GAP
+        width = max(width, x - COLUMN_GAP)
         height = 2 * y - height + max(column.bottom - column.top for column in columns)
     width, height = round(width + _MARGIN), round(height + _MARGIN)
     svg.attrib |= {"width": str(width), "height": str(height), "viewBox": f"0 0 {width} {height}"}
@@ -111,6 +112,7 @@ class _Painter:
         group = add(parent, "g", transform=corner, fill=_FAINT_INK)
         add(group, "title", _tooltip(box))
         fill, line = Colour("white", _INK) if box.is_port else self._colours[box.backend]
+        fill = "white" if box.seconds == 0 else fill
         radius = 14 if box.is_port else 5
         add(group, "rect", width=width, height=BOX_HEIGHT, rx=radius, fill=fill, stroke=line)
         heading, time, name, shape = _texts(box)
@@ -134,12 +136,12 @@ def _texts(box: Box) -> tuple[str, str, str, str]:
 def _width(box: Box) -> float:
     heading, time, name, shape = map(cell_len, _texts(box))
     lines = heading * _TITLE_WIDTH + time * _SMALL_WIDTH, (name + shape) * _SMALL_WIDTH
-    return 2 * round(max(max(lines) + 3 * _PADDING, _NARROWEST_BOX) / 2)
+    return _WIDTH_STEP * math.ceil(max(max(lines) + 3 * _PADDING, _NARROWEST_BOX) / _WIDTH_STEP)
 
 
-def _tooltip(box: Box) -> str:
+def _tooltip(box: Box) -> list[str]:
     lines = [box.name, f"{box.title} on {box.backend}" if box.backend else box.title]
     if len(box.origins) > 1:
         lines.append(f"stands for {', '.join(box.origins)}")
     lines += [f"{backend} {reason}" for backend, reason in box.refusals.items()]
-    return "\n".join(map(printable, lines))
+    return lines

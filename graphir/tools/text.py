@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,8 @@ import attrs
 
 from graphir.tensor import Shape
 
-LONGEST_NAME = 60
+_LONGEST_NAME = 60
+_NAMES_SHOWN = 3
 
 
 def printable(text: str) -> str:
@@ -17,12 +19,22 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
-def shortened(name: str, length: int = LONGEST_NAME) -> str:
-    """The telling part of a long name: its end, or its first where TFLite has joined several."""
+def shortened(name: str, length: int = _LONGEST_NAME) -> str:
+    """The telling parts of a long name: its end, and the number of the block that it is in."""
     name = printable(name)
-    if len(name) > length and (first := name.partition(";")[0]) != name:
-        name = f"{first};…"
-    return name if len(name) <= length else f"…{name[1 - length :]}"
+    if len(name) > length and ";" in name:
+        name = f"{name.partition(';')[0]};…"  # TFLite joins the names of fused layers so.
+    if len(name) <= length:
+        return name
+    blocks = re.findall(r"[^/]*[._]\d+/", name[: -(2 * length // 3) + 1])
+    block = blocks[-1][-(length // 3) :] if blocks else ""
+    end = name[1 + len(block) - length :]
+    return f"{block}…{end[end.find('/') :] if '/' in end[: len(end) // 2] else end}"
+
+
+def listed(names: Sequence[str]) -> str:
+    listed = ", ".join(shortened(name) for name in names[:_NAMES_SHOWN])
+    return listed + (f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else "")
 
 
 def sizes(shape: Shape) -> str:
@@ -78,8 +90,8 @@ class Report:
 
     def to_json(self) -> str:
         """All its fields. A number that is not finite becomes null."""
-        assert attrs.has(type(self))
-        fields = attrs.asdict(self, filter=lambda field, _: field.repr, value_serializer=_finite)
+        report: Any = self
+        fields = attrs.asdict(report, filter=lambda f, _: bool(f.repr), value_serializer=_finite)
         return json.dumps(fields, indent=1)
 
     def __str__(self) -> str:
