@@ -76,7 +76,7 @@ class Model:
             )
         try:
             if out is None and len(inputs) == len(self.inputs) and (shortcut := self._shortcut):
-                arrays = [inputs.get(name) for name in self.inputs]
+                arrays = [*map(inputs.get, self.inputs)]
                 if (results := _take(shortcut, arrays)) is not None:
                     names = shortcut.output_names
                     if len(names) == 1:

@@ -5,6 +5,7 @@ the window, so one vector of them serves every column of the window.
 """
 
 from collections.abc import Sequence
+from functools import reduce
 
 import attrs
 
@@ -13,7 +14,7 @@ from graphir.backends.cpu_simd.kernels.formulas import element_type
 from graphir.backends.cpu_simd.kernels.sliding import Tile, each_block, each_tile, each_vector
 from graphir.backends.cpu_simd.kernels.staging import Recoding
 from graphir.backends.cpu_simd.native.calls import KernelEmitter
-from graphir.backends.cpu_simd.native.dots import Dot
+from graphir.backends.cpu_simd.native.dots import Dot, regrouped
 from graphir.backends.cpu_simd.native.emitter import Pointer, Reg, Variable, vector_type
 from graphir.backends.cpu_simd.native.lanes import load_lanes
 from graphir.kernel.integers import is_signed
@@ -109,6 +110,10 @@ class IntegerChannelwiseKernel(ChannelwiseKernel):
     def _stacked(self, rows: Sequence[Reg]) -> Reg:
         """Each channel's codes side by side. Where rows are missing the weights are 0."""
         code, lanes, depth = rows[0].code, rows[0].lanes, self.dot.depth
+        if depth == 4 and lanes == 8:
+            # AVX2 cannot move bytes between the halves of a register.
+            shifted = (row.convert("zext", "i32") << 8 * at for at, row in enumerate(rows))
+            return regrouped(reduce(Reg.__or__, shifted), "i8")
         joined = [*rows, *[rows[0].like(0)] * (depth - len(rows))]
         while len(joined) > 1:
             both = range(2 * joined[0].lanes)

@@ -34,7 +34,7 @@ class Dot(NamedTuple):
         if self.pixels == 2:
             return code.shuffle(pixels[0].load(8), pixels[-1].load(8), range(16))
         word = Pointer(pixels[0].address, f"i{8 * self.x.itemsize * self.depth}").load()
-        return _regrouped(code.splat(word), self.element)
+        return regrouped(code.splat(word), self.element)
 
     def add(self, sums: Reg, x: Reg, w: Reg) -> Reg:
         code, bits = sums.code, 32 * sums.lanes
@@ -47,10 +47,13 @@ class Dot(NamedTuple):
             return code.call(sums.type, f"llvm.aarch64.neon.{name}.v4i32.v16i8", sums, x, w)
         if _has_vnni(target):
             name = "vpdpbusd" if self.depth == 4 else "vpdpwssd"
-            x, w = _regrouped(x, "i32"), _regrouped(w, "i32")
+            x, w = regrouped(x, "i32"), regrouped(w, "i32")
             return code.call(sums.type, f"llvm.x86.avx512.{name}.{bits}", sums, x, w)
         name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[bits]
-        return sums + code.call(sums.type, f"llvm.x86.{name}", x, w)
+        total = sums + code.call(sums.type, f"llvm.x86.{name}", x, w)
+        # Left free, LLVM adds the products to each other first, and spills to do so.
+        fenced = code.intrinsic("arithmetic.fence", total.convert("bitcast", "float"))
+        return fenced.convert("bitcast", "i32")
 
 
 SINGLE_WORDS = Dot(DType.INT16, 1)
@@ -73,7 +76,7 @@ def _has_vnni(target: Target) -> bool:
     return target.has("avx512vnni") or target.has("avxvnni")
 
 
-def _regrouped(vector: Reg, element: str) -> Reg:
+def regrouped(vector: Reg, element: str) -> Reg:
     """The same bits as integers of another size."""
     to = vector_type(vector.lanes * int(vector.element[1:]) // int(element[1:]), element)
     return vector if to == vector.type else vector.code.emit(to, f"bitcast {vector} to {to}")
