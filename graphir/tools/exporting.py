@@ -126,8 +126,8 @@ def _header(name: str, graph: Graph, code: ObjectCode) -> str:
             element = _C_TYPES.get(value.info.dtype, f"{value.info.dtype}_t")
             parameters.append(f"{'const ' * (role == 'input')}{element} *{tensor}")
     functions.append(
-        "/* Runs the model on this thread. Returns 0, or the number of a fault such as a bad index.\n"
-        "   The arena is scratch memory, one for each call at a time. No two arguments may overlap. */\n"
+        "/* Runs the model on this thread. Returns 0, or a fault's number, as for a bad index.\n"
+        "   The arena is scratch for one call at a time. No two arguments may overlap. */\n"
         f"int {name}_run({', '.join(parameters)});"
     )
     sections = [

@@ -32,6 +32,11 @@ class Target:
     def architecture(self) -> str:
         return self.triple.split("-")[0].replace("arm64", "aarch64")
 
+    @property
+    def multiplies_by_lane(self) -> bool:
+        """Whether a multiply-add can take one lane of a register as its factor."""
+        return self.architecture == "aarch64" and self.name != "portable"
+
     def has(self, feature: str) -> bool:
         """Whether code may use an extension, by LLVM's name for it."""
         return f"+{feature}" in self.features.split(",")

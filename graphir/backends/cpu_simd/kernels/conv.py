@@ -72,6 +72,8 @@ class ConvKernel(Kernel):
     output: Output
     fold: int = 1
     """Input channels that share a vector. With few columns, that fills lanes that would idle."""
+    by_lane: bool = False
+    """Whether to load a vector of each pixel's channels, and multiply by its lanes in turn."""
     has_bias: bool = False
     clipped: bool = False
     """Whether windows can overhang the top or the bottom of the image."""
@@ -88,6 +90,8 @@ class ConvKernel(Kernel):
         return -(-self.columns * self.fold // lanes)
 
     def unroll(self, lanes: int) -> int:
+        if self.by_lane:
+            return lanes
         pixels = max(tile.pixels for tile in self.tiles)
         products = pixels * self.vectors(lanes) * self.horizontal.size
         most = max(1, min(8, _PRODUCTS_PER_ITERATION // products))
@@ -147,10 +151,14 @@ class ConvKernel(Kernel):
                 for stream in ahead:
                     stream.prefetch()
                 x_first, w_first = x_tap + first * x_step, w_tap + first * w_row
-                for step in range(count):
+                # Loading by lane, a pixel's steps share a register, so they follow each other.
+                together = count if self.by_lane else 1
+                for step in range(0, count, together):
                     for column in range(self.horizontal.size):
-                        weights = w_first + (column * steps + step) * w_row
-                        self._multiply(tile, column, x_first + step * x_step, weights, sums)
+                        rows = [
+                            w_first + (column * steps + step + n) * w_row for n in range(together)
+                        ]
+                        self._multiply(tile, column, x_first + step * x_step, rows, sums)
         results = [_unfold([total.get() for total in pixel], self.fold) for pixel in sums]
         if self.has_bias and not biased:
             biases = self._load_row(bias)
@@ -158,20 +166,27 @@ class ConvKernel(Kernel):
         return results
 
     def _multiply(
-        self, tile: Tile, column: int, x: Pointer, w: Pointer, sums: list[list[Variable]]
+        self, tile: Tile, column: int, x: Pointer, rows: list[Pointer], sums: list[list[Variable]]
     ) -> None:
+        """Adds the products of one tap with some neighbouring rows of weights."""
         code, lanes = x.code, x.code.target.lanes
-        # Weights first: they and one splat are all that lives beside the sums.
-        if self.packed:
-            weights = [(w + at * lanes).load_in_order(lanes) for at in range(self.vectors(lanes))]
-        else:
-            weights = self._load_row(w)
-        for pixel, totals in enumerate(sums):
-            if tile.sees(source := self.horizontal.source(pixel, column)):
-                inputs = (x + source * self.x_pitch).load(self.fold)
-                splat = code.shuffle(inputs, None, [lane % self.fold for lane in range(lanes)])
-                for total, weight in zip(totals, weights, strict=True):
-                    total.add_product(splat, weight)
+        inputs: dict[int, Reg] = {}
+        for step, w in enumerate(rows):
+            # Weights first: they and the inputs are all that lives beside the sums.
+            if self.packed:
+                weights = [
+                    (w + at * lanes).load_in_order(lanes) for at in range(self.vectors(lanes))
+                ]
+            else:
+                weights = self._load_row(w)
+            picks = [step + lane % self.fold for lane in range(lanes)]
+            for pixel, totals in enumerate(sums):
+                if tile.sees(source := self.horizontal.source(pixel, column)):
+                    if not step:
+                        inputs[pixel] = (x + source * self.x_pitch).load(self.fold * len(rows))
+                    splat = code.shuffle(inputs[pixel], None, picks)
+                    for total, weight in zip(totals, weights, strict=True):
+                        total.add_product(splat, weight)
 
     def _load_row(self, row: Pointer) -> list[Reg]:
         lanes, columns = row.code.target.lanes, range(self.columns)

@@ -32,6 +32,7 @@ from graphir.tensor import Array
 
 # Beyond this many pixels in a run, its length no longer matters to the choice of a tile.
 LONG_RUN = 840
+_FEWEST_BUSY_ROWS = 4
 # Weights smaller than this arrive quickly enough without being asked for.
 _PREFETCH_FROM_BYTES = 16 * 1024
 
@@ -128,8 +129,16 @@ class Convolution(RowOperation):
         run = LONG_RUN if self._any_rows else min(height * width if self._flat else width, LONG_RUN)
         packed = not isinstance(weights, View)
         tallest = tallest_without_conflicts(4 * self.source.strides[2] * window.horizontal.stride)
+        by_lane = target.multiplies_by_lane and not planar and self._depth >= target.lanes
         self._tiling = tiling = choose_tiling(
-            target, self._depth, self._columns, window.taps, run, packed and not planar, tallest
+            target,
+            self._depth,
+            self._columns,
+            window.taps,
+            run,
+            packed and not planar,
+            tallest,
+            by_lane=by_lane,
         )
         if isinstance(weights, View):
             image, row, _ = weights.strides
@@ -149,7 +158,9 @@ class Convolution(RowOperation):
         self.other_inputs += [bias] if bias else []
         self.parts = groups if groups > 1 else sum(panels.repeats for panels in tiling.panels)
         self.weight_bytes = 4 * channels * window.taps * self._depth
-        self.cycles = groups * tiling.cycles * height * width / run
+        # A tile of a few rows waits for its weights as long as a taller one does.
+        pixels = max(height * width, _FEWEST_BUSY_ROWS) if self._any_rows else height * width
+        self.cycles = groups * tiling.cycles * pixels / run
         self._kernel = partial(
             ConvKernel,
             depth=self._depth,
@@ -158,6 +169,7 @@ class Convolution(RowOperation):
             x_pitch=self.source.strides[2],
             output=self.destination.output(),
             fold=tiling.fold,
+            by_lane=by_lane and tiling.fold == 1,
             has_bias=bias is not None,
             clipped=self.overhangs,
             planar=planar,

@@ -45,10 +45,12 @@ def choose_tiling(
     may_fold: bool,
     tallest: int = _TALLEST_TILE,
     extra: int = 0,
+    by_lane: bool = False,
 ) -> Tiling:
     """The best way to compute `run` neighbouring pixels of `columns` channels.
 
-    Each panel computes `extra` vectors besides its columns.
+    Each panel computes `extra` vectors besides its columns. With `by_lane`, tiles that are not
+    folded hold a register of inputs for each pixel.
     """
     choices = []
     for fold in (1, 2, 4, 8, 16) if may_fold else (1,):
@@ -63,7 +65,13 @@ def choose_tiling(
                 if count:
                     steps = taps * depth // fold
                     cost, pixels = _best_height(
-                        target, -(-size // per_vector) + extra, steps, fold, run, tallest
+                        target,
+                        -(-size // per_vector) + extra,
+                        steps,
+                        fold,
+                        run,
+                        tallest,
+                        by_lane and fold == 1,
                     )
                     panels.append(Panels(first, count, size, pixels))
                     cycles += count * cost
@@ -79,25 +87,27 @@ def tallest_without_conflicts(pixel_bytes: int) -> int:
 
 
 def _best_height(
-    target: Target, vectors: int, steps: int, fold: int, run: int, tallest: int
+    target: Target, vectors: int, steps: int, fold: int, run: int, tallest: int, by_lane: bool
 ) -> tuple[float, int]:
     # The sums, a row of weights and one splat must fit; without FMA, a product too.
     spare = 1 if target.name != "sse2" else 2
-    tallest = max(1, min(tallest, (target.registers - vectors - spare) // vectors, run))
+    tallest = max(1, min(tallest, (target.registers - vectors - spare) // (vectors + by_lane), run))
 
     def cost(height: int) -> float:
         count = -(-run // height)
         short, tall = divmod(run, count)
         return sum(
-            n * _tile_cycles(target, pixels, vectors, steps, fold)
+            n * _tile_cycles(target, pixels, vectors, steps, fold, by_lane)
             for n, pixels in ((count - tall, short), (tall, short + 1))
         )
 
     return min((cost(height), height) for height in range(1, tallest + 1))
 
 
-def _tile_cycles(target: Target, pixels: int, vectors: int, steps: int, fold: int) -> float:
-    products, loads = pixels * vectors, pixels + vectors
+def _tile_cycles(
+    target: Target, pixels: int, vectors: int, steps: int, fold: int, by_lane: bool
+) -> float:
+    products, loads = pixels * vectors, pixels / (target.lanes if by_lane else 1) + vectors
     fetch = vectors * target.lanes * 4 / _CACHE_BYTES_PER_CYCLE
     # Nothing overlaps perfectly, so the limits that are not reached still cost a little.
     step = max(products / 2, loads / 2, fetch, _FMA_LATENCY) + 0.08 * loads + 0.1 * fetch

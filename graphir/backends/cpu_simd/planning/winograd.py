@@ -26,7 +26,7 @@ from graphir.backends.cpu_simd.planning.operation import Destination, RowOperati
 from graphir.backends.cpu_simd.planning.prefetch import Stretch, next_band, stream_arguments
 from graphir.backends.cpu_simd.planning.splitting import even_ranges
 from graphir.backends.cpu_simd.planning.tiling import Tiling, choose_tiling
-from graphir.backends.cpu_simd.planning.weights import WeightStore, fingerprint
+from graphir.backends.cpu_simd.planning.weights import WeightStore
 from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.formula import identity
 from graphir.kernel.views import View
@@ -80,7 +80,7 @@ class _Shape:
             self.block = min(max(int(room // self.tile_bytes), 14), 28)
         tiles = self.tile_rows * self.tile_columns
         run = -(-tiles // -(-tiles // self.block))
-        self.tiling: Tiling = choose_tiling(target, depth, columns, 1, run, True)
+        self.tiling: Tiling = choose_tiling(target, depth, columns, 1, run, True, by_lane=target.multiplies_by_lane)
         forward, back = _TRANSFORM_CYCLES[m]
         transform = (forward * self.x_pitch + back * self.y_pitch) / target.lanes
         self.cycles = tiles * (self.positions * self.tiling.cycles / run + transform)
@@ -110,7 +110,7 @@ class Winograd(RowOperation):
                 taps = weights.transpose(1, 2, 0, 3).reshape(9, -1)
                 return np.asarray(np.kron(g, g).astype(np.float32) @ taps)
 
-        layout, key = (shape.positions, columns, 1, depth), (fingerprint(weights), m)
+        layout, key = (shape.positions, columns, 1, depth), (store.fingerprint(weights), m)
         self._weights = pack_panels(store, key, layout, transformed, shape.tiling, target.lanes)
         _, _, width, _ = source.shape
         reach = abs(self.source.strides[2]) * width + depth
@@ -204,6 +204,7 @@ class Winograd(RowOperation):
             x_pitch=shape.x_pitch,
             output=Output(identity(), ((shape.y_pitch, 1),)),
             fold=shape.tiling.fold,
+            by_lane=self._target.multiplies_by_lane and shape.tiling.fold == 1,
             streams=len(ahead),
         )
         kernel, prefetch_step = with_prefetch(kernel, w, sum(repeats), self._target.lanes)
