@@ -27,8 +27,9 @@ A graph is made of the classes in `graphir.layers`. Their docstrings define each
 [the builder](builder.md) has methods for them. Images are channels-last."""
 
 SUPPORT_INTRODUCTION = """\
-Each backend was asked about the cases in `graphir/testing/layer_cases.py`. `quint8`, `qint8` and `qint16`
-are quantized types; the others are plain. For one model, `model.placement` says what runs where.
+Each backend was asked about the cases of [the test kit](backends.md#the-test-kit). `quint8`,
+`qint8` and `qint16` are quantized types; the others are plain. For one model, `model.placement`
+says what runs where.
 
 | Cell | The backend takes |
 |---|---|

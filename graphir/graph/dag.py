@@ -177,7 +177,8 @@ class Graph:
         """Makes the users of `old` (all of them, by default) read `new` instead."""
         for user in old.users if users is None else users:
             # The edges give the slots without a search through all the inputs of a wide concat.
-            for slot in list(self.dag.succ[old.node].get(user, ())):
+            slots: list[Any] = list(self.dag.succ[old.node].get(user, ()))
+            for slot in slots:
                 if user.inputs[slot] is old:
                     self.set_input(user, slot, new)
 

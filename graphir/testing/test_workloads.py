@@ -1,7 +1,9 @@
 """What a backend promises the run time. `guards` checks the rest, in every other test."""
 
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from unittest import SkipTest
 
 import attrs
 import numpy as np
@@ -35,8 +37,19 @@ def example(backend: str, request: pytest.FixtureRequest) -> Example:
     return found or pytest.skip(f"{backend} declines this layer")
 
 
-def test_it_takes_something_and_says_why_it_declines_the_rest(backend: str) -> None:
-    why_not, taken = get_backend(backend).why_not, 0
+def test_it_takes_something(backend: str) -> None:
+    why_not = get_backend(backend).why_not
+    for example in _examples().values():
+        if why_not(example.graph["layer"]) is None:
+            with contextlib.suppress(SkipTest):  # It may yet hand the layer back.
+                compile_for(backend, example.graph)
+                return
+
+    raise AssertionError(f"{backend} declines all {len(CASES)} cases, so nothing was tested")
+
+
+def test_it_says_why_it_declines(backend: str) -> None:
+    why_not = get_backend(backend).why_not
     for name, example in _examples().items():
         graph, size = example.graph, len(example.graph)
         reason = why_not(graph["layer"])
@@ -44,9 +57,6 @@ def test_it_takes_something_and_says_why_it_declines_the_rest(backend: str) -> N
             f"why_not returns None or a reason, but gave {reason!r} for {name}"
         )
         assert len(graph) == size, f"why_not edited the graph of {name}"
-        taken += reason is None
-
-    assert taken, f"{backend} declines all {len(CASES)} cases, so nothing was tested"
 
 
 def test_it_declines_a_layer_that_it_cannot_know(backend: str) -> None:

@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 from graphir import layers
 from graphir.backends import (
     Backend,
+    HandBack,
     QueueDescriptor,
     Step,
     TensorHandle,
@@ -200,6 +201,13 @@ class SubTensorIsACopy(Sound):
 
     def handle_factories(self):
         return [self.memory]
+
+
+class HandsEverythingBack(Sound):
+    name = "fickle"
+
+    def compile(self, partition, options):
+        raise HandBack(dict.fromkeys(partition.nodes, "has changed its mind"))
 
 
 class DeclinesEverything(Sound):

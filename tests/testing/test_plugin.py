@@ -23,6 +23,7 @@ FAULTS = [
     (faulty.SharesABufferBetweenCalls, "leave_no_trace", "differs between runs|elements are off"),
     (faulty.FusesWrongly, "test_a_float_graph", "is not ref's"),
     (faulty.SubTensorIsACopy, "sub_tensor_is_a_window", "elements are off"),
+    (faulty.HandsEverythingBack, "takes_something", r"declines all \d+ cases"),
     (faulty.DeclinesEverything, "takes_something", r"declines all \d+ cases"),
 ]
 
