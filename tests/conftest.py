@@ -7,6 +7,8 @@ import pytest
 # The peers must not phone home.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules["openvino_telemetry"] = None
+# Or PoCL would compile each kernel twice.
+os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -25,3 +27,4 @@ def private_disk_cache(tmp_path_factory):
     root = tmp_path_factory.getbasetemp()
     root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
     os.environ.setdefault("GRAPHIR_CACHE_DIR", str(root / "graphir-cache"))
+    os.environ.setdefault("POCL_CACHE_DIR", str(root / "pocl-cache"))

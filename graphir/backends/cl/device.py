@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import pyopencl as cl
 
-from graphir.backends.cl.memory import DeviceMemory
+from graphir.backends.cl.memory import DeviceMemory, device_errors
 from graphir.backends.cl.program import build, program_source
 from graphir.errors import BackendError, UnavailableError
 
@@ -57,7 +57,8 @@ class Device:
         self.has_float64 = "cl_khr_fp64" in self.extensions
 
     def build(self, source: str) -> cl.Program:
-        return build(self.queue, self.identity, self.build_options, source)
+        with device_errors("building a program"):
+            return build(self.queue, self.identity, self.build_options, source)
 
 
 def installed_devices() -> list[cl.Device]:

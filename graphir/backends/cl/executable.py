@@ -116,9 +116,7 @@ class Run:
         for at, view in enumerate(launch.views):
             use = kernel, 2 * at, view.offset * view.dtype.itemsize
             self._uses.setdefault(view.buffer, []).append(use)
-        rest: list[np.int32 | cl.MemoryObjectHolder] = [
-            np.int32(each) for each in launch.numbers.values()
-        ]
+        rest: list[np.int32 | cl.Buffer] = [np.int32(each) for each in launch.numbers.values()]
         if launch.fault is not None:
             if self._fault is None:
                 self._fault = self._executable.device.memory.allocate(TensorInfo((), DType.INT32))

@@ -39,7 +39,8 @@ def render(formula: Formula, operands: Sequence[str], result: str) -> list[str]:
 
     The kernel must read the formula's `tables`. A float16 result is rounded by its store.
     """
-    statements, names, lines = formula.statements, [], []
+    statements, lines = formula.statements, []
+    names: list[str] = []
     for at, statement in enumerate(statements):
         dtype = statement.dtype
         arguments = [names[each] for each in statement.arguments]

@@ -46,7 +46,7 @@ class DeviceHandle(TensorHandle):
     """A tensor that starts `offset` bytes into an OpenCL buffer."""
 
     queue: cl.CommandQueue
-    buffer: cl.MemoryObjectHolder
+    buffer: cl.Buffer
     offset: int
     info: TensorInfo
     whole: DeviceHandle | None = None
@@ -163,16 +163,17 @@ class DeviceMemory(TensorHandleFactory):
                 "a pyopencl array is of another context than the model; make it on "
                 "`backend.queue`, or compile with ClBackend(device=your_queue)"
             )
-        is_plain = isinstance(buffer.base_data, cl.MemoryObjectHolder) and buffer.flags.c_contiguous
-        if not is_plain or buffer.offset % ALIGNMENT:
+        data, is_dense = buffer.base_data, buffer.flags.c_contiguous
+        if not isinstance(data, cl.MemoryObjectHolder) or not is_dense or buffer.offset % ALIGNMENT:
             raise InputError(
                 f"a pyopencl array must be C-contiguous, and start at a multiple of {ALIGNMENT} "
-                f"bytes in a Buffer; this one has strides {buffer.strides} and offset {buffer.offset}"
+                f"bytes in a Buffer; this has strides {buffer.strides} and offset {buffer.offset}"
             )
         if buffer.queue != self._queue:
             with device_errors("waiting for an array"):
                 (buffer if buffer.queue is None else buffer.queue).finish()
-        return DeviceHandle(self._queue, buffer.base_data, buffer.offset, info)
+        # What a memory pool hands out is not a Buffer itself.
+        return DeviceHandle(self._queue, cl.Buffer.from_int_ptr(data.int_ptr), buffer.offset, info)
 
     def _check_room(self, size: int) -> None:
         """Drivers allocate at first use, and some end the process if that fails."""

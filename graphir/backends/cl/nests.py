@@ -1,7 +1,8 @@
 """Renders a nest as kernels, in which neighbouring work-items touch neighbouring elements."""
 
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 
 import attrs
 
@@ -20,7 +21,7 @@ from graphir.backends.cl.syntax import (
     value_type,
 )
 from graphir.kernel import functions as fn
-from graphir.kernel.formula import Formula, identity, operand
+from graphir.kernel.formula import Expr, Formula, identity, operand
 from graphir.kernel.loops import Loop, loops_over
 from graphir.kernel.nest import OUTPUT, Nest, neutral, reduce
 from graphir.kernel.views import View
@@ -36,6 +37,11 @@ _LONGEST_SUM = 1024
 _SHORT_SUM = 32
 # A longer formula is not held up by memory, so vectors would only make more code.
 _LONGEST_VECTORISED = 24
+_COMBINATIONS: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "max": fn.maximum,
+    "min": fn.minimum,
+    "prod": operator.mul,
+}
 
 
 def nest_launches(nest: Nest, device: Device) -> list[Launch]:
@@ -51,8 +57,8 @@ def nest_launches(nest: Nest, device: Device) -> list[Launch]:
 def combination(function: ReduceFunction, dtype: DType, total: str, term: str) -> str:
     """A C block that takes one more term into the variable `total`."""
     x, y = operand(0, dtype), operand(1, dtype)
-    combine = {"max": fn.maximum, "min": fn.minimum, "prod": type(x).__mul__}.get(function)
-    lines = render(Formula.of(combine(x, y) if combine else x + y), [total, term], "combined")
+    combined = _COMBINATIONS.get(function, operator.add)(x, y)
+    lines = render(Formula.of(combined), [total, term], "combined")
     return "\n".join(["{", *lines, f"{total} = combined;", "}"])
 
 
@@ -179,8 +185,8 @@ def _reduction(walk: _Walk, function: ReduceFunction, device: Device, group: int
         *walk.outer_index("row"),
         f"{value_type(dtype)} total = {literal(neutral(function, dtype), dtype)};",
         f"if (row < {walk.results})",
-        f"for (int step = slice * {parts} + part; step < {walk.steps}; step += {slices * parts}) {{",
-        *walk.inner_index("step"),
+        f"for (uint at = slice * {parts} + part; at < {walk.steps}; at += {slices * parts}) {{",
+        *walk.inner_index("at"),
         *body,
         combination(function, dtype, "total", term),
         "}",

@@ -4,13 +4,19 @@ import contextlib
 import hashlib
 import warnings
 from collections.abc import Sequence
-from importlib import resources
+from importlib import import_module, resources
 
 import pyopencl as cl
 
 from graphir.backends.cl.launch import Launch
 from graphir.backends.disk_cache import DiskCache
 from graphir.errors import BackendError
+
+try:
+    import_module("pyopencl.invoker")
+except OSError:
+    # pyopencl has a cache of its own, and makes no kernel if it cannot write to that.
+    cl._PYOPENCL_NO_CACHE = True
 
 _PRELUDE = resources.files("graphir.backends.cl").joinpath("prelude.cl").read_text()
 
@@ -45,4 +51,6 @@ def build(queue: cl.CommandQueue, identity: str, options: Sequence[str], source:
 
 def _built(program: cl.Program, queue: cl.CommandQueue, options: Sequence[str]) -> cl.Program:
     with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-        return program.build(list(options), [queue.device], cache_dir=False)
+        # False turns pyopencl's own cache off.
+        program.build(list(options), [queue.device], cache_dir=False)  # type: ignore[arg-type]
+    return program

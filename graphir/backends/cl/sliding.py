@@ -44,7 +44,10 @@ class Slide:
 
 def slides(layer: Windowed, x: View, window: Shape) -> list[Slide]:
     axes = zip(x.shape[1:-1], window, layer.strides, layer.dilations, layer.padding, strict=True)
-    return [Slide(*rest, before, isinstance(layer, TransposeConv)) for *rest, (before, _) in axes]
+    return [
+        Slide(size, taps, stride, dilation, before, isinstance(layer, TransposeConv))
+        for size, taps, stride, dilation, (before, _) in axes
+    ]
 
 
 @attrs.frozen

@@ -15,6 +15,11 @@ from graphir.testing.guards import guarded
 from graphir.testing.layer_cases import CASES
 
 NAMES = [name for name, case in CASES.items() if not isinstance(case.layer, Suppression)]
+# The first case of each layer, and every seventh of the rest.
+SAMPLE = sorted(
+    {*NAMES[::7], *{type(CASES[name].layer): name for name in reversed(NAMES)}.values()},
+    key=NAMES.index,
+)
 BATCH = 50
 
 
@@ -61,10 +66,9 @@ def all_failures(names):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression for names")
-    parser.add_argument("--part", default="1/1", help="such as 2/16: each 16th from the 2nd on")
+    parser.add_argument("--every", type=int, default=1, help="run only each n-th case")
     arguments = parser.parse_args()
-    first, step = map(int, arguments.part.split("/"))
-    names = [name for name in NAMES if re.search(arguments.pattern, name)][first - 1 :: step]
+    names = [name for name in NAMES if re.search(arguments.pattern, name)][:: arguments.every]
     failed = 0
     for start in range(0, len(names), BATCH):
         for fault in all_failures(names[start : start + BATCH]):
