@@ -12,7 +12,6 @@ from graphir.backends.cl.products import lower_product, takes_product
 from graphir.backends.cl.recurrent import lower_recurrence
 from graphir.graph import Node
 from graphir.kernel.describe import describe, why_not_described
-from graphir.kernel.descriptions.sliding import averages_real_values
 from graphir.kernel.fusion import as_fused, epilogue_fusion
 from graphir.kernel.recurrent import describe_recurrence, has_recurrence
 from graphir.kernel.storage import Storage
@@ -51,8 +50,6 @@ def _lower_by_hand(node: Node[Layer], storage: Storage, plan: Plan) -> bool:
     layer, count = fused.anchor, fused.anchor_inputs
     infos = [value.info for value in node.inputs[:count]]
     if layer is None or not all(info.size for info in (*infos, node.output.info)):
-        return False
-    if plan.options.exact and averages_real_values(layer, infos[0]):
         return False
     kernel: Callable[[Sequence[View], Epilogue, Plan], None]
     if heavy.takes(layer, infos, plan.device):

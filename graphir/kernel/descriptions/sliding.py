@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphir.kernel import functions as fn
-from graphir.kernel import integers
 from graphir.kernel.casts import limits
-from graphir.kernel.formula import Expr, select
-from graphir.kernel.quantized.codes import Encoding, follows_tflite
+from graphir.kernel.formula import Expr
+from graphir.kernel.quantized.codes import Encoding, has_one_scale
+from graphir.kernel.quantized.products import pooled_mean
 from graphir.kernel.script import Script, Tensor
 from graphir.kernel.storage import borders, interior
 from graphir.kernel.views import View
@@ -45,14 +45,11 @@ def pool(script: Script, layer: Pool, y: Tensor, x: Tensor) -> None:
         script.store_real(y, _combine(script, layer, "max", values, x.info.shape), layer.rounding)
         return
     counts = window_counts(layer, x.info.shape)
-    same = y.info.quantization == x.info.quantization
-    if layer.function == "average" and same and follows_tflite(layer.rounding, x.info):
-        # Halves round away from code 0, not from the zero point.
-        count, zero = script.constant(counts, DType.INT64), Encoding.of(x.info).zero
+    if layer.function == "average" and has_one_scale(x.info, y.info):
         total = _combine(script, layer, "sum", script.steps(x).cast(DType.INT64), x.info.shape)
-        total += count * zero
-        mean = integers.divide(total + select(total < 0, -(count >> 1), count >> 1), count)
-        script.store(y.view, select(count > 0, mean, zero).cast(y.info.dtype))
+        count = script.constant(np.maximum(counts, 1), DType.FLOAT64)
+        source, to = Encoding.of(x.info), Encoding.of(y.info)
+        script.store(y.view, pooled_mean(layer, total, count, source, to))
         return
     values = script.precise(x)
     terms = values * values if layer.function == "l2" else values

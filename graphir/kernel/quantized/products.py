@@ -6,7 +6,7 @@ import numpy as np
 from graphir.kernel import functions as fn
 from graphir.kernel.casts import limits
 from graphir.kernel.formula import Expr, Term, operand
-from graphir.kernel.quantized.codes import Encoding, dequantize, quantize
+from graphir.kernel.quantized.codes import Encoding, dequantize, nearest_codes, quantize
 from graphir.kernel.quantized.fixed_point import Multiplier, split_factors
 from graphir.kernel.views import View
 from graphir.layers import Arithmetic, FullyConnected, Pool
@@ -70,7 +70,7 @@ def pooled_mean(layer: Pool, sums: Expr, count: Term, x: Encoding, y: Encoding) 
     """The code for the mean of `count` steps."""
     mean = sums.cast(DType.FLOAT64) / count
     if layer.rounding == "fixed_point" and x == y:
-        return fn.to_int32_half_away(mean + y.zero).cast(y.dtype)
+        return nearest_codes(mean + y.zero, 0, y.dtype, layer.rounding)
     return y.nearest(mean * (x.scale / y.scale), layer.rounding)
 
 

@@ -17,8 +17,6 @@ from graphir.backends.cpu_simd.planning.lowering import (
 from graphir.backends.cpu_simd.planning.operation import Destination
 from graphir.graph import Node, Value
 from graphir.kernel.casts import limits
-from graphir.kernel.describe import describe
-from graphir.kernel.descriptions.sliding import averages_real_values
 from graphir.kernel.dynamic import to_words
 from graphir.kernel.formula import Expr, Formula, operand, select
 from graphir.kernel.fusion import anchor_of, as_fused
@@ -57,10 +55,7 @@ def works_on_codes(node: Node[Layer]) -> bool:
 
 
 def lower_codes(node: Node[Layer], lowering: Lowering, exact: bool) -> None:
-    if exact and averages_real_values(anchor_of(node)[0], node.inputs[0].info):
-        lowering.work += describe(node, lowering.storage, exact)
-    else:
-        _Layer(node, lowering, exact).lower()
+    _Layer(node, lowering, exact).lower()
 
 
 class _Layer:
