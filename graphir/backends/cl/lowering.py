@@ -16,11 +16,11 @@ from graphir.kernel.fusion import as_fused, epilogue_fusion
 from graphir.kernel.recurrent import describe_recurrence, has_recurrence
 from graphir.kernel.storage import Storage
 from graphir.kernel.views import View
-from graphir.layers import Layer, Pool
+from graphir.layers import Attention, Layer, Pool
 from graphir.layers.products import Product
 from graphir.tensor import DType
 
-FUSION = epilogue_fusion(lambda layer: isinstance(layer, Product | Pool))
+FUSION = epilogue_fusion(lambda layer: isinstance(layer, Product | Pool | Attention))
 
 # Kernels count elements in an int, and a last work-group may reach a little past the end.
 _MOST_ELEMENTS = 2**31 - 2**16

@@ -3,8 +3,9 @@
 #define LOCAL_ADDRESS(pointer) ((uint)(size_t)(pointer))
 
 // Starts to copy 16 bytes. If they are not there, it reads nothing and writes zeros.
+// They pass through the L1 cache, where the next tap and the neighbouring groups find them.
 static inline void copy_async(local float4* to, global const void* from, int is_there) {
-    __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+    __asm__ volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;"
                  :: "r"(LOCAL_ADDRESS(to)), "l"(from), "r"(is_there ? 16 : 0) : "memory");
 }
 

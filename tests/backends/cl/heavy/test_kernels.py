@@ -107,9 +107,10 @@ def test_winograd_matches_ref_and_is_off_when_exact(monkeypatch, launches, exact
     assert len(launches) == count
 
 
-def test_attention_is_one_launch_however_many_queries(launches):
+def test_attention_is_one_launch_with_its_epilogue(launches):
     net = Net()
     queries = 32 * 4 * ClBackend()._device.compute_units + 1
-    net.output(net.b.attention(net.input(queries, 4), net.input(5, 4), net.input(5, 3)))
+    y = net.b.attention(net.input(queries, 4), net.input(5, 4), net.input(5, 3))
+    net.output(net.b.relu(y))
     net.check("cl")
     assert [launch.name for launch in launches] == ["attention"]
