@@ -8,7 +8,7 @@ import json
 import statistics
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from benchmarks.files import MINILM, MINILM_FILES, MINILM_SHAPES, fetch, file_na
 from benchmarks.peers import PEERS
 from benchmarks.race import US, Result, race
 from graphir.errors import FallbackWarning
+from graphir.tensor import Shape
 from graphir.tools.peak import fma_peak
 from graphir.tools.samples import parse_shape
 
@@ -51,6 +52,7 @@ def chosen_cases(arguments: argparse.Namespace, failures: list[str]) -> Iterator
         return any(part in name for part in arguments.only.split(","))
 
     architectures = MAIN + MORE if arguments.more else MAIN
+    own: list[tuple[str, Callable[[], Path], dict[str, Shape]]]
     own = [(file_name(each), partial(model_file, each), {}) for each in architectures]
     own += [
         (f"{name}_{batch}x{tokens}", partial(fetch, MINILM, file), {"": (batch, tokens)})

@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from graphir.kernel import functions as fn
+from graphir.kernel.casts import limits
 from graphir.kernel.formula import Expr, Term, select
 from graphir.kernel.quantized.codes import Encoding
 from graphir.kernel.quantized.fixed_point import (
@@ -190,7 +191,7 @@ def _add(long: Expr, short: Expr) -> Expr:
 def _clipped(codes: Expr, bound: float, encoding: Encoding) -> Expr:
     """Keeps the codes themselves within the bound, whatever their zero point. A bound of less
     than one step is no bound."""
-    steps = np.float32(bound) / np.float32(encoding.scale)
-    if math.isfinite(bound) and (limit := int(min(steps, np.iinfo(encoding.dtype.numpy).max))):
+    steps = float(np.float32(bound) / np.float32(encoding.scale))
+    if math.isfinite(bound) and (limit := int(min(steps, limits(encoding.dtype)[1]))):
         codes = fn.clip(codes, -limit, limit)
     return codes.cast(encoding.dtype)

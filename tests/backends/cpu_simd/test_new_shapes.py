@@ -9,6 +9,7 @@ import graphir as gi
 from graphir.backends.cpu_simd import CpuSimdBackend, executable
 from graphir.backends.cpu_simd.planning import weights
 from graphir.backends.cpu_simd.target import host_instruction_sets
+from tests.backends.cpu_simd.fences import fences
 from tests.frontends.onnx.files import assert_agree, noise, parse, runtime_session, save
 from tests.frontends.onnx.test_models import sentence_encoder, sentences
 
@@ -61,7 +62,8 @@ def test_a_recurrent_model_takes_any_length(work, tmp_path, target):
 
     for steps in (1, 2, 30, 333):
         feeds = {"x": noise(steps, 2, 24)}
-        assert_agree(model.run(feeds), peer.run(None, feeds))
+        with fences():
+            assert_agree(model.run(feeds), peer.run(None, feeds))
     assert work == first
 
 

@@ -10,6 +10,7 @@ from graphir.layers import Activation, Gru, Int8Lstm, Lstm, Rnn, Uint8Lstm
 from graphir.layers.recurrent_activation import ActivationFunction
 from graphir.tensor import Quantization
 from graphir.testing.recurrent_operands import operands_for
+from tests.backends.cpu_simd.fences import fences
 
 EVERYTHING = {"peephole": True, "layer_norm": True, "projection": True}
 FLOAT_LAYERS = [
@@ -53,7 +54,8 @@ def run(layer, operands, backend, fed=SIGNALS, threads=1):
 
 
 def check(layer, operands, backend="cpu_simd", tolerance=2e-5, **settings):
-    found = run(layer, operands, backend, **settings)
+    with fences():
+        found = run(layer, operands, backend, **settings)
     for ours, right in zip(found, run(layer, operands, "ref"), strict=True):
         np.testing.assert_allclose(ours, right, rtol=tolerance, atol=tolerance, strict=True)
 

@@ -5,6 +5,7 @@ import graphir as gi
 from graphir.backends.cpu_simd import CpuSimdBackend
 from graphir.backends.cpu_simd.target import host_instruction_sets
 from graphir.layers import Attention, Normalize, Softmax
+from tests.backends.cpu_simd.fences import fences
 
 ATTENTION = Attention(scale=0.3)
 
@@ -19,7 +20,8 @@ def check(outputs_of, arrays, backend="cpu_simd"):
     inputs = [b.input(f"x{at}", x.shape, x.dtype) for at, x in enumerate(arrays)]
     b.output("y", outputs_of(b, *inputs))
     graph = b.build()
-    alone, shared = (gi.compile(graph, [backend], threads=n)(*arrays) for n in (1, 3))
+    with fences():
+        alone, shared = (gi.compile(graph, [backend], threads=n)(*arrays) for n in (1, 3))
     np.testing.assert_allclose(alone, gi.compile(graph, ["ref"])(*arrays), rtol=2e-5, atol=2e-5)
     np.testing.assert_array_equal(shared, alone)
 
