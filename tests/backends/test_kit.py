@@ -10,7 +10,7 @@ from tests.testing.installing import run_kit
 # cpu_simd also between forbidden pages, and on cl many to a program.
 RUNS = {
     "ref": ["--quick"],
-    "cpu_simd": ["--quick", "--graphs=6"],
+    "cpu_simd": ["--quick", "--graphs=4"],
     "cl": ["--quick", "--graphs=1", "-k", "not test_layers and not (trace and not Conv)"],
 }
 
