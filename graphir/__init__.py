@@ -16,6 +16,7 @@ from graphir.errors import (
     UnavailableError,
     UnsupportedError,
 )
+from graphir.frontends.gir import save
 from graphir.frontends.loading import load
 from graphir.frontends.user_operators import operator
 from graphir.graph import Graph, Node, Value
@@ -49,4 +50,5 @@ __all__ = [
     "load",
     "operator",
     "passes",
+    "save",
 ]

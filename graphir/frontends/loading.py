@@ -1,21 +1,27 @@
 """Opens a model file, whatever its name, with the frontend that its content calls for."""
 
-import importlib
+import contextlib
+import mmap
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import attrs
+import numpy as np
 
 from graphir.errors import FileError, InputError, error_context
+from graphir.files import LFS_POINTER
+from graphir.frontends import gir
+from graphir.frontends.source import Source, SourceTemplate, check_shapes
 from graphir.graph import Graph
+from graphir.graph.unsettled import OpenGraph
 from graphir.template import Template, ValuesNeeded
-from graphir.tensor import TensorInfo
+from graphir.tensor import Shape, TensorInfo
 
 _EXPORT = "export the model to ONNX or TFLite"
 _FOREIGN = {
-    b"version https://git-lfs": "a Git LFS pointer; fetch the model with `git lfs pull`",
+    LFS_POINTER: "a Git LFS pointer; fetch the model with `git lfs pull`",
     b"PK\x03\x04": f"a zip archive, such as a PyTorch or Keras file; unpack it, or {_EXPORT}",
     b"\x89HDF": f"an HDF5 file; {_EXPORT}",
     b"GGUF": f"a GGUF file; {_EXPORT}",
@@ -27,37 +33,42 @@ _FOREIGN = {
 }
 # The tags of the fields that an ONNX writer may put first.
 _ONNX_TAGS = b"\x08\x12\x1a\x22\x28\x32\x3a\x42"
+_HEAD_BYTES = 64
 
 
 def load(path: str | os.PathLike[str], shapes: Mapping[str, Sequence[int]] | None = None) -> Graph:
-    """Reads a TFLite or ONNX file into a Graph.
+    """Reads a TFLite, ONNX or .gir file into a Graph.
 
     `shapes` settles inputs that have dynamic dimensions. Without it, an open batch size reads
-    as 1, and stays open for `compile` as long as the graph is not edited.
+    as 1, and stays open for `compile` and `save` as long as the graph is not edited.
+
+    If other sizes are open, or an input's values decide the layers, the graph is open: `compile`,
+    `save` and the tools take it, but reading or editing its layers is an InputError.
     """
+    if not isinstance(shapes, Mapping | None):
+        raise InputError(f"shapes must be a dict by the inputs' names, not {shapes!r}")
     template = read_template(path)
     with error_context(str(path)):
-        known = template.inputs | template.optional_inputs
-        settled = template.usual_shapes()
-        for name, shape in (shapes or {}).items():
-            if name not in known:
-                raise InputError(f"shapes= names {name!r}, but the inputs are {list(known)}")
-            settled[name] = TensorInfo(shape).shape
-            if not known[name].admits(settled[name]):
-                raise InputError(f"input {name!r} is {known[name]}, so it cannot be {tuple(shape)}")
+        given = {name: TensorInfo(shape).shape for name, shape in (shapes or {}).items()}
+        check_shapes(template, given)
+        known, settled = template.inputs | template.optional_inputs, template.usual_shapes() | given
         if unsettled := [f"{n!r} is {i}" for n, i in template.inputs.items() if n not in settled]:
-            raise InputError(
+            reason = (
                 f"input {', '.join(unsettled)}: settle the open sizes with "
                 "shapes={name: shape}, or give the path to compile(), which takes any"
             )
+            if given:
+                raise InputError(reason)
+            return OpenGraph(template, f"{path}: {reason}")
         try:
             graph = template.specialise({n: settled[n] for n in known if n in settled}, {})
         except ValuesNeeded as need:
-            raise InputError(
+            reason = (
                 f"the values of {sorted(need.names)} decide the graph, so there is no single one; "
-                "give the path to compile(), which builds it for the values that are fed"
-            ) from None
-    if not shapes and not template.is_static:
+                "compile() builds it for the values that are fed"
+            )
+            return OpenGraph(_narrowed(template, given), f"{path}: {reason}")
+    if not given and not template.is_static:
         graph.template = template
     return graph
 
@@ -71,6 +82,15 @@ def read_template(path: str | os.PathLike[str]) -> Template:
         return origin.parse(_read(file))
 
 
+def _narrowed(template: Template, shapes: dict[str, Shape]) -> Template:
+    if not shapes:
+        return template
+    assert isinstance(template, SourceTemplate) and isinstance(template.origin, _ModelFile)
+    narrowed = template.with_shapes(shapes)
+    narrowed.origin = attrs.evolve(template.origin, shapes=shapes)
+    return narrowed
+
+
 @attrs.frozen
 class _ModelFile:
     """Holds a file's bytes only once it has been pickled, when it reads them again."""
@@ -78,24 +98,27 @@ class _ModelFile:
     path: Path
     stamp: tuple[int, int] | None
     data: bytes | None = attrs.field(default=None, repr=False)
+    shapes: dict[str, Shape] = attrs.Factory(dict)
 
     def template(self) -> Template:
-        return self.parse(self._bytes())
+        return _narrowed(self.parse(memoryview(self._bytes())), self.shapes)
 
-    def parse(self, data: bytes) -> Template:
-        frontend = importlib.import_module(f"graphir.frontends.{_format(data)}")
-        template: Template = frontend.read(data, self.path)
+    def parse(self, data: memoryview) -> Template:
+        if (kind := _format(bytes(data[:_HEAD_BYTES]))) == "gir":
+            template = gir.read(data)
+        else:
+            template = Source(format=kind, data=np.frombuffer(data, np.uint8)).read(self.path)
         template.origin = self
         return template
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _ModelFile, (self.path, self.stamp, self._bytes())
+        return _ModelFile, (self.path, self.stamp, self._bytes(), self.shapes)
 
     def _bytes(self) -> bytes:
         if self.data is not None:
             return self.data
         with error_context(f"a model is pickled with its file, {self.path}"):
-            data = _read(self.path)
+            data = bytes(_read(self.path))
             if _stamp(self.path) != self.stamp:
                 raise FileError("it has changed since it was loaded; compile it again")
         return data
@@ -109,21 +132,28 @@ def _stamp(file: Path) -> tuple[int, int] | None:
     return status.st_size, status.st_mtime_ns
 
 
-def _read(file: Path) -> bytes:
-    # Not memory-mapped: a mapped file that someone rewrites kills the process with SIGBUS.
+def _read(file: Path) -> memoryview:
     try:
         if file.is_dir():
-            raise FileError("is a folder; name the .tflite or .onnx file in it")
-        return file.read_bytes()
+            raise FileError("is a folder; name the .tflite, .onnx or .gir file in it")
+        with file.open("rb", buffering=0) as stream:
+            # A mapped file that someone rewrites kills the process with SIGBUS. Other exporters
+            # do rewrite theirs, while a .gir file is replaced whole.
+            if stream.seekable() and os.pread(stream.fileno(), 8, 0) == gir.MAGIC:
+                with contextlib.suppress(OSError):  # Not every file system maps.
+                    return memoryview(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
+            return memoryview(stream.readall())
     except FileNotFoundError:
         raise FileError("no such file; check the path") from None
     except (OSError, ValueError) as error:
         raise FileError(f"cannot be read ({getattr(error, 'strerror', error)})") from None
 
 
-def _format(data: bytes) -> str:
+def _format(data: bytes) -> Literal["gir", "tflite", "onnx"]:
     if not data:
         raise FileError("the file is empty; download or export the model again")
+    if data.startswith(gir.MAGIC[:4]):
+        return "gir"
     if data[4:8] == b"TFL3":
         return "tflite"
     for magic, what in _FOREIGN.items():

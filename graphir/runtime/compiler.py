@@ -14,6 +14,7 @@ from graphir.errors import FallbackWarning, GraphError, InputError, memory_error
 from graphir.frontends.loading import read_template
 from graphir.graph import Graph
 from graphir.graph.snapshot import Snapshot
+from graphir.graph.unsettled import hints_of
 from graphir.layers import Boundary
 from graphir.passes import Pass
 from graphir.passes.detaching import detach_constants
@@ -105,7 +106,7 @@ def _prepared(model: Any, compiler: "_Compiler") -> tuple[Recipe, Program | Spec
             snapshot = Snapshot(model)
             return snapshot, compiler.build(snapshot.restore(Graph()))
         # A hint is no edit, so it must reach the graphs that the template builds.
-        compiler.graph_hints = {node.name: node.hint for node in model if node.hint}
+        compiler.graph_hints = hints_of(model)
         model = model.template
     if not isinstance(model, Template):
         model = model.template() if isinstance(model, HasTemplate) else read_template(model)

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from graphir.errors import InputError, error_context
 from graphir.frontends.loading import read_template
 from graphir.graph import Graph
+from graphir.graph.unsettled import OpenGraph, hints_of
 from graphir.runtime.arguments import as_input
 from graphir.runtime.model import Model
 from graphir.template import HasTemplate, Template, ValuesNeeded
@@ -48,8 +49,8 @@ def graph_and_inputs(model: ModelSource, inputs: Inputs = None) -> tuple[Graph, 
         return source.copy(), arrays
     graph = _specialised(source, arrays)
     graph.template = None if source.is_static else source
-    if isinstance(model, Graph):
-        hints = {node.name: node.hint for node in model}
+    if isinstance(model, Graph) and not isinstance(model, OpenGraph):
+        hints = hints_of(model)
         for node in graph:
             node.hint = hints.get(node.name)
     return graph, arrays

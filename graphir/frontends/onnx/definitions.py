@@ -1,7 +1,6 @@
 """Composite operators, through the bodies that the standard defines them by."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import attrs
@@ -40,7 +39,7 @@ def definition(call: Call, inputs: Sequence[TensorInfo | None]) -> Body:
     # A definition makes an optional output only for a call that asks for it.
     pairs = zip(function.output, call.outputs, strict=False)
     function.output[:] = [name if wanted else "" for name, wanted in pairs]
-    decoder = Decoder(TensorReader(b"", Path()), {"": call.opset})
+    decoder = Decoder(TensorReader(memoryview(b""), None, {}), {"": call.opset})
     defaults = (a.default_value for a in schema.attributes.values() if a.default_value.name)
     return attrs.evolve(decoder.function(function), defaults=decoder.attributes(defaults))
 

@@ -70,8 +70,8 @@ def operator_names() -> list[str]:
     return sorted({*converted_operators(), *COMPOSITES})
 
 
-def read(data: bytes, path: Path) -> Template:
-    """The model in `data`. Its external data, if any, lies beside `path`."""
+def read(data: memoryview, path: Path | None, external_data: dict[str, Array]) -> Template:
+    """The model in `data`. External data that is not given is read from beside `path`."""
     model = parse_model(data)
     if not model.graph.output:
         raise FileError("the ONNX file holds no graph with outputs; download or export it again")
@@ -79,7 +79,7 @@ def read(data: bytes, path: Path) -> Template:
     if (opset := opsets.get("", 1)) > (newest := onnx.defs.onnx_opset_version()):
         raise UnsupportedError(f"opset {opset} is too new; export with opset {newest} or earlier")
     functions = _called_functions(model)
-    decoder = Decoder(TensorReader(data, path), opsets)
+    decoder = Decoder(TensorReader(data, path, external_data), opsets)
     main = decoder.graph(model.graph)
     check_closed(main)
     inputs = {text(x.name): x for x in model.graph.input}

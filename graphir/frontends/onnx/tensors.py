@@ -1,6 +1,7 @@
 """ONNX's element types and stored tensors, wherever their data lies."""
 
 import math
+from collections import ChainMap
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import onnx
 from onnx import SparseTensorProto, TensorProto
 
 from graphir.errors import FileError, UnsupportedError, error_context
+from graphir.files import read_file
 from graphir.frontends.onnx.wire import THIS_FILE
 from graphir.tensor import Array, DType, TensorInfo
 
@@ -28,12 +30,14 @@ def element_type(code: int) -> DType:
 
 
 class TensorReader:
-    """Makes read-only arrays, which are views of the model's file or of those beside it."""
+    """Makes read-only arrays, which are views of the model's file or of those beside it.
 
-    def __init__(self, data: bytes, path: Path) -> None:
-        self._folder = path.parent
-        self._real_folders = path.parent.resolve(), path.resolve().parent
-        self._files: dict[str, Array] = {THIS_FILE: np.frombuffer(data, np.uint8)}
+    Those are taken from `files`, or else added to it. Without a `path`, none is opened.
+    """
+
+    def __init__(self, data: memoryview, path: Path | None, files: dict[str, Array]) -> None:
+        self._path = path
+        self._files = ChainMap(files, {THIS_FILE: np.frombuffer(data, np.uint8)})
 
     def read(self, tensor: TensorProto | SparseTensorProto) -> Array:
         name = tensor.name if isinstance(tensor, TensorProto) else tensor.values.name
@@ -80,19 +84,23 @@ class TensorReader:
         return self._files[location][offset : offset + length]
 
     def _load(self, location: str) -> Array:
-        path = self._folder / location
+        if self._path is None:
+            raise FileError(f"its external data {location!r} was not stored with it")
+        path = self._path.parent / location
         try:
-            if not self._is_beside_model(location):
+            if not _is_beside(self._path, location):
                 raise FileError(f"its external data {location!r} lies outside the model's folder")
             if not path.is_file():
                 raise FileError(f"its external data {location!r} is missing; put it at {path}")
-            return np.fromfile(path, np.uint8)
+            return np.frombuffer(read_file(path), np.uint8)
         except (OSError, RuntimeError) as error:
             raise FileError(f"cannot read its external data {location!r}: {error}") from None
 
-    def _is_beside_model(self, location: str) -> bool:
-        """Links count by where they lead. A model may be a link too, as in download caches."""
-        if Path(location).is_absolute() or ".." in Path(location).parts:
-            return False
-        target = (self._folder / location).resolve()
-        return any(target.is_relative_to(folder) for folder in self._real_folders)
+
+def _is_beside(model: Path, location: str) -> bool:
+    """Links count by where they lead. A model may be a link too, as in download caches."""
+    if Path(location).is_absolute() or ".." in Path(location).parts:
+        return False
+    target = (model.parent / location).resolve()
+    folders = model.parent.resolve(), model.resolve().parent
+    return any(target.is_relative_to(folder) for folder in folders)

@@ -30,7 +30,7 @@ _LEADS_TO = {
 _BULK_FIELDS = (onnx.TensorProto.RAW_DATA_FIELD_NUMBER, onnx.TensorProto.FLOAT_DATA_FIELD_NUMBER)
 
 
-def parse_model(data: bytes) -> onnx.ModelProto:
+def parse_model(data: memoryview) -> onnx.ModelProto:
     model = onnx.ModelProto()
     try:
         model.ParseFromString(_without_bulk(data, "model", 0, len(data), _DEEPEST))
@@ -41,13 +41,13 @@ def parse_model(data: bytes) -> onnx.ModelProto:
     return model
 
 
-def _without_bulk(data: bytes, message: str, start: int, end: int, depth: int) -> bytes:
+def _without_bulk(data: memoryview, message: str, start: int, end: int, depth: int) -> bytes:
     if depth == 0:
         raise DecodeError
     fields = list(_fields(data, start, end))
     # Packed floats may come in several runs, which only protobuf can join.
     has_one_run = sum(number in _BULK_FIELDS for number, *_ in fields) == 1
-    parts = []
+    parts: list[bytes | memoryview] = []
     for number, head, body, stop in fields:
         is_large = stop - body > _SMALL
         if is_large and message == "tensor" and number in _BULK_FIELDS and has_one_run:
@@ -67,7 +67,7 @@ def _reference(offset: int, length: int) -> bytes:
     return bytes(fields.SerializeToString())
 
 
-def _fields(data: bytes, at: int, end: int) -> Iterator[tuple[int, int, int, int]]:
+def _fields(data: memoryview, at: int, end: int) -> Iterator[tuple[int, int, int, int]]:
     """Each field's number, and where its tag starts, its content starts, and it ends."""
     while at < end:
         tag, body = _decode(data, at)
@@ -86,7 +86,7 @@ def _fields(data: bytes, at: int, end: int) -> Iterator[tuple[int, int, int, int
         at = body + size
 
 
-def _decode(data: bytes, at: int) -> tuple[int, int]:
+def _decode(data: memoryview, at: int) -> tuple[int, int]:
     """The varint at `at`, and where it ends."""
     number = 0
     for count in range(10):

@@ -20,9 +20,10 @@ from graphir.frontends.tflite.conversion import CONVERTERS
 from graphir.frontends.tflite.file import File
 from graphir.frontends.tflite.template import read_template
 from graphir.template import Template
+from graphir.tensor import Array
 
 
-def read(data: bytes, path: Path) -> Template:
+def read(data: memoryview, path: Path | None, external_data: dict[str, Array]) -> Template:
     """The model in `data`. Its weights are views of those bytes."""
     return read_template(File(data))
 

@@ -48,7 +48,7 @@ class Subgraph:
 class File:
     """Reads each subgraph when it is first asked for. Weights stay in `data`."""
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: memoryview) -> None:
         self._bytes = np.frombuffer(data, np.uint8)
         self._subgraphs: dict[int, Subgraph] = {}
         with damage_reported():

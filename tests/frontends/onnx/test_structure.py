@@ -98,7 +98,7 @@ def test_large_weights_are_views_of_the_file_for_every_shape(tmp_path, storage):
     data = model.SerializeToString()
 
     tracemalloc.start()
-    template = read(data, tmp_path / "model.onnx")
+    template = read(memoryview(data), tmp_path / "model.onnx", {})
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
 

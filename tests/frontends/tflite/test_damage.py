@@ -23,7 +23,7 @@ def small_network():
 
 
 def build(data):
-    template = tflite.read(data, None)
+    template = tflite.read(memoryview(data), None, {})
     return template.specialise(template.usual_shapes(), {})
 
 

@@ -1,0 +1,89 @@
+"""From the bytes of a .gir file to its Template."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import attrs
+
+from graphir.errors import FileError, error_context
+from graphir.frontends.gir import container
+from graphir.frontends.gir.fields import Decoder
+from graphir.frontends.gir.schema import Description, StoredNode, layer_class
+from graphir.frontends.source import Source
+from graphir.graph import Graph, Node
+from graphir.layers import Layer
+from graphir.template import Template
+from graphir.tensor import Array, DType, Shape
+
+
+@attrs.define(kw_only=True, eq=False)
+class GirTemplate(Template):
+    """A file that holds one static graph."""
+
+    graph: Graph
+
+    def specialise(self, shapes: Mapping[str, Shape], values: Mapping[str, Array]) -> Graph:
+        return self.graph.copy()
+
+
+def read(file: memoryview) -> Template:
+    """The model in `file`. Its weights are views of those bytes."""
+    text, data = container.unpack(file)
+    if not isinstance(text, dict):
+        raise FileError("the .gir file's description is not a JSON object")
+    decoder = Decoder(data)
+    with _senseless_values():
+        description: Description = decoder.record(Description, text)
+    if description.source is not None and description.nodes is None:
+        return _embedded(description.source)
+    if description.source is not None or description.nodes is None:
+        raise FileError("a .gir file holds either nodes or a source")
+    graph = _graph(description.nodes, decoder)
+    return GirTemplate(
+        inputs={name: value.info for name, value in graph.inputs.items()},
+        outputs={name: value.info for name, value in graph.outputs.items()},
+        graph=graph,
+    )
+
+
+def _embedded(source: Source) -> Template:
+    for file in source.data, *source.external_data.values():
+        if file.dtype != DType.UINT8.numpy or file.ndim != 1 or not file.flags.c_contiguous:
+            raise FileError("an embedded file is not a plain run of bytes")
+    with error_context(f"its embedded {source.format} model"):
+        return source.read(None)
+
+
+def _graph(stored_nodes: Sequence[StoredNode], decoder: Decoder) -> Graph:
+    """Built as any other graph is, so every layer checks its fields and its inputs."""
+    graph = Graph()
+    nodes: list[Node[Layer]] = []
+    for stored in stored_nodes:
+        where = f"layer {stored.name!r} ({stored.layer})"
+        with error_context(where), _senseless_values():
+            layer = decoder.record(layer_class(stored.layer), stored.fields)
+        for index, slot in stored.inputs:
+            if not (0 <= index < len(nodes) and 0 <= slot < len(nodes[index].outputs)):
+                raise FileError(f"{where} reads output {slot} of node {index}, which is not there")
+        inputs = [nodes[index].outputs[slot] for index, slot in stored.inputs]
+        with _senseless_values(f"{where}: "):
+            node = graph.add_node(layer, *inputs, name=stored.name)
+        found = [(str(y.info.dtype), y.shape) for y in node.outputs]
+        if found != (promised := [(str(y.dtype), y.shape) for y in stored.outputs]):
+            raise FileError(f"{where} gives {found}, but gave {promised} when it was saved")
+        if node.name != stored.name:
+            raise FileError(f"{where} has no name of its own")
+        node.origins, node.hint = stored.origins, stored.hint
+        for value, output in zip(node.outputs, stored.outputs, strict=True):
+            value.label = output.label
+        nodes.append(node)
+    return graph
+
+
+@contextmanager
+def _senseless_values(prefix: str = "") -> Iterator[None]:
+    """A value of the right type may still be one that no class expects."""
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, ArithmeticError) as error:
+        raise FileError(f"{prefix}a stored value makes no sense: {error}") from None

@@ -1,0 +1,78 @@
+"""From a Graph to a .gir file."""
+
+import os
+from pathlib import Path
+
+import attrs
+
+from graphir.errors import InputError, UnsupportedError, error_context
+from graphir.files import replacing
+from graphir.frontends.gir import container
+from graphir.frontends.gir.fields import Encoder, Fields
+from graphir.frontends.gir.schema import Description, StoredNode, StoredOutput, stored_name
+from graphir.frontends.source import Source, SourceTemplate
+from graphir.graph import Graph
+from graphir.graph.unsettled import OpenGraph, hints_of
+
+
+def save(graph: Graph, path: str | os.PathLike[str]) -> None:
+    """Writes a Graph as a .gir file, which takes the place of `path` whole or not at all.
+
+    A model that was loaded with open sizes, and has not been edited, stays dynamic.
+    """
+    if not isinstance(graph, Graph):
+        raise InputError(
+            f"save() takes a Graph, from load() or a builder, not a {type(graph).__name__}"
+        )
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise InputError(f"save() takes the path of the file to write, not {path!r}")
+    with error_context(f"cannot save {path}"):
+        if Path(path).suffix.lower() in (".onnx", ".tflite"):
+            raise InputError("graphir writes only its own format; end the name in .gir")
+        pieces = encoded(graph)
+    with replacing(Path(path)) as file:
+        file.writelines(pieces)
+
+
+def encoded(graph: Graph) -> list[memoryview]:
+    """The pieces of the graph's file, in order. Most weights among them are not copies."""
+    encoder = Encoder()
+    if graph.template is None:
+        description = Description(nodes=_nodes(graph, encoder))
+    else:
+        description = Description(source=_source(graph))
+    return container.pack(encoder.record(Description, description), encoder.arrays.pieces)
+
+
+def _source(graph: Graph) -> Source:
+    if not isinstance(graph.template, SourceTemplate):
+        raise UnsupportedError("a model stays dynamic only if it was read from a file")
+    source = graph.template.source
+    return source if isinstance(graph, OpenGraph) else attrs.evolve(source, hints=hints_of(graph))
+
+
+def _nodes(graph: Graph, encoder: Encoder) -> tuple[StoredNode, ...]:
+    # The order of the Input nodes is the order of the arguments, even if edits came between.
+    starts = [*graph.inputs.values(), *(start for start, _ in graph.states.values())]
+    nodes = dict.fromkeys([*(value.node for value in starts), *graph])
+    position = {node: index for index, node in enumerate(nodes)}
+    stored = []
+    for node in nodes:
+        with error_context(f"layer {node.name!r} ({node.layer.kind})"):
+            name = stored_name(cls := type(node.layer))
+            fields = Fields(encoder.record(cls, node.layer))
+        outputs = [
+            StoredOutput(dtype=y.info.dtype, shape=y.shape, label=y.label) for y in node.outputs
+        ]
+        stored.append(
+            StoredNode(
+                name=node.name,
+                layer=name,
+                fields=fields,
+                inputs=tuple((position[x.node], x.slot) for x in node.inputs),
+                outputs=tuple(outputs),
+                origins=node.origins,
+                hint=node.hint,
+            )
+        )
+    return tuple(stored)
