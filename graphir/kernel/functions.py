@@ -1,6 +1,6 @@
 """Elementary functions as formulas, since generated code links against no maths library.
 
-They are good to a few units in the last place of float32, and to about 13 digits in float64. NaN
+They are good to a few units in the last place of float32, and to 12 digits or more in float64. NaN
 and infinity come out as in numpy.
 """
 

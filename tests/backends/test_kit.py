@@ -6,11 +6,11 @@ from graphir.backends import get_backend
 from graphir.errors import UnavailableError
 from tests.testing.installing import run_kit
 
-# Compiling is what takes time, so the other layer cases run in each backend's own folder: on
-# cpu_simd also between forbidden pages, and on cl many to a program.
+# Compiling is what takes time, so the layer cases run in each backend's own folder: on
+# cpu_simd between forbidden pages, and on cl many to a program.
 RUNS = {
     "ref": ["--quick"],
-    "cpu_simd": ["--quick", "--graphs=4"],
+    "cpu_simd": ["--quick", "--graphs=4", "-k", "not test_case"],
     "cl": ["--quick", "--graphs=1", "-k", "not test_layers and not (trace and not Conv)"],
 }
 

@@ -17,7 +17,7 @@ from graphir.kernel import functions
 from graphir.kernel.formula import Formula, operand
 
 _EXP = Formula.of(functions.exp(operand(0)))
-_LOG = Formula.of(functions.log(operand(0)))
+_LOG1P = Formula.of(functions.log1p(operand(0)))
 
 
 def exp(x: Reg) -> Reg:
@@ -42,12 +42,21 @@ class SoftmaxKernel(Kernel):
             for part in each_part(length):
                 largest.set(larger(part.filled(part.load(x), -math.inf), largest.get()))
             top, sums = across_lanes(largest.get(), larger), code.variable(code.vector(0))
+            peaks = code.variable(code.vector(0))
             for part in each_part(length):
                 power = exp(shifted := (part.load(x) - top) * self.beta)
                 part.store(y, shifted if self.log else power)
-                sums.set(sums.get() + part.filled(power, 0))
-            total = across_lanes(sums.get(), operator.add)
-            scale = render(code, _LOG, [total]) if self.log else code.vector(1) / total
+                power = part.filled(power, 0)
+                if self.log:
+                    # The largest power is 1. Kept out of the sum, it cannot swallow the small ones.
+                    peak = code.select(shifted.equals(0), power, 0)
+                    peaks.set(peaks.get() + peak)
+                    power -= peak
+                sums.set(sums.get() + power)
+            total, ones = (across_lanes(each.get(), operator.add) for each in (sums, peaks))
+            scale = (
+                render(code, _LOG1P, [total + (ones - 1)]) if self.log else code.vector(1) / total
+            )
             for part in each_part(length):
                 part.store(y, part.load(y) - scale if self.log else part.load(y) * scale)
 
