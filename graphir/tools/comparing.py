@@ -8,7 +8,7 @@ from graphir.errors import InputError
 from graphir.graph import Graph
 from graphir.tensor import Array
 from graphir.tools.difference import Difference, LayerDifference, OutputDifference
-from graphir.tools.distance import converted, meaning, real_values
+from graphir.tools.distance import converted, magnitude, meaning, real_values
 from graphir.tools.layers import title
 from graphir.tools.pairing import Pair, pair_across_files, pair_in_one_graph
 from graphir.tools.samples import made_up
@@ -94,9 +94,11 @@ def _compare_layers(
         converted(x, meaning(a), meaning(b)) for x, (a, b) in zip(expected, pairs, strict=True)
     ]
     alone, together, known = second.read(theirs, stand_ins), second.read(theirs), set(theirs)
+    magnitudes = {}
     for (a, b), right, own, carried in zip(pairs, expected, alone, together, strict=True):
         right, makers = real_values(right, meaning(a)), second.makers(b, known)
-        main, allowed = principal(makers), tolerances.of_layer(b, makers, right)
+        magnitudes[b] = magnitude(right)
+        main, allowed = principal(makers), tolerances.of_layer(b, makers, magnitudes)
         own_error = tolerances.error(real_values(own, meaning(b)), right)
         yield LayerDifference(
             name=main.origins[0] if main.origins else main.name,

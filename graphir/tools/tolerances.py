@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from graphir.graph import Graph, Node, Value
-from graphir.layers import DynamicQuantize, Layer, Quantize
+from graphir.layers import DynamicQuantize, Layer, Quantize, Reduce
 from graphir.tensor import Array, Quantization
 from graphir.tools import distance
 from graphir.tools.layers import computed_nodes, is_glue
@@ -17,6 +17,8 @@ _OTHER_QUANTIZATION = 0.1
 _FLOAT32_OUTPUTS = 1e-2
 # How much the layers that are fused after a rounding may magnify it; hard swish's slope is 1.5.
 _GAIN = 2
+# A reduction's result counts as at least this share of its largest term.
+_CANCELLING = 0.01
 
 
 class Tolerances:
@@ -41,14 +43,23 @@ class Tolerances:
             return distance.largest_error(found, expected)
         return distance.rms_error(found, expected)
 
-    def of_layer(self, value: Value, makers: Sequence[Node[Layer]], expected: Array) -> float:
-        """For the result of `makers`, in which each rounding to codes may be a step off."""
+    def of_layer(
+        self, value: Value, makers: Sequence[Node[Layer]], magnitudes: Mapping[Value, float]
+    ) -> float:
+        """For the result of `makers`, in which each rounding to codes may be a step off.
+
+        `magnitudes` has the largest expected size in the tensors up to this one.
+        """
         if self._given is not None:
             return self._given
         info, steps = distance.meaning(value), _steps(makers)
-        magnitude = distance.magnitude(expected)
+        magnitude = magnitudes[value]
+        if info.dtype.is_float and steps:
+            return max(_SHORT_FLOATS, _GAIN * sum(steps) / magnitude)
         if info.dtype.is_float:
-            return max(_SHORT_FLOATS, _GAIN * sum(steps) / magnitude) if steps else self._floats
+            # Terms that cancel, as in the mean of normalised values, leave only rounding errors.
+            terms = [magnitudes.get(n.inputs[0], 0) for n in makers if isinstance(n.layer, Reduce)]
+            return self._floats * max(1, _CANCELLING * max(terms, default=0) / magnitude)
         if not (info.quantization or steps):
             return 0.0
         step = max(info.quantization.scales) if info.quantization else 1

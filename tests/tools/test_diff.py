@@ -113,6 +113,18 @@ def test_the_error_is_a_share_of_the_largest_value_and_the_tolerance_can_be_set(
     assert tools.diff(block(), backends=backends, tolerance=0.02).first is None
 
 
+def test_a_mean_that_cancels_to_nothing_does_not_depart():
+    b = gi.GraphBuilder()
+    x = b.input("x", (8, 100), "float32")
+    centred = x - b.mean(x, 1, keep_dims=True)
+    b.output("y", x + b.mean(centred, 1, keep_dims=True))
+
+    difference = tools.diff(b.build())
+
+    assert max(layer.own_error for layer in difference.layers) > 1e-2
+    assert difference.first is None
+
+
 def test_either_side_may_be_any_backend():
     faulty = [Picky("Conv", "depthwise", forget_the_last_row), "ref"]
 
