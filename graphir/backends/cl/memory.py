@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, cast
 
 import attrs
 import numpy as np
@@ -64,8 +64,10 @@ class DeviceHandle(TensorHandle):
             yield np.empty(info.shape, info.dtype.numpy)
             return
         flags = cl.map_flags.READ | cl.map_flags.WRITE
+        # pyopencl's annotation leaves out the event that this returns.
+        enqueue_map: Callable[..., tuple[Any, cl.Event]] = cl.enqueue_map_buffer  # type: ignore[assignment]
         with device_errors("mapping a tensor"):
-            data, _ = cl.enqueue_map_buffer(
+            data, _ = enqueue_map(
                 self.queue, self.buffer, flags, self.offset, (info.nbytes,), np.uint8
             )
         try:
@@ -100,7 +102,7 @@ class DeviceHandle(TensorHandle):
 
     def _origin(self) -> tuple[int, int]:
         """`place`, seen through a sub-buffer."""
-        parent = self.buffer.associated_memobject
+        parent = self.buffer.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)
         return (parent.int_ptr, self.buffer.offset + self.offset) if parent else self.place
 
 
@@ -173,7 +175,8 @@ class DeviceMemory(TensorHandleFactory):
             with device_errors("waiting for an array"):
                 (buffer if buffer.queue is None else buffer.queue).finish()
         # What a memory pool hands out is not a Buffer itself.
-        return DeviceHandle(self._queue, cl.Buffer.from_int_ptr(data.int_ptr), buffer.offset, info)
+        plain = cast("cl.Buffer", cl.Buffer.from_int_ptr(data.int_ptr))
+        return DeviceHandle(self._queue, plain, buffer.offset, info)
 
     def _check_room(self, size: int) -> None:
         """Drivers allocate at first use, and some end the process if that fails."""

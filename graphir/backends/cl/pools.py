@@ -7,9 +7,10 @@ import numpy as np
 
 from graphir.backends.cl.epilogue import Epilogue
 from graphir.backends.cl.formulas import render
+from graphir.backends.cl.heavy.windows import Slide
 from graphir.backends.cl.nests import combination
 from graphir.backends.cl.plan import Plan
-from graphir.backends.cl.sliding import Slide, Tiling, slides
+from graphir.backends.cl.sliding import Tiling
 from graphir.backends.cl.syntax import literal, load_run, value_type
 from graphir.kernel import functions as fn
 from graphir.kernel.casts import convert, widen
@@ -22,7 +23,7 @@ from graphir.kernel.quantized.reduction import sum_type
 from graphir.kernel.views import View
 from graphir.layers import Pool
 from graphir.layers.reduction import ReduceFunction
-from graphir.tensor import DType, TensorInfo
+from graphir.tensor import DType, Shape, TensorInfo
 
 # A larger window is shared among work-items, if it never leaves the image.
 _MOST_TAPS_ALONE = 32
@@ -54,7 +55,22 @@ def lower_pool(
         result = pooled_mean(layer, operand(0, term.dtype), count, source, Encoding.of(y))
     to = to.after(convert(result, y.dtype), parameters.views)
     function: ReduceFunction = "max" if layer.function == "max" else "sum"
-    _combine(x, term, function, slides(layer, x, layer.window), to, plan)
+    _combine(x, term, function, _slides(layer, x.shape, y.shape), to, plan)
+
+
+def _slides(layer: Pool, x: Shape, y: Shape) -> list[Slide]:
+    axes = zip(
+        x[1:-1], y[1:-1], layer.window, layer.strides, layer.dilations, layer.padding, strict=True
+    )
+    return [
+        Slide(size=size, outputs=outputs, taps=taps, start=-before, stride=stride, dilation=gap)
+        for size, outputs, taps, stride, gap, (before, _) in axes
+    ]
+
+
+def _stays_inside(slide: Slide) -> bool:
+    last = (slide.outputs - 1) * slide.stride + (slide.taps - 1) * slide.dilation
+    return not slide.start and last < slide.size
 
 
 def _combine(
@@ -63,8 +79,7 @@ def _combine(
     """Hands the maximum or the sum of each window's terms to the epilogue."""
     shape, dtype = to.output.shape, term.dtype
     taps = [slide.taps for slide in windows]
-    inside = (slide.stays_inside(size) for slide, size in zip(windows, shape[1:-1], strict=True))
-    if math.prod(taps) > _MOST_TAPS_ALONE and all(inside):
+    if math.prod(taps) > _MOST_TAPS_ALONE and all(map(_stays_inside, windows)):
         pairs = list(zip(windows, x.strides[1:-1], strict=True))
         strides = [x.strides[0], *(slide.stride * step for slide, step in pairs), x.strides[-1]]
         strides += [slide.dilation * step for slide, step in pairs]

@@ -9,9 +9,12 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 
+from graphir.backends.cl.device import Device
 from graphir.backends.cl.epilogue import Epilogue
+from graphir.backends.cl.heavy.windows import slides
+from graphir.backends.cl.launch import Launch
 from graphir.backends.cl.plan import Plan
-from graphir.backends.cl.sliding import Tiling, slides
+from graphir.backends.cl.sliding import Tiling
 from graphir.backends.cl.syntax import literal, load_run, value_type
 from graphir.kernel.casts import convert, widened
 from graphir.kernel.formula import Expr, operand
@@ -58,53 +61,57 @@ def lower_product(
 ) -> None:
     (x, w, *bias), parameters = views, Parameters()
     if (weights := infos[1].quantization) is None:
-        dtype, zeros = widened(x.dtype) if x.dtype.is_float else steps_type(x.dtype), (0, 0)
+        dtype = widened(x.dtype) if x.dtype.is_float else steps_type(x.dtype)
         result = convert(_plus(operand(0, dtype), bias, parameters), x.dtype)
+        multiply(layer, Factor(x), Factor(w), dtype, to.after(result, parameters.views), plan)
+        return
+    source, y = Encoding.of(infos[0]), Encoding.of(*layer.infer(*infos))
+    depth = x.shape[-1] if isinstance(layer, MatMul) else math.prod(w.shape[1:])
+    dtype, largest = sum_type(depth, *infos[:2]), depth << 8 * (x.dtype.itemsize + w.dtype.itemsize)
+    with_bias = dtype if all(_fits_beside(each, largest) for each in bias) else DType.INT64
+    sums = _plus(operand(0, dtype).cast(with_bias), bias, parameters)
+    scales = source.scale * np.array(weights.scales)
+    if plan.options.exact or y.dtype.itemsize > 1:
+        long = not bias or bias[0].dtype is not DType.INT32
+        result = requantized(layer, sums, scales, y, long, parameters)
     else:
-        source, y = Encoding.of(infos[0]), Encoding.of(*layer.infer(*infos))
-        depth = x.shape[-1] if isinstance(layer, MatMul) else math.prod(w.shape[1:])
-        dtype, zeros = sum_type(depth, *infos[:2]), (source.zero, weights.zero_point)
-        fits = all(
-            _fits_beside(each, depth << 8 * (x.dtype.itemsize + w.dtype.itemsize)) for each in bias
-        )
-        sums = _plus(operand(0, dtype).cast(dtype if fits else DType.INT64), bias, parameters)
-        scales = source.scale * np.array(weights.scales)
-        if plan.options.exact or y.dtype.itemsize > 1:
-            long = not bias or bias[0].dtype is not DType.INT32
-            result = requantized(layer, sums, scales, y, long, parameters)
-        else:
-            result = nearly_requantized(sums, scales, y, parameters)
-    to = to.after(result, parameters.views)
-    multiply(layer, Factor(x, zeros[0]), Factor(w, zeros[1]), dtype, to, plan)
+        result = nearly_requantized(sums, scales, y, parameters)
+    factors = Factor(x, source.zero), Factor(w, weights.zero_point)
+    multiply(layer, *factors, dtype, to.after(result, parameters.views), plan)
 
 
 def multiply(layer: Product, x: Factor, w: Factor, dtype: DType, to: Epilogue, plan: Plan) -> None:
     """Adds the launch that hands the layer's sums, of type `dtype`, to the epilogue."""
     source, weights = x.view, w.view
     if not isinstance(layer, MatMul):
-        weights = weights.transpose((*range(1, len(weights.shape)), 0))
-        weights = plan.dense(weights)
+        # With the outputs last, neighbouring work-items read neighbouring weights.
+        weights = plan.dense(weights.transpose((*range(1, len(weights.shape)), 0)))
     if len(source.shape) == 1:
         source, to = source.insert_axes(0), to.map(lambda view: view.insert_axes(0))
     *places, columns, outputs = to.output.shape
     if isinstance(layer, Conv | TransposeConv):
-        groups, windows = layer.groups, slides(layer, source, weights.shape[:-2])
+        groups, windows = layer.groups, slides(layer, source.shape[1:-1], weights.shape[:-2])
     else:
-        groups, windows = 1, []
+        groups, windows = 1, ()
         source = source.broadcast((*places, columns, source.shape[-1]))
         weights = weights.broadcast((*places, *weights.shape[-2:]))
-    depth = weights.shape[-2]
-    depthwise = depth == 1 and groups == outputs
+    depthwise = weights.shape[-2] == 1 and groups == outputs
     width = math.gcd(outputs if depthwise else outputs // groups, 4)
     pixels = min(columns, 4) if to.output.size >= _OUTPUTS_FOR_TILES else 1
     tiling = Tiling(to, windows, pixels, width)
+    plan.add(_launch(tiling, Factor(source, x.zero), Factor(weights, w.zero), dtype, plan.device))
 
+
+def _launch(tiling: Tiling, x: Factor, w: Factor, dtype: DType, device: Device) -> Launch:
+    """The weights' last axes are the channels of one group, and all the outputs."""
+    (*_, depth, outputs), width = w.view.shape, tiling.width
+    groups = x.view.shape[-1] // depth
+    depthwise = depth == 1 and groups == outputs
     index, exists = tiling.source()
     channel = "channel" if depthwise else f"channel / {outputs // groups} * {depth} + k"
-    load_x, xs = load_run("input", "x", source, [*index, channel], width if depthwise else 1)
-    load_w, ws = load_run(
-        "weight", "w", weights, [*(tiling.taps or index[:-1]), "k", "channel"], width
-    )
+    load_x, xs = load_run("input", "x", x.view, [*index, channel], width if depthwise else 1)
+    tap_or_matrix = tiling.taps or index[:-1]
+    load_w, ws = load_run("weight", "w", w.view, [*tap_or_matrix, "k", "channel"], width)
     # Without a sign, an overflow wraps round.
     kind = value_type(dtype) if dtype.is_float else f"u{value_type(dtype)}"
     xs, ws = (
@@ -121,9 +128,7 @@ def multiply(layer: Product, x: Factor, w: Factor, dtype: DType, to: Epilogue, p
         "}",
         "}",
     ]
-    plan.add(
-        tiling.launch("plain_product", kind, "0", loops, {"x": source, "w": weights}, plan.device)
-    )
+    return tiling.launch("plain_product", kind, "0", loops, {"x": x.view, "w": w.view}, device)
 
 
 def _plus(sums: Expr, bias: Sequence[View], parameters: Parameters) -> Expr:

@@ -7,47 +7,12 @@ import attrs
 
 from graphir.backends.cl.device import Device
 from graphir.backends.cl.epilogue import Epilogue
+from graphir.backends.cl.heavy.windows import Slide
 from graphir.backends.cl.launch import Launch, cover
 from graphir.backends.cl.syntax import unravel
 from graphir.kernel.views import View
-from graphir.layers import TransposeConv
-from graphir.layers.spatial import Windowed
-from graphir.tensor import Shape
 
 _GROUP = 128
-
-
-@attrs.frozen
-class Slide:
-    """How a window moves along one axis of an input that is `size` long."""
-
-    size: int
-    taps: int
-    stride: int
-    dilation: int
-    before: int
-    transposed: bool
-
-    def stays_inside(self, outputs: int) -> bool:
-        last = (outputs - 1) * self.stride + (self.taps - 1) * self.dilation
-        return not self.before and last < self.size
-
-    def source(self, output: str, tap: str) -> tuple[str, str]:
-        """C for the input position that a tap of an output reads, and for whether there is one."""
-        if self.transposed:
-            spread = f"({output} + {self.before} - {tap} * {self.dilation})"
-            inside = f"(uint){spread} < {self.size * self.stride} && {spread} % {self.stride} == 0"
-            return f"{spread} / {self.stride}", inside
-        position = f"({output} * {self.stride} + {tap} * {self.dilation} - {self.before})"
-        return position, f"(uint){position} < {self.size}"
-
-
-def slides(layer: Windowed, x: View, window: Shape) -> list[Slide]:
-    axes = zip(x.shape[1:-1], window, layer.strides, layer.dilations, layer.padding, strict=True)
-    return [
-        Slide(size, taps, stride, dilation, before, isinstance(layer, TransposeConv))
-        for size, taps, stride, dilation, (before, _) in axes
-    ]
 
 
 @attrs.frozen
@@ -86,8 +51,8 @@ class Tiling:
         index, conditions = self.index[:-1], [self._is_output]
         first = len(index) - len(self.slides)
         for axis, (slide, tap) in enumerate(zip(self.slides, self.taps, strict=True), first):
-            index[axis], inside = slide.source(index[axis], tap)
-            conditions.append(inside)
+            index[axis], inside = slide.read(index[axis], tap)
+            conditions += inside
         return index, " && ".join(conditions)
 
     def launch(
