@@ -16,6 +16,8 @@ import typer
 import graphir as gi
 from graphir.backends import available_backends, get_backend
 from graphir.cli import options, tools
+from graphir.cli.batching import batch
+from graphir.cli.converting import convert
 from graphir.cli.exporting import export
 from graphir.cli.feeding import gather_inputs
 from graphir.cli.files import read_labels, write_outputs
@@ -56,7 +58,7 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Runs TFLite and ONNX models."""
+    """Runs TFLite, ONNX and .gir models."""
 
 
 @app.command()
@@ -89,7 +91,7 @@ def run(
         options.parse_shapes(shape),
         options.parse_preprocessing(mean, scale, bgr),
     )
-    if output and output.suffix not in (".npz", ".npy"):
+    if output and output.suffix.lower() not in (".npz", ".npy"):
         raise typer.BadParameter("the name must end in .npz or .npy", param_hint="--output")
     names = read_labels(labels) if labels else None
     model = gi.compile(path, **options.for_compile(backends, threads, precision, exact))
@@ -155,10 +157,8 @@ def bench(
         say(f"{name.replace('_', ' '):<12}", (f"{figure} ms", "bold" if name == "median" else ""))
 
 
-for command in tools.explain, tools.profile, tools.diff, tools.draw:
+for command in batch, tools.explain, tools.profile, tools.diff, tools.draw, tune, convert, export:
     app.command()(command)
-app.command()(tune)
-app.command()(export)
 
 
 @app.command("backends")

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from graphir.cli.pictures import Preprocessing
 from graphir.tensor import Shape
+from graphir.tools.images import Preprocessing
 from graphir.tools.samples import parse_shape
 
-ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A .tflite or .onnx file.")]
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A .tflite, .onnx or .gir file.")]
 Inputs = Annotated[
     list[str] | None,
     typer.Option(

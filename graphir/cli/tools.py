@@ -10,11 +10,11 @@ from graphir import tools
 from graphir.cli import options
 from graphir.cli.feeding import gather_inputs
 from graphir.cli.files import write_text
-from graphir.cli.pictures import Preprocessing
 from graphir.cli.terminal import remark, say
 from graphir.graph import Graph
 from graphir.template import Template
 from graphir.tensor import Array
+from graphir.tools.images import Preprocessing
 from graphir.tools.subject import input_infos, opened
 from graphir.tools.text import Report
 
@@ -140,12 +140,12 @@ def draw(
     exact: options.Exact = False,
 ) -> None:
     """Draw the layers that run, coloured by backend."""
-    if output and output.suffix not in (".svg", ".dot"):
+    if output and output.suffix.lower() not in (".svg", ".dot"):
         raise typer.BadParameter("the name must end in .svg or .dot", param_hint="--output")
     settings = options.for_compile(backends, None, precision, exact)
     picture = tools.draw(*open_model(path, inputs, shape), compiled=not original, **settings)
     if output:
-        _write(output, picture.svg() if output.suffix == ".svg" else f"{picture}\n")
+        _write(output, picture.svg() if output.suffix.lower() == ".svg" else f"{picture}\n")
     if as_json:
         print(picture.to_json())
     elif not output:

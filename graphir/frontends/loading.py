@@ -139,9 +139,10 @@ def _read(file: Path) -> memoryview:
         with file.open("rb", buffering=0) as stream:
             # A mapped file that someone rewrites kills the process with SIGBUS. Other exporters
             # do rewrite theirs, while a .gir file is replaced whole.
-            if stream.seekable() and os.pread(stream.fileno(), 8, 0) == gir.MAGIC:
-                with contextlib.suppress(OSError):  # Not every file system maps.
-                    return memoryview(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
+            with contextlib.suppress(OSError, ValueError):  # Pipes and empty files do not map.
+                mapped = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+                if mapped[: len(gir.MAGIC)] == gir.MAGIC:
+                    return memoryview(mapped)
             return memoryview(stream.readall())
     except FileNotFoundError:
         raise FileError("no such file; check the path") from None

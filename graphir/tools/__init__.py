@@ -1,5 +1,6 @@
 """Shows what a model does. `docs/tools.md` has examples."""
 
+from graphir.tools.batching import Batch, batch
 from graphir.tools.comparing import diff
 from graphir.tools.difference import Difference
 from graphir.tools.explaining import Explanation, explain
@@ -9,11 +10,13 @@ from graphir.tools.picture import Picture, draw
 from graphir.tools.profiling import Profile, profile
 
 __all__ = [
+    "Batch",
     "Difference",
     "Explanation",
     "Export",
     "Picture",
     "Profile",
+    "batch",
     "diff",
     "draw",
     "explain",

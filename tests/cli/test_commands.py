@@ -189,7 +189,7 @@ def test_names_are_never_markup_or_escape_codes(graphir, one_operator):
         (["-i", "x.npy", "--shape", "2,3"], "drop its --shape"),
         (["-i", "x.npy", "--labels", "words.txt"], "each of the 2 labels"),
         (["-i", "x.npy", "-o", "gone/out.npz"], "cannot write"),
-        (["--labels", "gone.txt"], "cannot read the labels"),
+        (["--labels", "gone.txt"], "cannot read gone.txt"),
         (["--shape", "1,4"], "does not fit input 'x'"),
         (["--backends", "tpu"], "no backend called 'tpu'"),
     ],

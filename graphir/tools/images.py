@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+import io
 from typing import TYPE_CHECKING
 
 import attrs
@@ -27,9 +27,9 @@ class Preprocessing:
     bgr: bool = False
 
 
-def read_picture(path: Path, info: TensorInfo, preprocessing: Preprocessing) -> Array:
+def read_picture(path: str, data: bytes, info: TensorInfo, preprocessing: Preprocessing) -> Array:
     """Open sizes are taken from the picture, and a batch is filled with copies of it."""
-    picture = _open(path)
+    picture = _open(path, data)
     shape = _with_channels(info.shape)
     axis = _channel_axis(shape)
     if axis is None or info.dtype is DType.BOOL:
@@ -67,26 +67,29 @@ def _channel_axis(shape: Shape) -> int | None:
     return None
 
 
-def _open(path: Path) -> Image:
+def _open(path: str, data: bytes) -> Image:
     """The picture upright, with 8 bits a channel."""
     try:
         from PIL import Image, ImageOps, UnidentifiedImageError
     except ImportError:
-        raise UnsupportedError("pictures need Pillow: pip install 'graphir[pictures]'") from None
+        raise UnsupportedError("pictures need Pillow: pip install pillow") from None
     try:
-        with Image.open(path) as stored:
+        with Image.open(io.BytesIO(data)) as stored:
             picture = ImageOps.exif_transpose(stored)
-        if picture.mode == "F":
-            raise InputError(f"{path} holds floats of unknown range; pass them as a .npy file")
-        if picture.mode.startswith("I"):
-            # Pillow's own conversion clips 16-bit values at 255.
-            levels = np.rint(np.asarray(picture) / 257).clip(0, 255)
-            picture = Image.fromarray(levels.astype(np.uint8))
-        return picture.convert("RGBA")
+        if not picture.mode.startswith(("I", "F")):
+            return picture.convert("RGBA")
+        levels = np.asarray(picture)
     except UnidentifiedImageError:
-        raise FileError(f"{path} is not a .npy file, a .npz file or a picture") from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise FileError(
+            f"{path} is not a .npy file, a .npz file or a picture that Pillow can open"
+        ) from None
+    except Exception as error:
+        # Each of Pillow's decoders has its own ways to fail.
         raise FileError(f"cannot read the picture {path}: {error}") from None
+    if picture.mode == "F" or levels.min() < 0 or levels.max() > 0xFFFF:
+        raise InputError(f"{path} holds numbers of unknown range; pass them as a .npy file")
+    # Pillow's own conversion clips 16-bit levels at 255.
+    return Image.fromarray(np.rint(levels / 257).astype(np.uint8))
 
 
 def _resized(picture: Image, height: int | None, width: int | None) -> Array:

@@ -3,7 +3,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from graphir import FileError, InputError, Quantization, TensorInfo
-from graphir.cli.pictures import Preprocessing, read_picture
+from graphir.tools.images import Preprocessing, read_picture
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8)
 GREY = np.asarray(Image.fromarray(PIXELS).convert("L"))
@@ -15,7 +15,7 @@ def read(tmp_path):
         path = tmp_path / "picture.png"
         picture = Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture
         picture.save(path, exif=exif)
-        return read_picture(path, info, Preprocessing(**options))
+        return read_picture(path.name, path.read_bytes(), info, Preprocessing(**options))
 
     return save_and_read
 
@@ -102,4 +102,4 @@ def test_a_truncated_picture_is_refused(tmp_path):
     path.write_bytes(path.read_bytes()[:-60])
 
     with pytest.raises(FileError, match="cannot read the picture"):
-        read_picture(path, TensorInfo((5, 7, 3)), Preprocessing())
+        read_picture(path.name, path.read_bytes(), TensorInfo((5, 7, 3)), Preprocessing())
