@@ -1,12 +1,15 @@
 """What the frontends share while they turn a file's operators into layers."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from graphir.errors import UnsupportedError, error_context
+import networkx as nx
+
+from graphir.errors import FileError, UnsupportedError, error_context
 from graphir.graph import Graph
 from graphir.layers import Cast, Constant, Dequantize, Reshape, Transpose
+from graphir.limits import check_layer_count, check_nesting
 
 _GLUE = (Cast, Constant, Dequantize, Reshape, Transpose)
 
@@ -22,6 +25,25 @@ def operator_scope(graph: Graph, name: str, operator: str) -> Iterator[None]:
     if added:
         principal = next((node for node in added if not isinstance(node.layer, _GLUE)), added[-1])
         graph.rename(principal, name)
+
+
+def check_calls(main: str, callees: Mapping[str, Sequence[str]]) -> None:
+    """Checks that writing out every call comes to an end, and soon.
+
+    `callees` has the operators of `main` and of each function or subgraph, which may name others.
+    """
+    uses: nx.DiGraph[str] = nx.DiGraph()
+    uses.add_node(main)
+    uses.add_edges_from((a, b) for a, called in callees.items() for b in called if b in callees)
+    if not nx.is_directed_acyclic_graph(uses):
+        raise FileError(f"{nx.find_cycle(uses)[0][0]} calls itself")
+    counts: dict[str, int] = {}
+    depths: dict[str, int] = {}
+    for name in reversed(list(nx.topological_sort(uses))):
+        counts[name] = 1 + sum(counts.get(callee, 1) for callee in callees[name])
+        depths[name] = max((1 + depths[callee] for callee in uses[name]), default=0)
+        check_layer_count(counts[name])
+        check_nesting(depths[name])
 
 
 def refuse_operators(unknown: Iterable[tuple[str, str]]) -> None:

@@ -17,6 +17,7 @@ from graphir.graph.inference import inferred, with_tuples
 from graphir.graph.node import L, Node, Operand, Value
 from graphir.graph.text import as_text
 from graphir.layers import Constant, Input, Layer, Output
+from graphir.limits import check_layer_count, check_tensor
 from graphir.tensor import Array, DType, Quantization, TensorInfo
 
 if TYPE_CHECKING:
@@ -118,7 +119,10 @@ class Graph:
         with error_context(layer.kind if scope else f"layer {name!r} ({layer.kind})"):
             layer = with_tuples(layer)
             self._check_wiring(layer, inputs)
+            check_layer_count(len(self) + 1)
             infos = inferred(layer, [value.info for value in inputs])
+            for info in infos:
+                check_tensor(info)
         node = Node(self, name, layer, inputs, origins=scope.origins if scope else (name,))
         node.outputs = tuple(Value(node, slot, info) for slot, info in enumerate(infos))
         self._insert(node)

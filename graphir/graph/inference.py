@@ -16,7 +16,7 @@ from graphir.tensor import TensorInfo
 def inferred(layer: Layer, inputs: Sequence[TensorInfo]) -> tuple[TensorInfo, ...]:
     try:
         outputs = layer.infer(*inputs)
-    except (TypeError, ValueError) as error:
+    except (ArithmeticError, TypeError, ValueError) as error:
         signature = inspect.signature(layer.infer)
         try:
             signature.bind(*inputs)

@@ -26,6 +26,9 @@ from graphir.tensor import Shape, TensorInfo
 if TYPE_CHECKING:
     from graphir.graph import Value
 
+# Each element of a response window unrolls into two layers.
+_WIDEST_UNROLLED = 256
+
 
 def _check_parameters(x: TensorInfo, *parameters: TensorInfo) -> None:
     """Parameters have the type of x; those of a quantized x may be of any real type."""
@@ -141,7 +144,9 @@ class LocalResponseNorm(Arithmetic):
         most = max(length - 1, 0)
         return min((self.size - 1) // 2, most), min(self.size // 2, most)
 
-    def decompose(self, x: Value) -> Value:
+    def decompose(self, x: Value) -> Value | None:
+        if any(sum(self.margins(x.shape[axis])) > _WIDEST_UNROLLED for axis in self.axes):
+            return None
         y = widen(x)
         energy = y * y
         for axis in self.axes:

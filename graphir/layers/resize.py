@@ -8,6 +8,7 @@ import numpy as np
 
 from graphir.errors import GraphError, ShapeError
 from graphir.layers.base import Arithmetic, check_each_axis, check_real, one_of
+from graphir.limits import check_made
 from graphir.tensor import Array, Shape, TensorInfo
 
 ResizeMethod: TypeAlias = Literal["nearest", "linear", "cubic"]
@@ -69,7 +70,11 @@ class Resize(Arithmetic):
                 raise ShapeError(f"scales {self.scales} must be positive and finite")
         if self.method != "nearest":
             check_real(x)
-        return self.result(x, self.shape)
+        (y,) = self.result(x, self.shape)
+        for axis in self.resampled_axes(x.shape) if y.size else ():
+            radius = self._radius(self._scale(axis, x.shape[axis]))
+            check_made("a table of taps", self.shape[axis], 2 * radius)
+        return (y,)
 
     def resampled_axes(self, input_shape: Shape) -> list[int]:
         """The axes to sample with `taps`. The others stay as they are."""
@@ -151,9 +156,14 @@ class Resize(Arithmetic):
             case "half_up":
                 return np.floor(places + half)
 
+    def _squeeze(self, scale: float) -> float:
+        return min(scale, 1.0) if self.antialias and self.method != "nearest" else 1.0
+
+    def _radius(self, scale: float) -> int:
+        return math.ceil((2 if self.method == "cubic" else 1) / self._squeeze(scale))
+
     def _filter(self, places: Array, size: int, scale: float) -> tuple[Array, Array]:
-        squeeze = min(scale, 1.0) if self.antialias else 1.0
-        radius = math.ceil((1 if self.method == "linear" else 2) / squeeze)
+        squeeze, radius = self._squeeze(scale), self._radius(scale)
         indices = np.floor(places) + np.arange(1 - radius, radius + 1)
         distance = np.abs(indices - places) * squeeze
         if self.method == "linear":

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import attrs
+import numpy as np
 
-from graphir.errors import GraphError, ShapeError
+from graphir.errors import GraphError, ShapeError, UnsupportedError
 from graphir.layers.base import Arithmetic, check_real, check_weights, one_of, positive
 from graphir.layers.elementwise import Unary
-from graphir.tensor import Shape, TensorInfo
+from graphir.limits import LONGEST_STEP, check_padded
+from graphir.tensor import Array, Shape, TensorInfo
 
 if TYPE_CHECKING:
     from graphir.graph import Value
@@ -49,6 +51,18 @@ class Windowed(Arithmetic):
                 f"strides {self.strides}, dilations {self.dilations} and padding {self.padding} "
                 "must each cover the same one to three axes"
             )
+
+    def _check_extent(self, image: Shape, channels: int, window: Shape) -> None:
+        """`image` has the sizes that the padding goes around."""
+        margins = [abs(margin) for pair in self.padding for margin in pair]
+        if max(*window, *self.strides, *self.dilations, *margins) > LONGEST_STEP:
+            raise UnsupportedError(
+                f"window {window}, strides {self.strides}, dilations {self.dilations} or padding "
+                f"{self.padding} go over the limit of {LONGEST_STEP:,}"
+            )
+        pairs = zip(image, self.padding, strict=True)
+        padded = (size + max(before, 0) + max(after, 0) for size, (before, after) in pairs)
+        check_padded((*image, channels), (*padded, channels))
 
     def _spatial(self, x: TensorInfo, first: str = "N", last: str = "C") -> Shape:
         return x.dims(first + "DHW"[-len(self.strides) :] + last)[1:-1]
@@ -93,6 +107,7 @@ class Conv(Windowed):
     ) -> tuple[TensorInfo]:
         sizes = self.output_sizes(self._spatial(x), self._window(w))
         _check_channels(x, w, bias, self.groups)
+        self._check_extent(x.shape[1:-1], x.shape[-1], w.shape[1:-1])
         return self.result(x, (x.shape[0], *sizes, w.shape[0]))
 
 
@@ -111,6 +126,7 @@ class TransposeConv(Windowed):
     ) -> tuple[TensorInfo]:
         sizes = self.output_sizes(self._spatial(x), self._window(w))
         _check_channels(x, w, bias, self.groups)
+        self._check_extent(sizes, w.shape[0], w.shape[1:-1])
         return self.result(x, (x.shape[0], *sizes, w.shape[0]))
 
     def output_sizes(self, sizes: Shape, window: Shape, ceil: bool = False) -> Shape:
@@ -142,7 +158,21 @@ class Pool(Windowed):
         if self.function != "max":
             check_real(x)
         sizes = self.output_sizes(self._spatial(x), self.window, self.ceil)
+        self._check_extent(x.shape[1:-1], x.shape[-1], self.window)
         return self.result(x, (x.shape[0], *sizes, x.shape[-1]))
+
+    def counts(self, sizes: Shape) -> list[Array]:
+        """Along each axis of an image of these sizes, how many taps of each window count."""
+        counts = []
+        for axis, places in enumerate(self.output_sizes(sizes, self.window, self.ceil)):
+            (before, after), dilation = self.padding[axis], self.dilations[axis]
+            starts = np.arange(places) * self.strides[axis] - before
+            edges = (-before, sizes[axis] + after) if self.count_padding else (0, sizes[axis])
+            first, stop = (
+                np.clip(-((starts - n) // dilation), 0, self.window[axis]) for n in edges
+            )
+            counts.append(stop - first)
+        return counts
 
     def decompose(self, x: Value) -> Value | None:
         if self.function != "l2":

@@ -1,18 +1,22 @@
 """Constant folding."""
 
 from collections.abc import Iterable
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from graphir.backends import get_backend
-from graphir.graph import Node, Value
+from graphir.graph import Graph, Node, Value
 from graphir.layers import Boundary, BroadcastTo, Layer, Reshape, Slice, Transpose
+from graphir.limits import MOST_MADE_ELEMENTS
 from graphir.passes.evaluation import run_on_ref
 from graphir.rewrite import Rewriter, rule
 from graphir.tensor import Array
 
 # Folding may always make this many elements. Beyond that it must not outgrow its inputs.
 _FREE_ELEMENTS = 1 << 22
+# How many elements folding may still add to each graph, all its layers together.
+_ROOM: WeakKeyDictionary[Graph, int] = WeakKeyDictionary()
 
 
 def without_repeats(data: Array) -> Array:
@@ -44,12 +48,30 @@ def _evaluate(node: Node[Layer]) -> list[Array] | None:
         inputs.append(data)
     if (view := _view(node.layer, inputs[0])) is not None:
         return [view]
-    held = sum(without_repeats(data).size for data in inputs)
-    if any(x.info.size > max(held, _FREE_ELEMENTS) for x in (*node.inputs, *node.outputs)):
+    most = max(_held(node.inputs), _FREE_ELEMENTS)
+    if any(x.info.size > most for x in (*node.inputs, *node.outputs)):
         return None
     if isinstance(node.layer, Reshape):
         return [inputs[0].reshape(node.layer.shape)]
-    return None if get_backend("ref").why_not(node) else run_on_ref(node, inputs)
+    if get_backend("ref").why_not(node) or not _claim_room(node):
+        return None
+    return run_on_ref(node, inputs)
+
+
+def _claim_room(node: Node[Layer]) -> bool:
+    """Whether the graph may hold the node's results, in place of the inputs that only it reads."""
+    graph = node.graph
+    if graph not in _ROOM:
+        _ROOM[graph] = MOST_MADE_ELEMENTS + _held(y for each in graph for y in each.outputs)
+    freed = _held({x for x in node.inputs if x.sole_user})
+    if (room := _ROOM[graph] + freed - sum(y.info.size for y in node.outputs)) >= 0:
+        _ROOM[graph] = room
+    return room >= 0
+
+
+def _held(values: Iterable[Value]) -> int:
+    """How many elements the constants among these have in memory."""
+    return sum(without_repeats(x.constant).size for x in values if x.constant is not None)
 
 
 def _view(layer: Layer, data: Array) -> Array | None:

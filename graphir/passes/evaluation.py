@@ -8,6 +8,7 @@ from graphir.errors import UnsupportedError
 from graphir.graph import Graph, Node, Value
 from graphir.graph.dag import ancestors_first
 from graphir.layers import Constant, Input, Layer
+from graphir.limits import MOST_MADE_ELEMENTS
 from graphir.template import ValuesNeeded
 from graphir.tensor import Array
 
@@ -79,6 +80,12 @@ class Evaluator:
                 )
         if inputs:
             raise ValuesNeeded(inputs)
+        size = sum(y.info.size for node in nodes if node.inputs for y in node.outputs)
+        if size > MOST_MADE_ELEMENTS:
+            raise UnsupportedError(
+                f"{value.name!r} must be known before the run, but that takes tensors of "
+                f"{size:,} elements; the limit is {MOST_MADE_ELEMENTS:,}"
+            )
         for node in nodes:
             if isinstance(node.layer, Constant):
                 self._known[node.output] = node.layer.data

@@ -4,6 +4,7 @@ import math
 
 import attrs
 
+from graphir.errors import UnsupportedError
 from graphir.graph import Node, Value
 from graphir.layers import Clip, Conv, Pad, Pool
 from graphir.layers.spatial import Padding
@@ -16,7 +17,7 @@ def fold_pad_into_conv(node: Node[Conv], edit: Rewriter) -> Value | None:
     if pad is None or pad.layer.value != 0:
         return None
     layer = attrs.evolve(node.layer, padding=_total(pad.layer, node.layer.padding))
-    return edit.add(layer, *pad.inputs, *node.inputs[1:])
+    return _within_limits(edit, layer, *pad.inputs, *node.inputs[1:])
 
 
 @rule
@@ -35,7 +36,15 @@ def fold_pad_into_pool(node: Node[Pool], edit: Rewriter) -> Value | None:
         all_count = pool.count_padding or not any(map(any, pool.padding))
         exact = pad.layer.value == 0 and all_count and x.info.quantization is None
         pool = attrs.evolve(pool, count_padding=True)
-    return edit.add(attrs.evolve(pool, padding=padding), x) if exact else None
+    return _within_limits(edit, attrs.evolve(pool, padding=padding), x) if exact else None
+
+
+def _within_limits(edit: Rewriter, layer: Conv | Pool, *inputs: Value) -> Value | None:
+    """A Pad may add more than a window's own padding may."""
+    try:
+        return edit.add(layer, *inputs)
+    except UnsupportedError:
+        return None
 
 
 def _spatial_pad(x: Value) -> Node[Pad] | None:

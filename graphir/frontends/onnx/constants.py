@@ -9,6 +9,7 @@ from graphir.frontends.onnx.converting import Floats, Ints, Operator, Results, c
 from graphir.frontends.onnx.program import Body
 from graphir.graph import Value
 from graphir.layers import BroadcastTo
+from graphir.limits import check_made
 from graphir.tensor import Array, DType
 
 
@@ -53,12 +54,14 @@ def arange(op: Operator, start: Array, limit: Array, delta: Array, *, stash_type
     if step == 0:
         raise ShapeError("its step is 0")
     count = max(math.ceil((last - first) / step), 0)
+    check_made("a range", count)
     return op.constant((first + np.arange(count) * step).astype(start.dtype))
 
 
 @converts("EyeLike")
 def eye_like(op: Operator, x: Value, *, dtype: DType | None = None, k: int = 0) -> Value:
     rows, columns = x.info.dims("HW")
+    check_made("a matrix", rows, columns)
     return op.constant(np.eye(rows, columns, k, bool), dtype or x.info.dtype)
 
 

@@ -36,6 +36,7 @@ from graphir.frontends.onnx.tensors import element_type
 from graphir.graph import Graph, Operand, Value
 from graphir.layers import Binary, Cast, Compare, Dequantize, Layer, Select, Transpose, Unary
 from graphir.layers.elementwise import BinaryFunction, Comparison, UnaryFunction
+from graphir.limits import check_list
 from graphir.tensor import Array, DType
 
 Ints: TypeAlias = tuple[int, ...]
@@ -203,6 +204,7 @@ def _from_input(op: Operator, name: str, x: Value, kind: Any) -> Any:
     if kind in (Ints, int) and not x.info.dtype.is_integer:
         raise FileError(f"input {name!r} must hold integers, but it is {x.info}")
     if kind in (Ints, Floats):
+        check_list(name, x.info)
         return tuple(map(typing.get_args(kind)[0], op.evaluate(x).flat))
     if x.info.size != 1:
         raise FileError(f"input {name!r} must hold one number, but it is {x.info}")

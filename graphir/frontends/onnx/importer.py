@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections import ChainMap
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import zip_longest
@@ -10,7 +9,7 @@ from itertools import zip_longest
 import attrs
 import numpy as np
 
-from graphir.errors import FileError, GraphError, ShapeError, UnsupportedError, error_context
+from graphir.errors import FileError, GraphError, UnsupportedError, error_context
 from graphir.frontends.importing import operator_scope
 from graphir.frontends.onnx.converting import Operator, Results, find_converter
 from graphir.frontends.onnx.definitions import definition
@@ -18,12 +17,12 @@ from graphir.frontends.onnx.program import Body, Call, Reference
 from graphir.frontends.user_operators import ONNX_OPERATORS
 from graphir.graph import Graph, Value
 from graphir.layers import Dequantize
+from graphir.limits import check_layer_count, check_nesting
 from graphir.passes.evaluation import Evaluator
 from graphir.tensor import Array
 
 # Results this small are shapes, axes and scales. Larger ones are left to the passes.
 _LARGEST_FOLDED = 64
-_DEEPEST_NESTING = 64
 
 
 @attrs.frozen(kw_only=True)
@@ -45,6 +44,7 @@ class Importer:
         self._graph = graph
         self._functions = functions
         self._evaluate = Evaluator()
+        self._calls = 0
         self._folds: dict[Hashable, Results] = {}
         """The shape arithmetic so far, which a transformer repeats in each of its blocks."""
 
@@ -56,8 +56,10 @@ class Importer:
         return [value for value in results if value is not None]
 
     def _run(self, body: Body, frame: _Frame) -> Results:
-        if frame.depth > _DEEPEST_NESTING:
-            raise UnsupportedError(f"functions and branches nest over {_DEEPEST_NESTING} deep")
+        check_nesting(frame.depth)
+        # A function that is handed a branch may run it many times, which no count foresees.
+        self._calls += 1 + len(body.calls)
+        check_layer_count(self._calls)
         for call in body.calls:
             inputs = [self._find(name, frame) for name in call.inputs]
             call = _resolved(call, frame)
@@ -133,7 +135,7 @@ class Importer:
         converter = find_converter(call.operator, call.opset)
         try:
             results = converter(op, inputs) if converter else expand(inputs)
-        except (ArithmeticError, IndexError, MemoryError, ValueError) as error:
+        except (ArithmeticError, IndexError, ValueError) as error:
             # Python and numpy find the nonsense that no converter checks for by name.
             given = ", ".join("none" if x is None else str(x.info) for x in inputs)
             raise GraphError(f"its attributes and inputs ({given}) do not fit: {error}") from error
@@ -147,8 +149,6 @@ class Importer:
         # Quantized weights and biases stay so, for the layers that will use their codes.
         if value.constant is not None or value.made_by(Dequantize):
             return value
-        if value.info.nbytes > sys.maxsize:
-            raise ShapeError(f"its result, {value.info}, is too large for any memory")
         if value.info.size > _LARGEST_FOLDED:
             return value
         return self._graph.constant(self._evaluate(value))

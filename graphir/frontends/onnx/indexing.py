@@ -17,6 +17,7 @@ from graphir.layers import (
     ScatterNd,
     TopK,
 )
+from graphir.limits import check_made
 from graphir.tensor import DType
 
 Reduction: TypeAlias = Literal["none", "add", "sub", "mul", "max", "min"]
@@ -120,6 +121,7 @@ def reverse_sequence(
 
 def counting(op: Operator, count: int, axis: int, rank: int) -> Value:
     """0, 1, 2... along one axis of a tensor that broadcasts."""
+    check_made("a range", count)
     return _stood_along(op.constant(np.arange(count), DType.INT64), axis, rank)
 
 

@@ -14,6 +14,7 @@ from graphir.graph import Value
 from graphir.layers import BroadcastTo, Concat, DepthToSpace, Pad, SpaceToDepth, Tile
 from graphir.layers.base import broadcast_shapes
 from graphir.layers.spatial import Padding
+from graphir.limits import check_made
 from graphir.tensor import Shape, TensorInfo
 
 
@@ -136,7 +137,7 @@ def pad(
     fill = constant_value.reshape(())
     if constant_value.constant is not None:
         return op.add(Pad(padding=growth, value=constant_value.constant.item()), x)
-    is_inside = op.constant(np.pad(np.ones(x.shape, bool), growth))
+    is_inside = op.add(Pad(padding=growth), op.constant(np.broadcast_to(True, x.shape)))
     return op.select(is_inside, op.add(Pad(padding=growth), x), fill)
 
 
@@ -187,6 +188,7 @@ def space_to_depth(
 def triangle(op: Operator, x: Value, k: Value | None = None, *, upper: bool = True) -> Value:
     if x.info.rank < 2:
         raise ShapeError(f"takes matrices, not shape {x.shape}")
+    check_made("a range", max(x.shape[-2:]))
     rows, columns = np.indices(x.shape[-2:], np.int64, sparse=True)
     diagonals = op.constant(columns) - rows
     edge = 0 if k is None else k.reshape(())

@@ -19,6 +19,7 @@ from graphir.graph import Value
 from graphir.layers import ArgReduce, BroadcastTo, Gather, Pool, Reduce, ScatterElements
 from graphir.layers.composing import widen
 from graphir.layers.spatial import PoolFunction, reach
+from graphir.limits import check_made
 from graphir.tensor import DType, Shape
 
 
@@ -95,6 +96,7 @@ def _winners(op: Operator, x: Value, window: Window, shape: Shape, column_major:
     positions = np.where(positions < 0, first, positions)
     patches = op.add(Gather(axis=1), x.reshape((planes, pixels)), op.constant(positions))
     tap = op.add(ArgReduce(function="max", axis=2, dtype=DType.INT64), patches)
+    check_made("a table of places", max(planes, pixels))
     if column_major:
         positions = np.arange(pixels).reshape(window.image, order="F").ravel()[positions]
     found = op.add(Gather(axis=0), op.constant(positions.ravel()), tap + np.arange(places) * taps)

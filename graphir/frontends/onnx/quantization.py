@@ -7,6 +7,7 @@ from graphir.frontends.onnx.converting import Operator, converts
 from graphir.graph import Value
 from graphir.layers import Cast, Clip, Dequantize, DynamicQuantize, Gather, Quantize
 from graphir.layers.composing import widen
+from graphir.limits import check_made
 from graphir.tensor import Array, DType, Quantization, TensorInfo
 
 
@@ -108,4 +109,5 @@ def _spread(op: Operator, parameter: Value, x: Value, axis: int, block_size: int
     blocks = (*x.shape[:axis], -(-length // block_size), *x.shape[axis + 1 :])
     if parameter.shape != blocks:
         raise ShapeError(f"blocks of {block_size} need scales {blocks}, not {parameter.shape}")
+    check_made("a table of blocks", length)
     return op.add(Gather(axis=axis), parameter, op.constant(np.arange(length) // block_size))

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import attrs
-import networkx as nx
 import onnx
 
 from graphir.errors import FileError, UnsupportedError, error_context
-from graphir.frontends.importing import refuse_operators
+from graphir.frontends.importing import check_calls, refuse_operators
 from graphir.frontends.onnx.converting import converted_operators
 from graphir.frontends.onnx.definitions import COMPOSITES
 from graphir.frontends.onnx.importer import Importer
@@ -27,12 +26,12 @@ from graphir.frontends.onnx.wire import parse_model
 from graphir.frontends.user_operators import ONNX_OPERATORS
 from graphir.graph import Graph
 from graphir.layers import Input, Output
+from graphir.limits import check_layer_count
 from graphir.template import Template
 from graphir.tensor import Array, DType, Shape, TensorInfo
 
 # Before this, every weight had to be listed as an input too, without being meant as one.
 _FIRST_IR_WITH_DEFAULTS = 4
-_MOST_CALLS = 1_000_000
 
 
 class _AnyShape(TensorInfo):
@@ -99,6 +98,7 @@ def read(data: memoryview, path: Path | None, external_data: dict[str, Array]) -
 
 def _called_functions(model: onnx.ModelProto) -> dict[str, onnx.FunctionProto]:
     """The model's own functions that it uses. Refuses all calls of anything unknown."""
+    check_layer_count(len(model.graph.node))
     known = set(operator_names())
     local = {operator_name(function): function for function in model.functions}
     callees: dict[str, list[str]] = {}
@@ -115,22 +115,8 @@ def _called_functions(model: onnx.ModelProto) -> dict[str, onnx.FunctionProto]:
             if not (name in known or name in ONNX_OPERATORS or (name and name in local))
         ]
     refuse_operators(unknown)
-    _check_finite(callees)
+    check_calls("", callees)
     return {name: local[name] for name in callees if name}
-
-
-def _check_finite(callees: Mapping[str, list[str]]) -> None:
-    """Checks that writing out every function comes to an end, and soon."""
-    uses: nx.DiGraph[str] = nx.DiGraph()
-    uses.add_node("")
-    uses.add_edges_from((a, b) for a, called in callees.items() for b in called if b in callees)
-    if not nx.is_directed_acyclic_graph(uses):
-        raise FileError(f"function {nx.find_cycle(uses)[0][0]!r} calls itself")
-    counts: dict[str, int] = {}
-    for name in reversed(list(nx.topological_sort(uses))):
-        counts[name] = 1 + sum(counts.get(callee, 1) for callee in callees[name])
-    if counts[""] > _MOST_CALLS:
-        raise UnsupportedError(f"the model's functions add up to over {_MOST_CALLS:,} operators")
 
 
 def _info(role: str, port: onnx.ValueInfoProto) -> TensorInfo:

@@ -12,6 +12,7 @@ from graphir.frontends.onnx.converting import Floats, Operator, Texts, converts
 from graphir.graph import Value
 from graphir.layers import Activation, Concat, Gather, Gru, Lstm, Recurrent, Rnn
 from graphir.layers.recurrent_activation import ActivationFunction
+from graphir.limits import check_made
 
 # Each function with the defaults of the parameters that it takes: alpha, then beta.
 _ACTIVATIONS: dict[str, tuple[ActivationFunction, Floats]] = {
@@ -235,6 +236,7 @@ class _Run:
 
     def _mask(self, lengths: Value) -> Value:
         op, steps = self.op, self.x.shape[0]
+        check_made("a range", steps + 1)
         # Looking each length up makes one that is out of range an error, whenever it arrives.
         allowed = op.constant(np.arange(steps + 1), lengths.info.dtype)
         checked = op.select(op.compare("greater_equal", lengths, 0), lengths, lengths - (steps + 1))
@@ -245,6 +247,7 @@ class _Run:
         return self.op.add(Concat(axis=axis), *parts) if len(parts) > 1 else parts[0]
 
     def _zeros(self, *shape: int) -> Value:
+        check_made("zeros", *shape)
         return self.op.constant(np.zeros(shape, self.x.info.dtype))
 
 

@@ -9,6 +9,7 @@ from graphir.frontends.onnx.converting import Operator, converts
 from graphir.graph import Value
 from graphir.layers import FullyConnected, Gather
 from graphir.layers.composing import widen
+from graphir.limits import check_made
 from graphir.tensor import Array, DType
 
 # The matrix grows with the square of the length: this one needs 256 MB.
@@ -53,6 +54,7 @@ def stft(
         length = samples if window is None else window.info.size
     if step < 1 or not 1 <= length <= samples:
         raise ShapeError(f"cannot cut frames of {length}, {step} apart, from {samples} samples")
+    check_made("a table of frames", (samples - length) // step + 1, length)
     positions = np.arange(0, samples - length + 1, step)[:, None] + np.arange(length)
     frames = op.add(Gather(axis=1), signal, op.constant(positions))
     if window is not None:
@@ -101,6 +103,7 @@ def mel_weights(
 ) -> Value:
     if min(bands, length, sample_rate) < 1 or not 0 <= low_hertz <= high_hertz <= sample_rate / 2:
         raise ShapeError(f"{bands} bands in {low_hertz}-{high_hertz} Hz need more of a spectrum")
+    check_made("a filter bank", length // 2 + 1, bands)
     # Even steps of log(1 + f / 700) are even steps of mel.
     low, high = np.log1p(np.array([low_hertz, high_hertz]) / 700)
     hertz = 700 * np.expm1(np.linspace(low, high, bands + 2, endpoint=False))

@@ -11,6 +11,7 @@ from onnx import SparseTensorProto, TensorProto
 from graphir.errors import FileError, UnsupportedError, error_context
 from graphir.files import read_file
 from graphir.frontends.onnx.wire import THIS_FILE
+from graphir.limits import check_made, check_tensor
 from graphir.tensor import Array, DType, TensorInfo
 
 _DTYPES: dict[int, DType] = {
@@ -47,13 +48,14 @@ class TensorReader:
                     array = self._dense(tensor)
                 else:
                     array = self._sparse(tensor)
-            except (ValueError, IndexError, TypeError, OverflowError, MemoryError) as error:
+            except (ValueError, IndexError, TypeError, OverflowError) as error:
                 raise FileError(f"its data does not fit shape {tensor.dims}: {error}") from None
         array.flags.writeable = False
         return array
 
     def _dense(self, tensor: TensorProto) -> Array:
         info = TensorInfo(tensor.dims, element_type(tensor.data_type))
+        check_tensor(info)
         if tensor.external_data or tensor.data_location == TensorProto.EXTERNAL:
             raw = self._external(tensor, info.nbytes)
         elif tensor.HasField("raw_data"):
@@ -67,6 +69,7 @@ class TensorReader:
 
     def _sparse(self, tensor: SparseTensorProto) -> Array:
         values, indices = self._dense(tensor.values), self._dense(tensor.indices)
+        check_made("a sparse tensor", *tensor.dims)
         if indices.ndim == 2:
             indices = np.ravel_multi_index(tuple(indices.T), tuple(tensor.dims))
         dense = np.zeros(math.prod(tensor.dims), values.dtype)

@@ -10,6 +10,7 @@ from graphir.errors import ShapeError
 from graphir.frontends.onnx.converting import Ints, Operator
 from graphir.graph import Value
 from graphir.layers.spatial import Padding, same_padding
+from graphir.limits import check_made
 from graphir.tensor import Array, Shape
 
 
@@ -40,6 +41,7 @@ class Window:
     def positions(self, counts: Shape) -> Array:
         """[places, taps]: each tap's index in the flattened image, or -1 in the padding."""
         rank = len(self.image)
+        check_made("a table of taps", *counts, *self.size)
         grid = np.indices((*counts, *self.size), sparse=True)
         flat, is_inside = np.zeros((), np.int64), np.ones((), bool)
         for axis, length in enumerate(self.image):

@@ -17,6 +17,7 @@ from graphir.frontends.tflite.user import from_user
 from graphir.frontends.user_operators import TFLITE_OPERATORS
 from graphir.graph import Graph, Value
 from graphir.layers import Cast, Clip, Dequantize, Input, Layer, Output, Unary
+from graphir.limits import check_list
 from graphir.passes.evaluation import Evaluator
 from graphir.tensor import Array, DType, Quantization, Shape, TensorInfo
 
@@ -220,6 +221,7 @@ class Operator:
         x = self.input(slot)
         if not x.info.dtype.is_integer or count not in (None, x.info.size):
             raise ShapeError(f"{x.name!r} must hold {count or 'only'} integer(s), but is {x.info}")
+        check_list(x.name, x.info)
         return tuple(self.data(slot).ravel().tolist())
 
     def integer(self, slot: int) -> int:

@@ -15,6 +15,7 @@ import tflite
 
 from graphir.errors import FileError, error_context
 from graphir.frontends.tflite.tensors import Tensor, read_tensor
+from graphir.limits import check_layer_count
 from graphir.tensor import Array
 
 _SCHEMA_VERSION = 3
@@ -73,6 +74,8 @@ class File:
     def _read_subgraph(self, table: Any) -> Subgraph:
         tensors: list[Tensor] = []
         count = table.TensorsLength()
+        operators = self._tables(table.Operators, table.OperatorsLength())
+        check_layer_count(table.OperatorsLength())
         inputs = _indices(table.InputsAsNumpy(), count)
         outputs = _indices(table.OutputsAsNumpy(), count)
         if len(set(inputs)) < len(inputs):
@@ -81,7 +84,6 @@ class File:
         for tensor, name in zip(tables, _names(tables, inputs + outputs), strict=True):
             with error_context(f"tensor {name!r}"):
                 tensors.append(read_tensor(tensor, name, self._buffer(tensor.Buffer())))
-        operators = self._tables(table.Operators, table.OperatorsLength())
         return Subgraph(
             tensors=tuple(tensors),
             inputs=inputs,

@@ -9,9 +9,8 @@ from graphir.frontends.tflite.conversion import Operator, converts
 from graphir.graph import Value
 from graphir.layers import BroadcastTo
 from graphir.layers.base import broadcast_shapes
+from graphir.limits import check_made
 from graphir.tensor import DType, Shape, TensorInfo
-
-_LONGEST_RANGE = 1 << 26
 
 
 def filled(op: Operator, like: TensorInfo, shape: Shape, number: float = 0) -> Value:
@@ -27,8 +26,9 @@ def positions(op: Operator, count: int, dtype: DType) -> Value:
 
 
 def _check_length(count: float) -> None:
-    if not 0 <= count <= _LONGEST_RANGE:
+    if not 0 <= count < math.inf:
         raise ShapeError(f"cannot make a range of {count} numbers")
+    check_made("a range", math.ceil(count))
 
 
 def _integer_output(op: Operator, numbers: int | Shape) -> Value:

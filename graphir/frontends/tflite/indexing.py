@@ -21,6 +21,7 @@ from graphir.layers import (
     Select,
 )
 from graphir.layers.indexing import ScatterReduction, check_indices
+from graphir.limits import check_made
 from graphir.tensor import DType, Shape
 
 _SEGMENT_REDUCTIONS: dict[str, ScatterReduction] = {
@@ -98,6 +99,7 @@ def dynamic_update_slice(op: Operator) -> Value:
         return update
     start = op.add(Clip(), op.add(Cast(dtype=DType.INT64), start.reshape((-1,))[:named]))
     start = op.add(Binary(function="minimum"), *op.graph.operands(start, room[:named], like=start))
+    check_made("a table of places", *update.shape[:named], named)
     grid = np.moveaxis(np.indices(update.shape[:named]), 0, -1)
     return op.add(ScatterNd(), x, start + grid, update)
 

@@ -7,10 +7,10 @@ import numpy as np
 import tflite
 
 from graphir.errors import FileError
+from graphir.limits import check_made
 from graphir.tensor import Array, Shape
 
 _INDEX_VECTORS = {1: tflite.Int32Vector, 2: tflite.Uint16Vector, 3: tflite.Uint8Vector}
-_MOST_ELEMENTS = 1 << 31
 
 
 def densify(values: Array, shape: Shape, sparsity: Any) -> Array:
@@ -26,9 +26,9 @@ def densify(values: Array, shape: Shape, sparsity: Any) -> Array:
         sorted(order) != list(range(rank + len(blocked)))
         or sparsity.DimMetadataLength() != len(order)
         or len(set(blocked) & set(range(rank))) != len(blocked)
-        or math.prod(shape) > _MOST_ELEMENTS
     ):
         raise FileError(f"sparse order {order[:8]} and blocks {blocked[:8]} do not fit {shape}")
+    check_made("a sparse tensor", *shape)
     levels = {axis: sparsity.DimMetadata(level) for level, axis in enumerate(order)}
     sizes, strides = list(shape), [math.prod(shape[axis + 1 :]) for axis in range(rank)]
     for inner, axis in enumerate(blocked, rank):

@@ -9,7 +9,6 @@ from graphir.layers.spatial import Padding, PoolFunction, reach, same_padding
 from graphir.tensor import Shape
 
 SAME, VALID = 0, 1
-_WIDEST_PADDING = 1 << 16
 _POOLS: dict[str, PoolFunction] = {
     "MAX_POOL_2D": "max",
     "AVERAGE_POOL_2D": "average",
@@ -32,10 +31,7 @@ def padding_for(
         raise FileError(f"strides must be positive, not {strides}")
     if scheme == VALID:
         return ((0, 0),) * len(sizes)
-    padding = same_padding(sizes, window, strides, dilations)
-    if max(map(sum, padding)) > _WIDEST_PADDING:
-        raise FileError(f"window {window} with dilations {dilations} dwarfs an image of {sizes}")
-    return padding
+    return same_padding(sizes, window, strides, dilations)
 
 
 def _conv(op: Operator, w: Value, axes: str) -> Value:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import attrs
 
 from graphir.errors import FileError, UnsupportedError
-from graphir.frontends.importing import refuse_operators
+from graphir.frontends.importing import check_calls, refuse_operators
 from graphir.frontends.tflite.conversion import CONVERTERS, Conversion
 from graphir.frontends.tflite.file import File, Subgraph
 from graphir.frontends.tflite.tensors import Tensor
@@ -21,7 +21,6 @@ _SUBGRAPH_OPTIONS = (
     "else_subgraph_index",
     "decomposition_subgraph_index",
 )
-_DEEPEST_NESTING = 16
 
 
 @attrs.define(kw_only=True, eq=False)
@@ -81,16 +80,14 @@ def _open_info(tensor: Tensor) -> TensorInfo:
 def _subgraphs_in_use(file: File) -> list[Subgraph]:
     """The first subgraph and all that it calls, checked not to call each other without end."""
     found: dict[int, Subgraph] = {}
-    level = {0}
-    for _ in range(_DEEPEST_NESTING):
-        found |= {index: file.subgraph(index) for index in sorted(level)}
-        level = {
-            record.options[option]
-            for index in level
-            for record in found[index].operators
-            for option in _SUBGRAPH_OPTIONS
-            if option in record.options
-        }
-        if not level:
-            return list(found.values())
-    raise UnsupportedError(f"subgraphs call themselves, or nest over {_DEEPEST_NESTING} deep")
+    callees: dict[str, list[str]] = {}
+    pending = [0]
+    for index in pending:
+        if index not in found:
+            found[index] = file.subgraph(index)
+            options = [record.options for record in found[index].operators]
+            called = [each[name] for each in options for name in _SUBGRAPH_OPTIONS if name in each]
+            callees[f"subgraph {index}"] = [""] * len(options) + [f"subgraph {n}" for n in called]
+            pending += called
+    check_calls("subgraph 0", callees)
+    return list(found.values())

@@ -10,6 +10,7 @@ import numpy as np
 
 from graphir.errors import FileError, UnsupportedError, error_context
 from graphir.frontends.tflite.sparsity import densify
+from graphir.limits import MOST_AXES, check_tensor
 from graphir.tensor import Array, DType, Quantization, Shape, TensorInfo
 
 # In the order of the schema's TensorType.
@@ -22,8 +23,6 @@ _TYPE_NAMES = (
 # fmt: on
 _PACKED = {"int4": (4, DType.INT8), "int2": (2, DType.INT8), "uint4": (4, DType.UINT8)}
 _DTYPES = {dtype.value: dtype for dtype in DType} | {k: v for k, (_, v) in _PACKED.items()}
-_HIGHEST_RANK = 32
-_MOST_ELEMENTS = 1 << 40
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -59,9 +58,9 @@ def read_tensor(table: Any, name: str, stored: Array) -> Tensor:
     number = table.Type()
     type_name = _TYPE_NAMES[number] if 0 <= number < len(_TYPE_NAMES) else f"number {number}"
     shape = _sizes(table.ShapeAsNumpy())
-    too_large = len(shape) > _HIGHEST_RANK or math.prod(filter(None, shape)) > _MOST_ELEMENTS
-    if too_large or min(shape, default=0) < 0:
-        raise FileError(f"shape {shape[:_HIGHEST_RANK]} is impossible; the file is damaged")
+    if min(shape, default=0) < 0:
+        raise FileError(f"shape {shape[:MOST_AXES]} is impossible; the file is damaged")
+    check_tensor(TensorInfo(shape, _DTYPES.get(type_name, DType.UINT8)))
     signature = _sizes(table.ShapeSignatureAsNumpy())
     if len(signature) != len(shape):
         signature = shape

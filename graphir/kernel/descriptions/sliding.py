@@ -74,11 +74,4 @@ def _combine(script: Script, layer: Pool, function: ReduceFunction, x: Expr, sha
 
 def window_counts(layer: Pool, shape: Shape) -> Array:
     """The divisor of each window's mean, shaped to broadcast against the output."""
-    sizes = layer.output_sizes(shape[1:-1], layer.window, layer.ceil)
-    counts = []
-    for axis, (count, (before, after)) in enumerate(zip(sizes, layer.padding, strict=True)):
-        starts = np.arange(count)[:, None] * layer.strides[axis] - before
-        taps = starts + np.arange(layer.window[axis]) * layer.dilations[axis]
-        low, high = (-before, after) if layer.count_padding else (0, 0)
-        counts.append(((taps >= low) & (taps < shape[1 + axis] + high)).sum(axis=1))
-    return np.asarray(math.prod(np.ix_(*counts)))[..., None]
+    return np.asarray(math.prod(np.ix_(*layer.counts(shape[1:-1]))))[..., None]

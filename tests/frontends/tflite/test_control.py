@@ -102,5 +102,5 @@ def test_unknown_operators_are_found_in_subgraphs(tmp_path):
 
 
 def test_a_subgraph_that_calls_itself_is_refused(tmp_path):
-    with pytest.raises(gi.GraphirError, match="call themselves"):
+    with pytest.raises(gi.GraphirError, match="subgraph 0 calls itself"):
         compile_file(composite(Writer(), 0), tmp_path)

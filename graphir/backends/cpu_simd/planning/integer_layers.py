@@ -12,11 +12,11 @@ from graphir.backends.cpu_simd.planning.lowering import (
     HEAVY_LAYERS,
     Lowering,
     fits_row_kernels,
-    window_counts,
 )
 from graphir.backends.cpu_simd.planning.operation import Destination
 from graphir.graph import Node, Value
 from graphir.kernel.casts import limits
+from graphir.kernel.descriptions.sliding import window_counts
 from graphir.kernel.dynamic import to_words
 from graphir.kernel.formula import Expr, Formula, operand, select
 from graphir.kernel.fusion import anchor_of, as_fused
@@ -86,18 +86,17 @@ class _Layer:
             self._product_of_codes(layer.product, y.dtype, *self._inputs)
 
     def _pool(self, layer: Pool, x: TensorInfo, y: TensorInfo) -> None:
-        places = (*y.shape[1:-1], 1)
         if layer.function == "max":
             filler = int(limits(x.dtype)[0])
             codes = products.pooled_maximum(layer, operand(0, x.dtype), x, y)
-            seen = window_counts(attrs.evolve(layer, count_padding=False), x.shape, y.shape) > 0
+            seen = window_counts(attrs.evolve(layer, count_padding=False), x.shape) > 0
             if x.quantization != y.quantization and not seen.all():
                 # The maximum of nothing is the lowest code in any scale.
-                codes = select(self._parameters.table(seen.reshape(places)), codes, filler)
+                codes = select(self._parameters.table(seen), codes, filler)
         else:
             filler = Encoding.of(x).zero
-            counts = np.maximum(window_counts(layer, x.shape, y.shape), 1).astype(np.float64)
-            count = self._parameters.number_or_table(counts.reshape(places))
+            counts = np.maximum(window_counts(layer, x.shape), 1).astype(np.float64)
+            count = self._parameters.number_or_table(counts)
             sums = operand(0, DType.INT32)
             codes = products.pooled_mean(layer, sums, count, Encoding.of(x), Encoding.of(y))
         lowering = IntegerLowering.beside(self._lowering, Operands(filler, 1, 1, wide=False))

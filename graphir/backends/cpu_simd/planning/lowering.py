@@ -26,6 +26,7 @@ from graphir.backends.cpu_simd.planning.winograd import Winograd, best_tile_size
 from graphir.backends.cpu_simd.target import Target
 from graphir.graph import Node, Value
 from graphir.kernel.describe import describe, reshaped, surround
+from graphir.kernel.descriptions.sliding import window_counts
 from graphir.kernel.formula import Formula, operand
 from graphir.kernel.fusion import anchor_of, as_fused
 from graphir.kernel.nest import Nest, compute, copy
@@ -34,7 +35,7 @@ from graphir.kernel.views import View
 from graphir.layers import Conv, FullyConnected, Layer, MatMul, Pool, TransposeConv
 from graphir.layers.products import Product
 from graphir.layers.spatial import Windowed
-from graphir.tensor import Array, DType, Shape
+from graphir.tensor import DType, Shape
 
 HEAVY_LAYERS = (Conv, TransposeConv, Pool, FullyConnected, MatMul)
 
@@ -43,13 +44,32 @@ _MOST_TILE_KINDS = 6
 _MOST_UNROLLED_TAPS = 7
 # Planes are read in place when there are this few, as in a picture.
 _MOST_PLANES = 4
+# Past these, compiling would take many seconds.
+_WIDEST_WINDOW = 128
+_MOST_PHASES = 4096
 
 
 def fits_row_kernels(layer: Layer, inputs: Sequence[Value]) -> bool:
     """Whether a heavy layer has a shape for the hand-written kernels. The rest become nests."""
-    if isinstance(layer, Windowed) and len(layer.strides) > 2:
+    if layer.kind == "l2_pool" or not all(value.info.size for value in inputs):
         return False
-    return layer.kind != "l2_pool" and all(value.info.size for value in inputs)
+    if isinstance(layer, TransposeConv) and math.prod(layer.strides) > _MOST_PHASES:
+        return False
+    if isinstance(layer, Conv | TransposeConv | Pool):
+        return len(layer.strides) <= 2 and _unrolled_taps(layer, inputs) <= _WIDEST_WINDOW
+    return True
+
+
+def _unrolled_taps(layer: Conv | TransposeConv | Pool, inputs: Sequence[Value]) -> int:
+    """The most taps that a kernel may write out one by one. Either axis can become the row."""
+    if isinstance(layer, Pool):
+        return max(layer.window)
+    outputs, *window, depth = inputs[1].shape
+    if layer.groups == max(layer.dilations) == 1 and outputs * depth > 1:
+        return _MOST_UNROLLED_TAPS
+    if isinstance(layer, TransposeConv) and max(layer.dilations) == 1:
+        return max(-(-size // stride) for size, stride in zip(window, layer.strides, strict=True))
+    return max(window)
 
 
 @attrs.define
@@ -175,9 +195,8 @@ class Lowering:
             self._combine("max", x, window, to)
             return
         with np.errstate(divide="ignore"):
-            shares = (1 / window_counts(layer, x.shape, to.image.shape)).astype(np.float32)[
-                ..., None
-            ]
+            counts = window_counts(layer, (1, *x.shape[-1 - len(layer.window) :]))
+            shares = (1 / counts).astype(np.float32).reshape((*to.image.shape[1:3], 1))
         shares = shares[:1, :1] if (shares == shares[0, 0]).all() else shares
         others = map(operand, range(2, 2 + len(to.operands)))
         formula = Formula.of(to.formula(operand(0) * operand(1), *others))
@@ -275,23 +294,6 @@ def _window(layer: Windowed, sizes: Sequence[int]) -> Window:
         for size, stride, dilation in zip(sizes, strides, dilations, strict=True)
     )
     return Window(vertical, horizontal, top, left)
-
-
-def window_counts(layer: Pool, x: Shape, y: Shape) -> Array:
-    """The divisor for each row and column of an average pool's output."""
-    window, padding = _window(layer, (1, *layer.window)[-2:]), ((0, 0), *layer.padding)[-2:]
-    sizes, outputs = ((1, *shape[1:-1])[-2:] for shape in (x, y))
-    axes = zip((window.vertical, window.horizontal), sizes, outputs, padding, strict=True)
-    return np.outer(*(_counts_along(*axis, layer.count_padding) for axis in axes))
-
-
-def _counts_along(
-    axis: Axis, size: int, outputs: int, padding: tuple[int, int], count_padding: bool
-) -> list[int]:
-    before, after = padding
-    low, high = (0, before + size + after) if count_padding else (before, before + size)
-    sources = np.arange(outputs)[:, None] * axis.stride + np.arange(axis.size) * axis.dilation
-    return list(((sources >= low) & (sources < high)).sum(axis=1))
 
 
 @attrs.frozen
