@@ -212,5 +212,5 @@ def _fake_quantize(layer: FakeQuantize, x: Expr) -> Expr:
     start = np.float32(layer.low)
     step = (np.float32(layer.high) - start) / (codes[1] - codes[0])
     zero = np.clip(math.floor(float(codes[0] - start / step) + 0.5), *codes.tolist())
-    low, high = ((codes - np.float32(zero)) * step).tolist()
+    low, high = map(float, (codes - np.float32(zero)) * step)
     return fn.round_half_away((fn.clip(x, low, high) - low) * float(1 / step)) * float(step) + low

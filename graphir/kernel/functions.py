@@ -15,6 +15,8 @@ from graphir.tensor import DType
 
 # Adding this leaves no bits for a fraction, so the sum is rounded to a whole number.
 _ROUNDER = 1.5 * 2**23
+# With this one, the low bits of the sum are the exponent field of a power of two.
+_BIASED_ROUNDER = _ROUNDER + 127
 # ln 2 in two parts; the first is short enough that its product with an exponent is exact.
 _LN2 = {
     DType.FLOAT32: (2839 / 2**12, 3.1946184945309415e-05),
@@ -91,9 +93,27 @@ def exp(x: Expr) -> Expr:
     x = clip(x, -104, 89) if x.dtype is DType.FLOAT32 else clip(x, -746, 710)
     rounder = 1.5 * 2.0 ** _fraction_bits(x)
     n = multiply_add(x, 1 / math.log(2), rounder) - rounder
+    return _ldexp(_exp_over_power_of_two(x, n), n)
+
+
+def short_exp(x: Expr) -> Expr:
+    """`exp` in fewer steps. In float32, denormals are 0, and it is infinite from 2e38 on."""
+    if x.dtype is not DType.FLOAT32:
+        return exp(x)
+    x = clip(x, -88, 89)
+    biased = multiply_add(x, 1 / math.log(2), _BIASED_ROUNDER)
+    return _exp_over_power_of_two(x, biased - _BIASED_ROUNDER) * _as_exponent(biased)
+
+
+def _exp_over_power_of_two(x: Expr, n: Expr) -> Expr:
     high, low = _LN2[x.dtype]
     rest = multiply_add(n, -low, multiply_add(n, -high, x))
-    return _ldexp(multiply_add(rest, fit(_expm1_over_x, rest, -0.35, 0.35, 5), 1), n)
+    return multiply_add(rest, fit(_expm1_over_x, rest, -0.35, 0.35, 5), 1)
+
+
+def _as_exponent(biased: Expr) -> Expr:
+    """2**n from n + _BIASED_ROUNDER. It is 0 for -127, and infinite for 128."""
+    return (biased.bitcast(DType.INT32) << 23).bitcast(DType.FLOAT32)
 
 
 def expm1(x: Expr) -> Expr:
@@ -140,17 +160,17 @@ def whole_power(x: Expr, count: Expr, bits: int) -> Expr:
 
 
 def sigmoid(x: Expr) -> Expr:
-    return 1 / (1 + exp(-x))
+    return 1 / (1 + short_exp(-x))
 
 
 def softplus(x: Expr) -> Expr:
-    small = exp(-abs(x))
+    small = short_exp(-abs(x))
     return clip(x, 0) + _twice_atanh(small / (small + 2))
 
 
 def tanh(x: Expr) -> Expr:
     near = x * fit(_tanh_over_root, x * x, 0, 0.36, 4)
-    far = 1 - 2 / (exp(2 * abs(x)) + 1)
+    far = 1 - 2 / (short_exp(2 * abs(x)) + 1)
     return select(abs(x) < 0.6, near, copysign(far, x))
 
 
@@ -158,7 +178,7 @@ def erf(x: Expr) -> Expr:
     near = x * fit(_erf_over_root, x * x, 0, 1, 6)
     # From `end` on it rounds to 1. The polynomial is centred, or its terms would cancel.
     end = 4 if x.dtype is DType.FLOAT32 else 6
-    far = 1 - exp(fit(_log_erfc_around_two, clip(abs(x), high=end) - 2, -1, end - 2, 8))
+    far = 1 - short_exp(fit(_log_erfc_around_two, clip(abs(x), high=end) - 2, -1, end - 2, 8))
     return select(abs(x) < 1, near, copysign(far, x))
 
 
@@ -167,8 +187,8 @@ def normal_cdf(x: Expr) -> Expr:
     if x.dtype is not DType.FLOAT32:
         return multiply_add(erf(x * math.sqrt(0.5)), 0.5, 0.5)
     power = _polynomial(_normal_tail_coefficients(), clip(abs(x), high=_NORMAL_TAIL_END))
-    n = power + 1.5 * 2**23 - 1.5 * 2**23
-    tail = _ldexp(fit(math.exp2, power - n, -0.5, 0.5, 6), n)
+    biased = power + _BIASED_ROUNDER
+    tail = fit(math.exp2, power - (biased - _BIASED_ROUNDER), -0.5, 0.5, 6) * _as_exponent(biased)
     return select(x > 0, 1 - tail, select(x < -_NORMAL_TAIL_END, 0, tail))
 
 

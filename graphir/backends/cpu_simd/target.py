@@ -4,6 +4,7 @@ import contextlib
 import os
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import attrs
 import llvmlite.binding as llvm
@@ -40,6 +41,19 @@ class Target:
     def has(self, feature: str) -> bool:
         """Whether code may use an extension, by LLVM's name for it."""
         return f"+{feature}" in self.features.split(",")
+
+
+class MultiplyCost(NamedTuple):
+    """What adding one vector of products to its sums takes. The defaults are an FMA's."""
+
+    cycles: float = 0.5
+    latency: int = 4
+    width: int = 1
+    """Registers for each operand."""
+    spare: int = 0
+    """Registers for the results on the way."""
+    holds_weights: bool = True
+    """Whether a tile keeps a row of weights in registers, or each product reads its own."""
 
 
 _AVX2 = ("avx", "avx2", "fma")

@@ -29,6 +29,7 @@ def tflite_taps(layer: Resize, x: TensorInfo, axis: int) -> Taps:
     size, count = x.shape[axis], layer.shape[axis]
     corners = int(layer.coordinates == "align_corners" and count > 1)
     above, below, centred = size - corners, count - corners, layer.coordinates == "half_pixel"
+    places: Array
     if x.dtype is DType.UINT8:
         one, half = 1, np.float32(centred / 2)
         places = (np.arange(count, dtype=np.float32) + half) * (np.float32(above) / below) - half

@@ -24,7 +24,7 @@ _LARGEST_QUICK_FACTOR = 32
 class Steps(NamedTuple):
     """Real values, as integer counts of a scale."""
 
-    count: Expr
+    number: Expr
     scale: float
 
     @staticmethod
@@ -34,9 +34,9 @@ class Steps(NamedTuple):
 
     def rescaled(self, scale: float) -> Expr:
         """The count in another scale. A factor of 1 only changes counts that fill an int32."""
-        if scale == self.scale and self.count.dtype is DType.INT32:
-            return self.count
-        return Multiplier.of(self.scale / scale).rescale(self.count)
+        if scale == self.scale and self.number.dtype is DType.INT32:
+            return self.number
+        return Multiplier.of(self.scale / scale).rescale(self.number)
 
 
 def exact_codes(
@@ -71,7 +71,7 @@ def quick_codes(
     if not isinstance(layer, Binary) or not has_one_scale(*inputs, output):
         return None
     y, (a, b) = Encoding.of(output), map(Steps.of, xs, inputs)
-    u, v = (each.count.cast(DType.FLOAT32) for each in (a, b))
+    u, v = (each.number.cast(DType.FLOAT32) for each in (a, b))
     if layer.function == "mul" and y.dtype.itemsize <= 2:
         factors, steps = [a.scale * b.scale / y.scale], u * v * (a.scale * b.scale / y.scale)
     elif layer.function in ("add", "sub") and y.dtype.itemsize <= 2:
@@ -92,7 +92,7 @@ def compared(layer: Compare, xs: Sequence[Expr], inputs: Sequence[TensorInfo]) -
     ordered = layer.function not in ("equal", "not_equal")
     if max(side.scale for side in sides) >= 1 or (ordered and inputs[0].dtype is DType.INT16):
         return None
-    return [Multiplier.of(side.scale).rescale(side.count << 8) for side in sides]
+    return [Multiplier.of(side.scale).rescale(side.number << 8) for side in sides]
 
 
 def _clip(layer: Clip, codes: Expr, y: Encoding) -> Expr:
@@ -105,7 +105,7 @@ def _clip(layer: Clip, codes: Expr, y: Encoding) -> Expr:
 def _in_finer_steps(a: Steps, b: Steps, bits: int) -> tuple[Expr, Expr, float]:
     """Both as counts of one scale, and that scale."""
     twice = 2 * max(a.scale, b.scale)
-    u, v = (Multiplier.of(x.scale / twice).rescale(x.count << bits) for x in (a, b))
+    u, v = (Multiplier.of(x.scale / twice).rescale(x.number << bits) for x in (a, b))
     return u, v, twice / 2**bits
 
 
@@ -126,22 +126,22 @@ def _squared_difference(a: Steps, b: Steps, y: Encoding) -> Expr | None:
 def _mul(a: Steps, b: Steps, y: Encoding) -> Expr:
     wide = DType.INT64 if y.dtype is DType.INT16 else DType.INT32
     return Multiplier.of(a.scale * b.scale / y.scale).rescale(
-        a.count.cast(wide) * b.count.cast(wide)
+        a.number.cast(wide) * b.number.cast(wide)
     )
 
 
 def _div(a: Steps, b: Steps, y: Encoding) -> Expr:
     """Multiplies by a reciprocal, with the dividend shifted as far left as it goes."""
-    dividend = select(b.count < 0, -a.count, a.count)
-    inverse = reciprocal(fn.clip(abs(b.count), low=1), 31)
+    dividend = select(b.number < 0, -a.number, a.number)
+    inverse = reciprocal(fn.clip(abs(b.number), low=1), 31)
     room = 31 - bit_length(dividend ^ dividend >> 31)
     quotient = Multiplier(inverse.mantissa, room).rescale(dividend)
     factor = Multiplier.of(a.scale / (b.scale * y.scale)).shifted(inverse.exponent - room)
-    return select(b.count.equals(0), fn.clip(dividend, -1, 1) << 30, factor.rescale(quotient))
+    return select(b.number.equals(0), fn.clip(dividend, -1, 1) << 30, factor.rescale(quotient))
 
 
 def _prelu(x: Steps, slope: Steps, y: Encoding) -> Expr:
-    return select(x.count < 0, _mul(x, slope, y), x.rescaled(y.scale))
+    return select(x.number < 0, _mul(x, slope, y), x.rescaled(y.scale))
 
 
 _BINARY: dict[str, Callable[..., Expr | None]] = {

@@ -11,10 +11,16 @@ from graphir.testing.layer_cases import window
 
 
 def codes(rng, shape, dtype, spread):
-    """`spread` is "any", "ends" for only the extreme codes, or "low" or "high" for one of them."""
+    """`spread` is "any", "ends" for only the extreme codes, or "low" or "high" for one of them.
+
+    "bell" is how trained weights lie: most are small, and a few are extreme.
+    """
     limits = np.iinfo(dtype)
     if spread == "any":
         return rng.integers(limits.min, limits.max, shape, dtype, endpoint=True)
+    if spread == "bell":
+        middle = 149 * (limits.min == 0)
+        return np.clip(middle + 12 * rng.standard_t(2, shape), limits.min, limits.max).astype(dtype)
     ends = {"ends": [limits.min, limits.max], "low": [limits.min], "high": [limits.max]}[spread]
     return rng.choice(ends, shape).astype(dtype)
 
@@ -36,7 +42,7 @@ def product(
     x, w = codes(rng, x_shape, kind, spread[0]), codes(rng, w_shape, w_type, spread[1])
     # Wide enough that few outputs saturate, which would hide a wrong sum.
     growth = (depth / columns) ** (0.5 if spread[0] in ("any", "ends") else 1)
-    scale = 0.02 * 0.01 * growth * (200 if spread == ("any", "any") else 600)
+    scale = 0.02 * 0.01 * growth * (200 if spread == ("any", "any") or "bell" in spread else 600)
     scale *= 256 if w_type == "int16" else 1
     y_quantization = gi.Quantization(scale, {"uint8": 120, "int8": 5, "int16": 0}[kind])
 
@@ -82,7 +88,12 @@ def pooling(function, shape, kind, size, **options):
 
 
 ENDS = {"spread": ("ends", "ends")}
+BELL = {"spread": ("ends", "bell")}
 MAKERS = {
+    "pointwise/bell": conv((1, 3, 5, 72), (59, 1, 1, 72), "uint8", **BELL),
+    "conv/bell": conv((1, 4, 9, 16), (8, 3, 3, 16), "int8", padding=1, **BELL),
+    "conv/bell_groups": conv((1, 5, 6, 24), (20, 2, 3, 12), "uint8", dilation=2, groups=2, **BELL),
+    "dense/bell": dense((1, 104), (70, 104), "int8", **BELL),
     "pointwise/uint8": conv((2, 3, 5, 16), (35, 1, 1, 16), "uint8"),
     "pointwise/odd_depth": conv((1, 2, 5, 7), (9, 1, 1, 7), "int8", **ENDS),
     "pointwise/strided": conv((1, 5, 5, 8), (16, 1, 1, 8), "int8", stride=2, rounding="half_even"),

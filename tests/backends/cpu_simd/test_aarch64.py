@@ -42,7 +42,7 @@ def test_layers_match_ref(tmp_path, part):
     cases = {name: CASES[name]() for name in [*CASES][::SAMPLE_STEP][part::PARTS]}
 
     for name, found, expected in on_arm_and_ref(tmp_path, cases, "neon"):
-        assert_close({name: y for y in found.values()}, {name: y for y in expected.values()})
+        assert_close(*({f"{name} {k}": y for k, y in side.items()} for side in (found, expected)))
 
 
 def test_random_graphs_match_ref(tmp_path):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import graphir as gi
 from graphir.backends.cpu_simd import CpuSimdBackend
@@ -29,11 +30,11 @@ def products(path):
     return [node for node in optimised(gi.load(path)) if node.layer.kind in kinds]
 
 
-def check(folder, model, feeds, target=None, **tolerance):
+def check(folder, model, feeds, target=None, oracle=runtime_session, **tolerance):
     """It multiplies codes, gives ref's bits if asked to, and agrees with ONNX Runtime."""
     path = save(folder, model)
     assert {node.inputs[1].info.dtype.itemsize for node in products(path)} == {1}
-    expected = runtime_session(model.SerializeToString()).run(None, feeds)
+    expected = oracle(model.SerializeToString()).run(None, feeds)
     backends = [CpuSimdBackend(target)]
     assert_agree(gi.compile(path, backends=backends).run(feeds), expected, **tolerance)
     exact, ref = (gi.compile(path, backends=b, exact=True).run(feeds) for b in (backends, ["ref"]))
@@ -56,7 +57,8 @@ def test_a_dynamically_quantized_product(tmp_path, target):
         w_scales=np.abs(noise(19)) / 100,
         bias=noise(19),
     )
-    check(tmp_path, model, {"x": noise(2, 5, 24)}, target)
+    # Without VNNI, ONNX Runtime's own MatMulInteger saturates on these weights.
+    check(tmp_path, model, {"x": noise(2, 5, 24)}, target, ReferenceEvaluator)
 
 
 @pytest.mark.parametrize("pads", [0, 1])

@@ -7,7 +7,7 @@ from typing import Generic, Literal, NamedTuple, TypeVar
 
 import attrs
 
-from graphir.backends.cpu_simd.kernels.rows import exp, larger
+from graphir.backends.cpu_simd.kernels.rows import exps, larger
 from graphir.backends.cpu_simd.kernels.sliding import each_vector
 from graphir.backends.cpu_simd.native.calls import Kernel, KernelEmitter
 from graphir.backends.cpu_simd.native.emitter import Int, Pointer, Reg, Variable
@@ -18,6 +18,7 @@ from graphir.backends.cpu_simd.target import Target
 T = TypeVar("T")
 
 TILE_VECTORS = 2
+_UNROLL = 4
 
 
 def tile_rows(target: Target) -> int:
@@ -140,9 +141,11 @@ class _Writer:
         code, lanes = self.code, self.lanes
         totals = [code.variable(code.vector(0)) for _ in tops]
         for key in code.loop(self.a.keys, step=lanes):
-            for row, (top, total) in enumerate(zip(tops, totals, strict=True)):
-                at = self._tile(key & -self.panel, row) + (key & (self.panel - 1))
-                at.store(power := exp(at.load(lanes) - top))
+            first = self._tile(key & -self.panel, 0) + (key & (self.panel - 1))
+            places = [first + row * self.panel for row in range(self.height)]
+            powers = exps([at.load(lanes) - top for at, top in zip(places, tops, strict=True)])
+            for at, power, total in zip(places, powers, totals, strict=True):
+                at.store(power)
                 total.set(total.get() + power)
         return [code.vector(1) / across_lanes(total.get(), operator.add) for total in totals]
 
@@ -175,10 +178,13 @@ class _Writer:
     ) -> None:
         """Adds rows @ matrix to the sums."""
         code, lanes = self.code, self.lanes
-        for step in code.loop(depth):
-            line = matrix + step * pitch
-            vectors = [(line + at * lanes).load(lanes) for at in range(len(sums[0]))]
-            for row, totals in zip(rows, sums, strict=True):
-                x = code.splat((row + step).load())
-                for total, vector in zip(totals, vectors, strict=True):
-                    total.add_product(x, vector)
+        whole = depth & -_UNROLL
+        for start, stop, count in ((0, whole, _UNROLL), (whole, depth, 1)):
+            for first in code.loop(stop, start, count):
+                for step in range(count):
+                    line = matrix + first * pitch + step * pitch
+                    vectors = [(line + n * lanes).load_in_order(lanes) for n in range(len(sums[0]))]
+                    for row, totals in zip(rows, sums, strict=True):
+                        x = code.splat((row + first + step).load())
+                        for total, vector in zip(totals, vectors, strict=True):
+                            total.add_product(x, vector)

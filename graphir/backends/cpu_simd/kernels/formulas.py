@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 from graphir.backends.cpu_simd.native.emitter import Emitter, Reg, vector_type
 from graphir.backends.cpu_simd.native.tables import look_up
+from graphir.backends.cpu_simd.target import Target
 from graphir.kernel import casts
 from graphir.kernel.formula import Formula, Statement, operand
 from graphir.kernel.integers import is_signed
 from graphir.tensor import DType
 
+_FEWEST_STEPS_TO_INTERLEAVE = 14
 _FLOATS = {DType.FLOAT32: "float", DType.FLOAT64: "double"}
 _FROM_FLOAT16 = Formula.of(casts.float16_to_float32(operand(0, DType.FLOAT16)))
 _TO_FLOAT16 = Formula.of(casts.float32_to_float16(operand(0)))
@@ -38,10 +40,20 @@ def element_type(dtype: DType) -> str:
 
 def render(code: Emitter, formula: Formula, operands: Sequence[Reg]) -> Reg:
     """The formula's value. A bool is a byte in the operands and the result, as in memory."""
-    lanes = operands[0].lanes if operands else code.target.lanes
+    return render_together(code, formula, [operands])[0]
+
+
+def vectors_together(formula: Formula, target: Target) -> int:
+    """How many are worth rendering together. A core overlaps short formulas by itself."""
+    return 4 if formula.cost >= _FEWEST_STEPS_TO_INTERLEAVE else 1
+
+
+def render_together(code: Emitter, formula: Formula, sets: Sequence[Sequence[Reg]]) -> list[Reg]:
+    """Its value for each set of operands. They take turns, so no step waits for the one before."""
+    lanes = sets[0][0].lanes if sets[0] else code.target.lanes
     if any(map(_can_trap, formula.statements)):
         # A lane that is not used must be one number throughout, or a guard would not cover it.
-        operands = [code.emit(x.type, f"freeze {x}") for x in operands]
+        sets = [[code.emit(x.type, f"freeze {x}") for x in operands] for operands in sets]
 
     def step(statement: Statement, arguments: list[Reg]) -> Reg:
         if statement.operation == "constant":
@@ -52,7 +64,10 @@ def render(code: Emitter, formula: Formula, operands: Sequence[Reg]) -> Reg:
         result = _operation(code, statement, types[0], *arguments)
         return result.convert("zext", "i8") if statement.dtype is DType.BOOL else result
 
-    return formula.evaluate(operands, step)
+    def steps(statement: Statement, arguments: list[list[Reg]]) -> list[Reg]:
+        return [step(statement, [each[at] for each in arguments]) for at in range(len(sets))]
+
+    return formula.evaluate([list(each) for each in zip(*sets, strict=True)], steps)
 
 
 def _operation(code: Emitter, statement: Statement, source: DType, x: Reg, *others: Reg) -> Reg:

@@ -105,7 +105,7 @@ class IntegerChannelwiseKernel(ChannelwiseKernel):
                 if column not in weights:
                     weights[column] = self._weights(w, column, len(rows))
                 for part in weights[column]:
-                    sums[group].set(self.dot.add(sums[group].get(), inputs, part))
+                    sums[group].set(self.dot.add(sums[group].get(), [inputs], part))
 
     def _stacked(self, rows: Sequence[Reg]) -> Reg:
         """Each channel's codes side by side. Where rows are missing the weights are 0."""

@@ -12,8 +12,9 @@ from graphir.backends.cpu_simd.kernels.formulas import element_type
 from graphir.backends.cpu_simd.kernels.output import Output, Writer
 from graphir.backends.cpu_simd.kernels.sliding import Tile, each_block, each_tile
 from graphir.backends.cpu_simd.native.calls import Kernel, KernelEmitter
-from graphir.backends.cpu_simd.native.dots import Dot
+from graphir.backends.cpu_simd.native.dots import Dot, narrow_dot
 from graphir.backends.cpu_simd.native.emitter import Emitter, Pointer, Reg, Variable, vector_type
+from graphir.backends.cpu_simd.target import Target
 from graphir.tensor import DType
 
 T = TypeVar("T")
@@ -21,12 +22,13 @@ Taps: TypeAlias = Iterator[tuple[Pointer, list[Pointer]]]
 """A loop over a window's runs: where the inputs are, and each vector of channels' weights."""
 
 _PRODUCTS_PER_ITERATION = 48
-# Enough separate sums to hide the latency of a dot product.
-_FEWEST_SUMS = 8
 
 
 class IntegerConvArguments(NamedTuple, Generic[T]):
-    """Each tile's repeats follow, and then the Output's arguments. Strides count elements."""
+    """Each tile's repeats follow, then the Output's arguments and any Excess.
+
+    Strides count elements.
+    """
 
     x: T
     """The first output's first tap."""
@@ -40,6 +42,17 @@ class IntegerConvArguments(NamedTuple, Generic[T]):
     x_tap_row: T
 
 
+class Excess(NamedTuple, Generic[T]):
+    """A list of further dots, four inputs deep, for the weights that a narrow dot left out."""
+
+    bounds: T
+    """Where those of each vector of channels start in the list."""
+    runs: T
+    firsts: T
+    """Where each one's inputs are in its run."""
+    weights: T
+
+
 class _Sums:
     """The registers of a tile. A small tile has several `copies`, which take steps in turn."""
 
@@ -48,7 +61,9 @@ class _Sums:
         if dot.pixels == 2:
             starts = [code.shuffle(s, None, [at, at + 1] * 2) for s in starts for at in (0, 2)]
         groups = range(0, pixels, dot.pixels)
-        count = max(1, _FEWEST_SUMS // (len(groups) * len(starts)))
+        # Enough separate sums to hide the latency of a dot product.
+        cost = dot.cost(code.target)
+        count = max(1, int(cost.latency / cost.cycles) // (len(groups) * len(starts)))
         self.copies = [
             [[code.variable(s.like(0) if copy else s) for s in starts] for _ in groups]
             for copy in range(count)
@@ -74,8 +89,8 @@ class IntegerConvKernel(Kernel):
     """For each panel of `columns` output channels, sweeps some rows of an image with no edges.
 
     A window is `tap_rows` by `tap_columns` runs of adjacent inputs, each `steps` dots long.
-    Weights are [vectors of output channels, runs, steps, lanes, the dot's depth], whatever the
-    tile is. Each channel's sum begins at its entry in `starts`.
+    Weights are [vectors of output channels, runs, steps, what a dot takes], whatever the tile is.
+    Each channel's sum begins at its entry in `starts`.
     """
 
     dot: Dot
@@ -96,6 +111,7 @@ class IntegerConvKernel(Kernel):
 
     That takes out a zero point with which the weights would not fit in a byte.
     """
+    has_excess: bool = False
     widen_every: int = 0
     """If not 0, the sums are 64 bits wide and begin at 0, and 32 bits hold this many steps."""
 
@@ -103,6 +119,8 @@ class IntegerConvKernel(Kernel):
         a = IntegerConvArguments(*code.integers(len(IntegerConvArguments._fields)))
         repeats, lanes = code.integers(len(self.tiles)), code.target.lanes
         writer = self.output.writer(code)
+        lists = ("i32", "i32", "i32", "i8") if self.has_excess else ()
+        excess = [*map(code.pointer, code.integers(len(lists)), lists)]
         image, starts = code.pointer(a.x, self.dot.element), code.pointer(a.starts, "i32")
         w, offsets = (code.pointer(word, element_type(self.weights)) for word in (a.w, a.offsets))
         per_channel = self.tap_rows * self.tap_columns * self.steps * self.dot.depth
@@ -119,6 +137,9 @@ class IntegerConvKernel(Kernel):
                     else:
                         first_sums = [(starts + first).load(lanes) for first in firsts]
                         sums = self._tile(tile.pixels, taps, first_sums)
+                    if excess:
+                        mine = Excess(excess[0] + channel // lanes, *excess[1:])
+                        sums = self._with_excess(sums, x, a.x_tap_row, mine)
                     self._store(writer.moved(row, pixel, channel), sums)
 
     def _each_tap(self, x: Pointer, x_tap_row: Reg, streams: list[Pointer]) -> Taps:
@@ -141,6 +162,27 @@ class IntegerConvKernel(Kernel):
             return [[total - offset for total in totals] for *totals, offset in sums.results()]
         return sums.results()
 
+    def _with_excess(
+        self, tile: list[list[Reg]], x: Pointer, x_tap_row: Reg, excess: Excess[Pointer]
+    ) -> list[list[Reg]]:
+        code, single = x.code, attrs.evolve(self, dot=narrow_dot(1))
+        sums = [[code.variable(total) for total in pixel] for pixel in tile]
+
+        def number(table: Pointer, at: Reg | int) -> Reg:
+            return (table + at).load().convert("zext", "i64")
+
+        for vector in range(len(tile[0])):
+            for at in code.loop(number(excess.bounds, vector + 1), number(excess.bounds, vector)):
+                inputs = x + number(excess.firsts, at)
+                if self.tap_rows * self.tap_columns > 1:
+                    run = number(excess.runs, at)
+                    row = run // self.tap_columns
+                    inputs += row * x_tap_row + (run - row * self.tap_columns) * self.x_tap_column
+                weights = excess.weights + at * (4 * code.target.lanes)
+                column = [pixel[vector : vector + 1] for pixel in sums]
+                single._add(column, len(tile), inputs, [weights], range(1))
+        return [[total.get() for total in pixel] for pixel in sums]
+
     def _wide_tile(self, code: Emitter, pixels: int, taps: Taps, vectors: int) -> list[list[Reg]]:
         zero = code.constant(vector_type(code.target.lanes, "i32"), 0)
         wide_zero = zero.convert("sext", "i64")
@@ -156,24 +198,30 @@ class IntegerConvKernel(Kernel):
 
     def _multiply(self, sums: _Sums, x: Pointer, streams: list[Pointer], steps: int) -> None:
         code, copies = x.code, len(sums.copies)
-        period = self._period(sums, len(streams), steps, code.target.registers)
-        products = sums.pixels * len(streams) * steps // period
+        period = self._period(sums, len(streams), steps, code.target)
+        products = sums.pixels * len(streams) * steps // period * self.dot.parts
         unroll = copies if copies > 1 else max(_PRODUCTS_PER_ITERATION // products, 1)
-        for first, count in each_block(code, period, period if period < 2 * unroll else unroll):
+        size = period if period < 2 * unroll else unroll
+        if self.dot.holds_inputs:
+            # A step fills the registers, and LLVM would spill to load the next one's early.
+            size = copies
+        for first, count in each_block(code, period, size):
             x_first, w_first = x + first * self.dot.depth, self._advanced(streams, first)
             for step in range(count):
                 together = range(step, step + steps, period)
                 self._add(sums.copies[step % copies], sums.pixels, x_first, w_first, together)
 
-    def _period(self, sums: _Sums, vectors: int, steps: int, registers: int) -> int:
+    def _period(self, sums: _Sums, vectors: int, steps: int, target: Target) -> int:
         """Steps this far apart meet the same inputs, a pixel later, and are taken together.
 
         A panel of one vector would otherwise need a load for every product.
         """
         period, rest = divmod(self.x_pixel, self.dot.depth)
-        if vectors > 1 or self.dot.pixels > 1 or rest or not period or steps % period:
+        if vectors > 1 or self.dot.holds_inputs or rest or not period or steps % period:
             return steps
-        return period if sums.pixels + steps // period + 2 <= registers else steps
+        cost = self.dot.cost(target)
+        needed = sums.pixels + (steps // period + 1) * cost.width + max(cost.spare, 1)
+        return period if needed <= target.registers else steps
 
     def _add(
         self,
@@ -185,19 +233,25 @@ class IntegerConvKernel(Kernel):
     ) -> None:
         dot = self.dot
         size = x.code.target.lanes * dot.depth // dot.pixels
-        uses: dict[tuple[int, ...], list[tuple[Variable, Reg]]] = defaultdict(list)
+        held = dot.cost(x.code.target).holds_weights or len(streams) == 1
+
+        def load(w: Pointer) -> Reg:
+            return w.load_in_order(size).convert("sext", dot.element)
+
+        uses: dict[tuple[int, ...], list[tuple[Variable, Reg | Pointer]]] = defaultdict(list)
         for step in steps:
-            places = [(step * dot.pixels + part) * size for part in range(dot.pixels)]
-            loaded = ((w + at).load_in_order(size) for w in streams for at in places)
-            weights = [each.convert("sext", dot.element) for each in loaded]
+            parts = range(step * dot.pixels, (step + 1) * dot.pixels)
+            places = [w + part * size for w in streams for part in parts]
+            weights = [load(w) if held else w for w in places]
             sources = [step * dot.depth + pixel * self.x_pixel for pixel in range(pixels)]
             for first, totals in zip(range(0, pixels, dot.pixels), sums, strict=True):
                 uses[*sources[first : first + dot.pixels]] += zip(totals, weights, strict=True)
         for offsets, products in sorted(uses.items(), key=itemgetter(0)):
             inputs = dot.spread([x + offset for offset in offsets])
-            inputs = inputs.binary("xor", -128) if self.flips else inputs
+            inputs = [each.binary("xor", -128) for each in inputs] if self.flips else inputs
             for total, weight in products:
-                total.set(dot.add(total.get(), inputs, weight))
+                w = weight if isinstance(weight, Reg) else load(weight)
+                total.set(dot.add(total.get(), inputs, w))
 
     def _store(self, writer: Writer, sums: list[list[Reg]]) -> None:
         code, lanes = sums[0][0].code, sums[0][0].lanes

@@ -1,23 +1,23 @@
 """Any nest of the kernel language, as loops around one vectorised axis."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from itertools import zip_longest
 from typing import NamedTuple
 
 import attrs
 
 from graphir.backends.cpu_simd.kernels.formulas import element_type, render
+from graphir.backends.cpu_simd.kernels.loops import blocks, moved, read_loops, read_places, walk
 from graphir.backends.cpu_simd.native.calls import Kernel, KernelEmitter
 from graphir.backends.cpu_simd.native.emitter import (
-    Emitter,
     Int,
     Pointer,
     Reg,
     Variable,
     vector_type,
 )
-from graphir.backends.cpu_simd.native.lanes import load_lanes, store_lanes, transposed
+from graphir.backends.cpu_simd.native.lanes import load_lanes, store_lanes
 from graphir.backends.cpu_simd.native.runs import Part, first_lanes
 from graphir.kernel import functions
 from graphir.kernel.formula import Expr, Formula, operand
@@ -43,11 +43,6 @@ class Access(NamedTuple):
     """Along the vectorised axis."""
     minor_stride: int
     """Along the short axis inside that one, if there is one."""
-
-
-class _Loop(NamedTuple):
-    size: Reg
-    strides: list[Reg]
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
@@ -87,49 +82,14 @@ class NestKernel(Kernel):
         _Writer(self, code).emit()
 
 
-@attrs.frozen(kw_only=True, cache_hash=True)
-class TransposeKernel(Kernel):
-    """A nest with operands whose rows are the output's columns, in squares of `side` elements.
-
-    Arguments: a place for each access; then for each outer loop, the output's rows and its
-    columns, the size and each access's stride.
-    """
-
-    formula: Formula
-    accesses: tuple[tuple[DType, int | None], ...]
-    """For the output, then the operands: the type, and the stride along a row or None if it is
-    read down the columns."""
-    side: int
-    outer_loops: int
-
-    def emit(self, code: KernelEmitter) -> None:
-        code.widen(side := self.side)
-        origins = _read_places(code, [dtype for dtype, _ in self.accesses])
-        *outer, rows, columns = _read_loops(code, self.outer_loops + 2, len(origins))
-        for start in _walk(code, outer, origins):
-            for band in _blocks(rows, start, side):
-                for corner in _blocks(columns, band, side):
-                    pitches = list(zip(corner, rows.strides, columns.strides, strict=True))
-                    squares = [self._load(at, *each) for at, each in enumerate(pitches) if at]
-                    for row in range(side):
-                        result = render(code, self.formula, [each[row] for each in squares])
-                        (corner[0] + rows.strides[0] * row).store(result)
-
-    def _load(self, at: int, corner: Pointer, down: Reg, across: Reg) -> list[Reg]:
-        lines, (_, stride) = range(self.side), self.accesses[at]
-        if stride is None:
-            return transposed([(corner + across * line).load(self.side) for line in lines])
-        return [load_lanes(corner + down * line, [n * stride for n in lines]) for line in lines]
-
-
 class _Writer:
     def __init__(self, kernel: NestKernel, code: KernelEmitter) -> None:
         self.kernel, self.code = kernel, code
         self.steps = kernel.lanes // kernel.minor
-        self.origins = _read_places(code, [access.dtype for access in kernel.accesses])
+        self.origins = read_places(code, [access.dtype for access in kernel.accesses])
         (self.vectors,) = code.integers(1)
-        self.outer = _read_loops(code, kernel.outer_loops, len(self.origins))
-        self.inner = _read_loops(code, kernel.inner_loops, len(self.origins))
+        self.outer = read_loops(code, kernel.outer_loops, len(self.origins))
+        self.inner = read_loops(code, kernel.inner_loops, len(self.origins))
         self.lookups = [(pair, code.integers(2)) for pair in kernel.lookups]
         self.count, self.fault, self.tail = code.integers(3)
 
@@ -137,7 +97,7 @@ class _Writer:
         if self.kernel.reduces_lanes:
             self._reduce_lanes()
             return
-        for start in _walk(self.code, self.outer, self.origins):
+        for start in walk(self.code, self.outer, self.origins):
             start = start if self.inner else self._look_up(start)
             for pointers, steps in self._each_vector(start):
                 if self.kernel.reduce is None:
@@ -152,17 +112,17 @@ class _Writer:
     def _reduce_lanes(self) -> None:
         code, rows = self.code, self.kernel.rows
         if rows == 1:
-            for start in _walk(code, self.outer, self.origins):
+            for start in walk(code, self.outer, self.origins):
                 store_lanes(start[0], [0], self._finish(self._folded([self._row_total(start)])))
             return
         *outer, last = self.outer
         totals = code.stack(
             vector_type(self.kernel.lanes, element_type(self.kernel.total_type)), rows
         )
-        for start in _walk(code, outer, self.origins):
-            for block in _blocks(last, start, rows):
+        for start in walk(code, outer, self.origins):
+            for block in blocks(last, start, rows):
                 for row in code.loop(rows):
-                    (totals + row).store(self._row_total(_moved(block, last.strides, row)))
+                    (totals + row).store(self._row_total(moved(block, last.strides, row)))
                 block[0].store(
                     self._finish(self._folded([(totals + n).load() for n in range(rows)]))
                 )
@@ -175,7 +135,7 @@ class _Writer:
         return total.get()
 
     def _each_inner(self, start: list[Pointer]) -> Iterator[list[Pointer]]:
-        for pointers in _walk(self.code, self.inner, start):
+        for pointers in walk(self.code, self.inner, start):
             yield self._look_up(pointers) if self.inner else pointers
 
     def _each_vector(self, start: list[Pointer]) -> Iterator[tuple[list[Pointer], int | Part]]:
@@ -189,7 +149,7 @@ class _Writer:
             yield self._advance(start, self.vectors * self.steps), self.kernel.tail
 
     def _advance(self, pointers: list[Pointer], steps: Int) -> list[Pointer]:
-        return _moved(pointers, [access.stride for access in self.kernel.accesses], steps)
+        return moved(pointers, [access.stride for access in self.kernel.accesses], steps)
 
     def _offsets(self, at: int, steps: int) -> list[int]:
         access, minor = self.kernel.accesses[at], range(self.kernel.minor)
@@ -227,15 +187,15 @@ class _Writer:
     def _is_scattered(self, at: int) -> bool:
         """Whether a lookup moves each step of a vector by another distance."""
         pairs, accesses = self.kernel.lookups, self.kernel.accesses
-        return any(moved == at and accesses[source].stride for moved, source in pairs)
+        return any(target == at and accesses[source].stride for target, source in pairs)
 
     def _look_up(self, pointers: list[Pointer], scattered: int | None = None) -> list[Pointer]:
         """Applies the lookups that hold for a whole vector, or the others of one access."""
         pointers = list(pointers)
-        for (moved, source), (stride, size) in self.lookups:
+        for (target, source), (stride, size) in self.lookups:
             access = self.kernel.accesses[source]
-            if scattered == (moved if access.stride else None):
-                pointers[moved] += self._index(pointers[source], access.dtype, size) * stride
+            if scattered == (target if access.stride else None):
+                pointers[target] += self._index(pointers[source], access.dtype, size) * stride
         return pointers
 
     def _index(self, at: Pointer, dtype: DType, size: Reg) -> Reg:
@@ -286,31 +246,3 @@ class _Writer:
             count = self.code.splat(self.count.convert("sitofp", total.element))
             total /= self.code.shuffle(count, None, range(total.lanes))
         return total.convert("fptrunc", element_type(self.kernel.formula.dtype))
-
-
-def _read_places(code: KernelEmitter, dtypes: Sequence[DType]) -> list[Pointer]:
-    words = zip(code.integers(len(dtypes)), dtypes, strict=True)
-    return [code.pointer(word, element_type(dtype)) for word, dtype in words]
-
-
-def _read_loops(code: KernelEmitter, count: int, accesses: int) -> list[_Loop]:
-    return [_Loop(*code.integers(1), code.integers(accesses)) for _ in range(count)]
-
-
-def _moved(pointers: list[Pointer], strides: Sequence[Int], steps: Int) -> list[Pointer]:
-    return [pointer + steps * stride for pointer, stride in zip(pointers, strides, strict=True)]
-
-
-def _blocks(loop: _Loop, start: list[Pointer], steps: int) -> Iterator[list[Pointer]]:
-    """The last block overlaps the one before it, so there is no tail."""
-    code = loop.size.code
-    for index in code.loop(loop.size, step=steps):
-        yield _moved(start, loop.strides, code.intrinsic("smin", index, loop.size - steps))
-
-
-def _walk(code: Emitter, loops: Sequence[_Loop], start: list[Pointer]) -> Iterator[list[Pointer]]:
-    if not loops:
-        yield start
-        return
-    for index in code.loop(loops[0].size):
-        yield from _walk(code, loops[1:], _moved(start, loops[0].strides, index))

@@ -7,7 +7,12 @@ from typing import TypeAlias
 
 import attrs
 
-from graphir.backends.cpu_simd.kernels.formulas import element_type, render
+from graphir.backends.cpu_simd.kernels.formulas import (
+    element_type,
+    render_together,
+    vectors_together,
+)
+from graphir.backends.cpu_simd.kernels.sliding import each_block
 from graphir.backends.cpu_simd.native.calls import KernelEmitter
 from graphir.backends.cpu_simd.native.emitter import Int, Pointer, Reg
 from graphir.backends.cpu_simd.native.lanes import load_lanes, store_lanes
@@ -61,29 +66,45 @@ class Writer:
         return Writer(self.output, pointers, self.row_strides)
 
     def store(self, sums: Reg, lanes: Lanes) -> None:
-        (image, offsets), *others = (
-            (pointer, [p * pixel + c * channel for p, c in lanes])
-            for pointer, (pixel, channel) in zip(self.pointers, self.output.strides, strict=True)
-        )
-        operands = [sums, *(load_lanes(*other) for other in others)]
-        store_lanes(image, offsets, render(sums.code, self.output.formula, operands))
+        self.store_all([(sums, lanes)])
+
+    def store_all(self, vectors: Sequence[tuple[Reg, Lanes]]) -> None:
+        code, (image, *others) = vectors[0][0].code, range(len(self.pointers))
+        together = vectors_together(self.output.formula, code.target)
+        for group in (vectors[at : at + together] for at in range(0, len(vectors), together)):
+            operands = [
+                [sums, *(load_lanes(*self._places(other, lanes)) for other in others)]
+                for sums, lanes in group
+            ]
+            results = render_together(code, self.output.formula, operands)
+            for (_, lanes), result in zip(group, results, strict=True):
+                store_lanes(*self._places(image, lanes), result)
 
     def store_tile(self, tile: Sequence[Sequence[Reg]], channels: int) -> None:
         """Stores the vectors that hold the first `channels` of each of some pixels in a row."""
-        code = tile[0][0].code
-        if self.output.formula.cost <= _MOST_UNROLLED_COST or len(tile) == 1:
-            for pixel, vectors in enumerate(tile):
-                self._store_pixel(vectors, pixel, channels)
+        code, width = tile[0][0].code, len(tile[0])
+        pixels = max(1, vectors_together(self.output.formula, code.target) // width)
+        if self.output.formula.cost <= _MOST_UNROLLED_COST or len(tile) <= pixels:
+            self._store_pixels(tile, channels)
             return
-        width = len(tile[0])
         parked = code.stack(tile[0][0].type, len(tile) * width)
         for at, vector in enumerate(vector for vectors in tile for vector in vectors):
             (parked + at).store(vector)
-        for index in code.loop(len(tile)):
-            vectors = [(parked + (index * width + at)).load() for at in range(width)]
-            self.moved(pixels=index)._store_pixel(vectors, 0, channels)
+        for first, count in each_block(code, len(tile), pixels):
+            rows = (parked + (first + pixel) * width for pixel in range(count))
+            some = [[(row + at).load() for at in range(width)] for row in rows]
+            self.moved(pixels=first)._store_pixels(some, channels)
 
-    def _store_pixel(self, vectors: Sequence[Reg], pixel: int, channels: int) -> None:
-        for at, vector in enumerate(vectors):
-            first = at * vector.lanes
-            self.store(vector, [(pixel, c) for c in range(channels)[first : first + vector.lanes]])
+    def _store_pixels(self, tile: Sequence[Sequence[Reg]], channels: int) -> None:
+        lanes = tile[0][0].lanes
+        self.store_all(
+            [
+                (vector, [(pixel, c) for c in range(channels)[at * lanes : (at + 1) * lanes]])
+                for pixel, vectors in enumerate(tile)
+                for at, vector in enumerate(vectors)
+            ]
+        )
+
+    def _places(self, operand: int, lanes: Lanes) -> tuple[Pointer, list[int]]:
+        pixel, channel = self.output.strides[operand]
+        return self.pointers[operand], [p * pixel + c * channel for p, c in lanes]

@@ -9,19 +9,23 @@ from collections.abc import Iterator
 
 import attrs
 
-from graphir.backends.cpu_simd.kernels.formulas import render
+from graphir.backends.cpu_simd.kernels.formulas import render, render_together
 from graphir.backends.cpu_simd.native.calls import Kernel, KernelEmitter
 from graphir.backends.cpu_simd.native.emitter import Pointer, Reg
 from graphir.backends.cpu_simd.native.runs import across_lanes, each_part
 from graphir.kernel import functions
 from graphir.kernel.formula import Formula, operand
 
-_EXP = Formula.of(functions.exp(operand(0)))
+_EXP = Formula.of(functions.short_exp(operand(0)))
 _LOG1P = Formula.of(functions.log1p(operand(0)))
 
 
 def exp(x: Reg) -> Reg:
     return render(x.code, _EXP, [x])
+
+
+def exps(vectors: list[Reg]) -> list[Reg]:
+    return render_together(vectors[0].code, _EXP, [[x] for x in vectors])
 
 
 def larger(x: Reg, y: Reg) -> Reg:

@@ -19,7 +19,7 @@ _NEAREST_CACHE_BYTES = 32 * 1024
 
 
 def _channel_block(source: View, window: Window, lanes: int) -> int:
-    """The most channels whose rows stay in the nearest cache until the last window has read them."""
+    """The most channels whose rows stay in the nearest cache while windows still read them."""
     _, _, width, channels = source.shape
     fitting = _NEAREST_CACHE_BYTES // (4 * lanes * width * (window.vertical.size + 1))
     vectors = channels // lanes

@@ -45,8 +45,8 @@ class _Suppress(Standalone):
         (images, lists, length), limit = self.views[1].shape, self.views[2].shape[2]
         chunks = []
         for image in range(images):
-            places: list[int | Place] = [Place.of(x, image * x.strides[0]) for x in self.views]
-            chunks.append([Call(self.kernel, SuppressionArguments(*places, lists, length, limit))])
+            words = *(Place.of(x, image * x.strides[0]) for x in self.views), lists, length, limit
+            chunks.append([Call(self.kernel, SuppressionArguments._make(words))])
         return [chunks]
 
 
@@ -59,7 +59,7 @@ def lower_detection(node: Node[Layer], storage: Storage) -> list[Nest | Standalo
         detection.script.store(output, detection.script.constant(0, output.dtype))
     if outputs[0].size:
         if isinstance(node.layer, NonMaxSuppression):
-            detection.non_max_suppression(node.layer.sigma, *outputs, *inputs)
+            detection.non_max_suppression(node.layer.sigma, outputs, *inputs)
         elif isinstance(node.layer, DetectionPostProcess):
             detection.post_process(node.layer, outputs, *inputs)
     return [*detection.earlier, *detection.script.nests]
@@ -73,7 +73,7 @@ class _Detection:
     """The work that comes before the script's nests."""
 
     def non_max_suppression(
-        self, sigma: float, indices: View, kept: View, count: View, corners: Tensor, scores: Tensor
+        self, sigma: float, outputs: list[View], corners: Tensor, scores: Tensor
     ) -> None:
         script, values = self.script, self.script.real(scores)
         columns = script.keep(script.real(corners)).transpose((1, 0))
@@ -82,7 +82,7 @@ class _Detection:
         boxes = self._boxes(fn.minimum(first, second), fn.maximum(first, second), shape)
         passed = select(values > self.layer.score_threshold, values, math.nan)
         winners = self._suppress(boxes, passed, shape, self.layer.max_detections, sigma)
-        for output, result in zip((indices, kept, count), winners, strict=True):
+        for output, result in zip(outputs, winners, strict=True):
             row = result.with_layout(output.shape, [1] * len(output.shape))
             script.store(output, script.load(row).cast(output.dtype))
 

@@ -10,7 +10,7 @@ from graphir.backends.cpu_simd.kernels.integer_conv import IntegerConvArguments,
 from graphir.backends.cpu_simd.kernels.staging import Recoding, StagingArguments, StagingKernel
 from graphir.backends.cpu_simd.native.calls import Call, Place
 from graphir.backends.cpu_simd.planning.convolution import LONG_RUN, flat_tiles, panels_among
-from graphir.backends.cpu_simd.planning.integer_weights import Layout, choose_method
+from graphir.backends.cpu_simd.planning.integer_weights import Layout, choose_method, narrowed
 from graphir.backends.cpu_simd.planning.operation import (
     Destination,
     RowOperation,
@@ -23,7 +23,6 @@ from graphir.backends.cpu_simd.planning.weights import WeightStore
 from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.nest import Nest
 from graphir.kernel.views import Buffer, View
-from graphir.tensor import DType
 
 # Staged rows are read once for each panel, so they should stay near.
 _MOST_STAGED_BYTES = 96 * 1024
@@ -62,8 +61,14 @@ class IntegerConvolution(RowOperation):
         channels, across = source.shape[3], window.horizontal
         self._groups, self._depth, self._columns = groups, channels // groups, outputs // groups
         method = choose_method(target, source.dtype, operands.low, operands.high, operands.wide)
-        if weights.constant is None:
+        if (data := weights.constant) is None:
             method = method._replace(dtype=weights.dtype)
+        elif source.dtype.itemsize < method.dot.x.itemsize and not operands.wide:
+            length = self._depth * (across.size if groups == across.dilation == 1 else 1)
+            method = store.remembered(
+                (store.fingerprint(data), target, length),
+                lambda: narrowed(method, target, data.reshape(outputs, -1, length)),
+            )
         recoding = Recoding.between(source.dtype, method.dot.x)
         self._filler = operands.zero - recoding.shift
         # One pixel is recoded in registers sooner than it is staged.
@@ -87,9 +92,17 @@ class IntegerConvolution(RowOperation):
         )
         self._any_rows = self._flat and destination.any_rows and not flips
         run = LONG_RUN if self._any_rows else min(height * width if self._flat else width, LONG_RUN)
-        fewer = attrs.evolve(target, registers=target.registers - method.dot.spare(target))
         self._tiling = tiling = choose_tiling(
-            fewer, layout.steps, self._columns, runs, run, False, _TALLEST_TILE, bool(method.offset)
+            target,
+            layout.steps,
+            self._columns,
+            runs,
+            run,
+            may_fold=False,
+            tallest=_TALLEST_TILE,
+            extra=bool(method.offset),
+            by_lane=method.dot.holds_inputs,
+            multiply=method.dot.cost(target),
         )
         self.parts = groups if groups > 1 else sum(panels.repeats for panels in tiling.panels)
         self.weight_bytes = math.prod(layout.padded[1:]) * groups * method.dtype.itemsize
@@ -106,6 +119,7 @@ class IntegerConvolution(RowOperation):
             output=self.destination.output(),
             flips=flips and not self._staging,
             has_offsets=method.offset != 0,
+            has_excess=self._excess is not None,
             widen_every=method.widen_every,
         )
         self._sweeps: dict[tuple[int, int], tuple[IntegerConvKernel, tuple[int, ...]]] = {}
@@ -134,19 +148,20 @@ class IntegerConvolution(RowOperation):
     def _take_weights(self, weights: View, bias: View | None, store: WeightStore) -> None:
         layout, data = self._layout, weights.constant
         self.preparation: list[Nest] = []
-        self._images = weights.shape[0]
+        self._images, self._excess = weights.shape[0], None
         if data is None:
             self.preparation, self._weights = layout.pack_at_run_time(weights)
             self.other_inputs.append(self._weights)
+        elif layout.method.dot.narrow:
+            self._weights, self._excess = layout.pack_narrow(data, store)
         else:
-            self._weights = layout.pack(data, identity := store.fingerprint(data), store)
+            self._weights = layout.pack(data, store)
         starts = np.zeros(layout.padded[:2], np.int32)
         firsts = np.zeros(weights.shape[:2], np.int64) + np.asarray(bias.constant if bias else 0)
         if self._filler:
             assert data is not None, "computed weights need an input whose zero point is 0"
             add_up = partial(np.sum, data, (2, 3, 4), np.int64)
-            totals = store.packed((identity, "totals"), firsts.shape, add_up, DType.INT64)
-            firsts -= self._filler * np.asarray(totals.constant)
+            firsts -= self._filler * store.remembered((store.fingerprint(data), "totals"), add_up)
         starts[:, : self._columns] = firsts.reshape(-1, self._columns)
         self._starts = store.constant(starts)
         self._offsets = Place.of(layout.offsets(store)) if layout.method.offset else 0
@@ -207,8 +222,15 @@ class IntegerConvolution(RowOperation):
                 )
                 channel = group * self._columns + column
                 written = self.destination.arguments(output, number, rows.start, channel)
-                calls.append(Call(kernel, (*arguments, *repeats, *written)))
+                excess = self._excess_from(matrix * columns + column)
+                calls.append(Call(kernel, (*arguments, *repeats, *written, *excess)))
         return calls
+
+    def _excess_from(self, column: int) -> list[Place]:
+        if self._excess is None:
+            return []
+        bounds, *lists = self._excess
+        return [Place.of(bounds, column // self._layout.lanes), *map(Place.of, lists)]
 
     def _sweep(self, kind: int, rows: int) -> tuple[IntegerConvKernel, tuple[int, ...]]:
         """The kernel and its tiles' repeats, for a band of `rows`."""

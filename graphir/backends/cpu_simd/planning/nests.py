@@ -4,7 +4,8 @@ import math
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 
-from graphir.backends.cpu_simd.kernels.nest import Access, NestKernel, TransposeKernel
+from graphir.backends.cpu_simd.kernels.nest import Access, NestKernel
+from graphir.backends.cpu_simd.kernels.transpose import TransposeKernel
 from graphir.backends.cpu_simd.native.calls import Call, Place, Task
 from graphir.backends.cpu_simd.planning.splitting import (
     chunks_per_thread,

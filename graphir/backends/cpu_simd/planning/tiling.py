@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-from graphir.backends.cpu_simd.target import Target
+from graphir.backends.cpu_simd.target import MultiplyCost, Target
 
-_FMA_LATENCY = 4
 _TALLEST_TILE = 14
 _WIDEST_TILE = 8
 _PAGE = 4096
@@ -46,12 +45,15 @@ def choose_tiling(
     tallest: int = _TALLEST_TILE,
     extra: int = 0,
     by_lane: bool = False,
+    multiply: MultiplyCost | None = None,
 ) -> Tiling:
     """The best way to compute `run` neighbouring pixels of `columns` channels.
 
     Each panel computes `extra` vectors besides its columns. With `by_lane`, tiles that are not
     folded hold a register of inputs for each pixel.
     """
+    # Without FMA, a product needs a register of its own.
+    multiply = multiply or MultiplyCost(spare=int(target.name == "sse2"))
     choices = []
     for fold in (1, 2, 4, 8, 16) if may_fold else (1,):
         if fold > target.lanes or depth % fold:
@@ -66,6 +68,7 @@ def choose_tiling(
                     steps = taps * depth // fold
                     cost, pixels = _best_height(
                         target,
+                        multiply,
                         -(-size // per_vector) + extra,
                         steps,
                         fold,
@@ -87,17 +90,26 @@ def tallest_without_conflicts(pixel_bytes: int) -> int:
 
 
 def _best_height(
-    target: Target, vectors: int, steps: int, fold: int, run: int, tallest: int, by_lane: bool
+    target: Target,
+    multiply: MultiplyCost,
+    vectors: int,
+    steps: int,
+    fold: int,
+    run: int,
+    tallest: int,
+    by_lane: bool,
 ) -> tuple[float, int]:
-    # The sums, a row of weights and one splat must fit; without FMA, a product too.
-    spare = 1 if target.name != "sse2" else 2
-    tallest = max(1, min(tallest, (target.registers - vectors - spare) // (vectors + by_lane), run))
+    # The sums, a row of weights and one splat must fit.
+    free = (
+        target.registers - (vectors * multiply.holds_weights + 1) * multiply.width - multiply.spare
+    )
+    tallest = max(1, min(tallest, free // (vectors + by_lane), run))
 
     def cost(height: int) -> float:
         count = -(-run // height)
         short, tall = divmod(run, count)
         return sum(
-            n * _tile_cycles(target, pixels, vectors, steps, fold, by_lane)
+            n * _tile_cycles(target, multiply, pixels, vectors, steps, fold, by_lane)
             for n, pixels in ((count - tall, short), (tall, short + 1))
         )
 
@@ -105,12 +117,21 @@ def _best_height(
 
 
 def _tile_cycles(
-    target: Target, pixels: int, vectors: int, steps: int, fold: int, by_lane: bool
+    target: Target,
+    multiply: MultiplyCost,
+    pixels: int,
+    vectors: int,
+    steps: int,
+    fold: int,
+    by_lane: bool,
 ) -> float:
-    products, loads = pixels * vectors, pixels / (target.lanes if by_lane else 1) + vectors
-    fetch = vectors * target.lanes * 4 / _CACHE_BYTES_PER_CYCLE
+    products = pixels * vectors
+    weights = vectors if multiply.holds_weights else products
+    loads = (pixels / (target.lanes if by_lane else 1) + weights) * multiply.width
+    fetch = vectors * multiply.width * target.lanes * 4 / _CACHE_BYTES_PER_CYCLE
+    limit = max(products * multiply.cycles, loads / 2, fetch, multiply.latency)
     # Nothing overlaps perfectly, so the limits that are not reached still cost a little.
-    step = max(products / 2, loads / 2, fetch, _FMA_LATENCY) + 0.08 * loads + 0.1 * fetch
+    step = limit + 0.08 * loads + 0.1 * fetch
     return steps * step + products * (1 / fold + math.log2(fold)) + 12
 
 

@@ -6,11 +6,14 @@ import math
 import mmap
 import weakref
 from collections.abc import Callable, Hashable
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from graphir.kernel.views import View
 from graphir.tensor import Array, DType, Shape
+
+T = TypeVar("T")
 
 _HUGE_PAGE = 2 << 20
 _FIRST_BLOCK = 128 << 10
@@ -22,6 +25,7 @@ class WeightStore:
 
     def __init__(self) -> None:
         self._packed: dict[Hashable, View] = {}
+        self._remembered: dict[Hashable, Any] = {}
         self._free = np.empty(0, np.uint8)
         self._block_bytes = 0
         self._fingerprints: dict[Hashable, tuple[weakref.ref[Array], Hashable]] = {}
@@ -50,6 +54,12 @@ class WeightStore:
             fill(data := memory.view(dtype.numpy).reshape(shape))
             self._packed[key] = View.of(data)
         return self._packed[key]
+
+    def remembered(self, identity: Hashable, work_out: Callable[[], T]) -> T:
+        """Something that follows from weights, and is too slow to find again for each shape."""
+        if identity not in self._remembered:
+            self._remembered[identity] = work_out()
+        return cast(T, self._remembered[identity])
 
     def constant(self, data: Array) -> View:
         """A dense copy, aligned for vectors."""

@@ -80,7 +80,9 @@ class _Shape:
             self.block = min(max(int(room // self.tile_bytes), 14), 28)
         tiles = self.tile_rows * self.tile_columns
         run = -(-tiles // -(-tiles // self.block))
-        self.tiling: Tiling = choose_tiling(target, depth, columns, 1, run, True, by_lane=target.multiplies_by_lane)
+        self.tiling: Tiling = choose_tiling(
+            target, depth, columns, 1, run, True, by_lane=target.multiplies_by_lane
+        )
         forward, back = _TRANSFORM_CYCLES[m]
         transform = (forward * self.x_pitch + back * self.y_pitch) / target.lanes
         self.cycles = tiles * (self.positions * self.tiling.cycles / run + transform)
