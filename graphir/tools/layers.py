@@ -7,6 +7,7 @@ from typing import NamedTuple
 import attrs
 
 from graphir.graph import Graph, Node, Value
+from graphir.kernel.fusion import Fused
 from graphir.layers import (
     Boundary,
     Cast,
@@ -27,6 +28,7 @@ from graphir.tools.text import sizes
 
 # Frontends put these around an operator's real work.
 _GLUE = (Boundary, Cast, Dequantize, Quantize, Reshape, Transpose)
+_GLUE_KINDS = {kind.__name__ for kind in _GLUE}
 _MOST_KINDS_SHOWN = 3
 
 
@@ -103,9 +105,10 @@ class History:
             if each.origins.issubset(node.origins)
             and (each.name == node.name or each.name not in running)
         ]
-        if node.layer.kind not in kinds:
-            return ""
-        kinds.remove(node.layer.kind)
+        if node.layer.kind in kinds:
+            kinds.remove(node.layer.kind)
+        elif not (isinstance(node.layer, Fused) and node.layer.kind in _GLUE_KINDS):
+            return ""  # It is a part of what those layers were decomposed into.
         if len(kinds) > _MOST_KINDS_SHOWN:
             return f" + {len(kinds)} more"
         return "".join(f" + {kind}" for kind in kinds)

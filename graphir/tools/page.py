@@ -30,11 +30,8 @@ def page(explanation: Explanation, picture: Picture, profile: Profile) -> str:
     add(head, "meta", charset="utf-8")
     add(head, "meta", name="viewport", content="width=device-width, initial-scale=1")
     add(head, "title", f"{explanation.model} - graphir")
-    add(
-        head,
-        "style",
-        resources.files(__package__).joinpath("page.css").read_text("utf-8").splitlines(),
-    )
+    style = resources.files(__package__).joinpath("page.css").read_text("utf-8")
+    add(head, "style", style.splitlines())
     body = add(html, "body")
     add(body, "h1", explanation.model)
     _add_cards(body, explanation, profile)
@@ -88,12 +85,8 @@ def _add_picture(parent: Element, picture: Picture) -> None:
     except UnsupportedError as error:
         add(parent, "p", str(error))
         return
-    add(
-        parent,
-        "p",
-        "Red bars show time, and a white layer needs none. Click a layer for its row.",
-        class_="note",
-    )
+    note = "Red bars show time, and a white layer needs none. Click a layer for its row."
+    add(parent, "p", note, class_="note")
     add(parent, "div", class_="frame").append(svg)
 
 
@@ -128,19 +121,23 @@ def _add_layers(
         fill, line = colours[layer.backend]
         style = f"background: {fill}; border-color: {line}"
         add(row[len(figures)], "span", layer.backend, class_="backend", style=style)
-        names = add(row, "td", class_="names")
-        if set(layer.origins) - {layer.name}:
-            details = add(names, "details")
-            add(
-                add(details, "summary", layer.name),
-                "small",
-                f" for {counted(len(layer.origins), 'layer')}",
-            )
-            add(details, "div", list(layer.origins))
-        else:
-            add(names, "div", layer.name)
-        for backend, reason in layer.refusals.items():
-            add(names, "div", f"{backend} {reason}", class_="refusal")
+        _add_names(add(row, "td", class_="names"), layer)
+
+
+def _add_names(cell: Element, layer: LayerInfo) -> None:
+    """A short name, which unfolds to the whole names of the layers that it stands for."""
+    short, whole = shortened(layer.name), list(dict.fromkeys([layer.name, *layer.origins]))
+    if [short] == whole:
+        add(cell, "div", short)
+    else:
+        details = add(cell, "details")
+        summary = add(details, "summary", short)
+        if len(layer.origins) > 1:
+            add(summary, "small", f" for {len(layer.origins)} layers")
+        for name in whole:
+            add(details, "div", name)
+    for backend, reason in layer.refusals.items():
+        add(cell, "div", f"{backend} {reason}", class_="refusal")
 
 
 def _add_arena(

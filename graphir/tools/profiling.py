@@ -135,13 +135,11 @@ def measure(compiled: Compiled, seconds: float) -> Profile:
     deadline = time.perf_counter() + seconds
     while time.perf_counter() < deadline and len(runs) < _MOST_RUNS:
         runs.append(stopwatch.run())
-    # Other programs only ever add time. Means of the same calls keep the parts true to the whole.
-    calm = sorted(runs)[: (len(runs) + 1) // 2]
-    shares = [wall_clock_shares(spans) for _, spans in calm]
+    shares = [wall_clock_shares(spans) for _, spans in runs]
     peak_flops, peak_bytes = fma_peak() * compiled.threads, copy_peak(compiled.threads)
 
     def timed(layer: LayerInfo) -> LayerTime:
-        taken = statistics.fmean(share.get(layer.name, 0.0) for share in shares)
+        taken = _undisturbed([share.get(layer.name, 0.0) for share in shares])
         flops, traffic = (layer.operations / taken, layer.bytes / taken) if taken else (0, 0)
         on_cpu = layer.backend in compiled.host_backends
         return LayerTime(
@@ -154,11 +152,16 @@ def measure(compiled: Compiled, seconds: float) -> Profile:
         )
 
     return Profile(
-        seconds=statistics.fmean(total for total, _ in calm),
+        seconds=_undisturbed([total for total, _ in runs]),
         runs=len(runs),
         threads=compiled.threads,
         peak_gflops=peak_flops / 1e9,
         peak_gbytes_per_second=peak_bytes / 1e9,
         layers=[timed(layer) for layer in stopwatch.layers],
-        spans=calm[len(calm) // 2][1],
+        spans=sorted(runs)[len(runs) // 4][1],
     )
+
+
+def _undisturbed(times: list[float]) -> float:
+    """The mean of the faster half: other programs only ever add time, now here and now there."""
+    return statistics.fmean(sorted(times)[: (len(times) + 1) // 2])

@@ -17,7 +17,6 @@ _LEGEND_HEIGHT = 26
 _LINK_RADIUS = 8
 _PADDING = 8
 _NARROWEST_BOX = 150
-_WIDTH_STEP = 30
 _LONGEST_NAME = 30
 # Generous averages for a character of a title and of small print, as fonts vary.
 _TITLE_WIDTH, _SMALL_WIDTH = 7.0, 5.6
@@ -38,7 +37,7 @@ def svg_element(
     colours = backend_colours(boxes)
     width, height = _paint_legend(svg, boxes, colours)
     if boxes:
-        layout = lay_out([_width(box) for box in boxes], arrows)
+        layout = lay_out(_widths(boxes), arrows)
         painter = _Painter(boxes, layout, colours, linked)
         columns = layout.columns()
         x, y = float(_MARGIN), height + 2 * _LINK_RADIUS * (len(columns) > 1)
@@ -74,6 +73,7 @@ class _Painter:
     ) -> None:
         self._boxes, self._layout, self._colours, self._linked = boxes, layout, colours, linked
         self._slowest = max(box.seconds or 0 for box in boxes)
+        self._longest_bar = min(layout.widths) - 2 * _PADDING
         self._links: dict[int, int] = {}
         """The number that each arrow shows where it leaves a column, and where it comes back."""
 
@@ -122,7 +122,7 @@ class _Painter:
         add(group, "text", shape, x=right, y=29, text_anchor="end")
         if box.seconds:
             add(group, "text", time, x=right, y=15, text_anchor="end", fill=_TIME_INK)
-            bar = max(1, (_NARROWEST_BOX - 2 * _PADDING) * box.seconds / self._slowest)
+            bar = max(1, self._longest_bar * box.seconds / self._slowest)
             add(group, "rect", x=_PADDING, y=BOX_HEIGHT - 5, width=bar, height=3, fill=_TIME_INK)
 
 
@@ -130,17 +130,26 @@ def _texts(box: Box) -> tuple[str, str, str, str]:
     """For the four corners, in reading order."""
     name, title = shortened(box.name, _LONGEST_NAME), printable(box.title)
     heading, below = (name, title) if box.is_port else (title, name)
-    return heading, duration(box.seconds) if box.seconds else "", below, shortened(box.shape, 30)
+    shape, *others = box.shape.split(", ")
+    shape = shortened(shape, _LONGEST_NAME) + ", …" * bool(others)
+    return heading, duration(box.seconds) if box.seconds else "", below, shape
 
 
-def _width(box: Box) -> float:
+def _widths(boxes: Sequence[Box]) -> list[float]:
+    """Equal boxes line up, which is easier on the eye. Only the widest few stand out."""
+    needed = [_needed_width(box) for box in boxes]
+    usual = sorted(needed)[len(needed) * 95 // 100 - 1]
+    return [max(width, usual) for width in needed]
+
+
+def _needed_width(box: Box) -> float:
     heading, time, name, shape = map(cell_len, _texts(box))
     lines = heading * _TITLE_WIDTH + time * _SMALL_WIDTH, (name + shape) * _SMALL_WIDTH
-    return _WIDTH_STEP * math.ceil(max(max(lines) + 3 * _PADDING, _NARROWEST_BOX) / _WIDTH_STEP)
+    return math.ceil(max(max(lines) + 3 * _PADDING, _NARROWEST_BOX))
 
 
 def _tooltip(box: Box) -> list[str]:
-    lines = [box.name, f"{box.title} on {box.backend}" if box.backend else box.title]
+    lines = [box.name, f"{box.title} on {box.backend}" if box.backend else box.title, box.shape]
     if len(box.origins) > 1:
         lines.append(f"stands for {', '.join(box.origins)}")
     lines += [f"{backend} {reason}" for backend, reason in box.refusals.items()]

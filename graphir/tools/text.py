@@ -26,10 +26,15 @@ def shortened(name: str, length: int = _LONGEST_NAME) -> str:
         name = f"{name.partition(';')[0]};…"  # TFLite joins the names of fused layers so.
     if len(name) <= length:
         return name
-    blocks = re.findall(r"[^/]*[._]\d+/", name[: -(2 * length // 3) + 1])
-    block = blocks[-1][-(length // 3) :] if blocks else ""
-    end = name[1 + len(block) - length :]
-    return f"{block}…{end[end.find('/') :] if '/' in end[: len(end) // 2] else end}"
+    *folders, last = name.split("/")
+    blocks = [at for at, folder in enumerate(folders) if re.search(r"[._]\d+$", folder)]
+    block, inner = (folders[blocks[-1]], folders[blocks[-1] + 1 :]) if blocks else ("…", folders)
+    for dropped in range(len(inner) + 1):
+        gap = ["…"] if dropped and blocks else []
+        if len(short := "/".join([block, *gap, *inner[dropped:], last])) <= length:
+            return short
+    start = f"{block[-(length // 3) :]}/…" if blocks else "…"
+    return start + name[len(start) - length :]
 
 
 def listed(names: Sequence[str]) -> str:

@@ -131,6 +131,10 @@ def test_without_graphviz_only_the_svg_is_missing(monkeypatch, tmp_path):
         ("conv1", "conv1"),
         ("/encoder/layer.3/attention/self/key/MatMul", "layer.3/…/self/key/MatMul"),
         ("net/conv_2/Relu;net/conv_2/BiasAdd;net/conv_2/Conv2D", "net/conv_2/Relu;…"),
+        ("MobilenetV2/expanded_conv_1/expand/Relu6", "expanded_conv_1/expand/Relu6"),
+        ("MobilenetV2/expanded_conv_12/depthwise/Relu6", "expanded_conv_12/…/Relu6"),
+        ("/embeddings/word_embeddings/Gather", "…/word_embeddings/Gather"),
+        ("/layer.3/dense/MatMul_quant_scales_mul", "layer.3/…tMul_quant_scales_mul"),
         ("x" * 40 + "end", "…" + "x" * 26 + "end"),
     ],
 )

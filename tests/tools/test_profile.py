@@ -87,6 +87,21 @@ class Whole(Backend):
         return [Step(**ends, create=lambda _: lambda: None, inspection=self.inspection)]
 
 
+def test_interruptions_are_not_charged_to_the_layers_that_they_happen_to_hit():
+    turns = itertools.cycle(range(3))
+
+    def spans():
+        hit = next(turns)
+        names = enumerate(["expand", "depthwise", "project"])
+        return [Span(name, 10 * at, 10 * at + (9 if at == hit else 1)) for at, name in names]
+
+    profile = tools.profile(block(), seconds=0.1, backends=[Whole(Inspection(spans=spans))])
+
+    if profile.runs < 6:
+        pytest.skip("too few calls fitted in the time")
+    assert [layer.seconds for layer in profile.slowest()] == pytest.approx([1, 1, 1])
+
+
 def test_a_step_that_cannot_tell_its_layers_apart_is_one_row():
     (row,) = tools.profile(block(), seconds=0, backends=[Whole()]).layers
 
