@@ -25,6 +25,13 @@ Pass: TypeAlias = Callable[[Graph], None]
 Replacement: TypeAlias = Value | Sequence[Value] | None
 
 
+def run_pass(each: Callable[[Graph], object], graph: Graph) -> None:
+    """Refuses a pass that returns its work, as those of other frameworks do: it would be lost."""
+    if isinstance(result := each(graph), Graph) and result is not graph:
+        name = getattr(each, "__name__", each)
+        raise GraphError(f"{name} returned another graph; a pass edits the one that it is given")
+
+
 @attrs.frozen
 class Rewriter:
     """What a rule adds nodes through. Nodes that end up unused are dropped again."""

@@ -16,7 +16,7 @@ from graphir.errors import GraphError, InputError, error_context
 from graphir.graph import Graph, Value
 from graphir.graph.inference import inferred
 from graphir.passes.evaluation import every_tensor
-from graphir.rewrite import Pass, RewritePass, rewrites
+from graphir.rewrite import Pass, RewritePass, rewrites, run_pass
 from graphir.tensor import Array, TensorInfo
 
 # A pass may regroup the arithmetic of several layers, where a kernel has only its own.
@@ -49,7 +49,7 @@ class _Checked:
         before = _Baseline.of(graph.copy(), self.inputs)
         name = getattr(self.inner, "name", None) or getattr(self.inner, "__name__", self.inner)
         with error_context(f"pass {name!r}"):
-            self.inner(graph)
+            run_pass(self.inner, graph)
             _validate(graph, before.graph)
             if (fault := before.departure(graph)) is not None:
                 raise GraphError(f"{self._culprit(before)} the results: {fault}")

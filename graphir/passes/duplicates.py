@@ -2,6 +2,8 @@
 
 from collections.abc import Hashable
 
+import attrs
+
 from graphir.graph import Graph, Node
 from graphir.layers import Boundary, Constant, Layer
 from graphir.rewrite import joined_origins
@@ -36,5 +38,7 @@ def _key(node: Node[Layer]) -> Hashable | None:
         return node.output.info, data.ctypes.data, data.strides
     if isinstance(layer, Boundary) or not node.inputs:
         return None
+    if getattr(layer, "__dict__", {}).keys() - attrs.fields_dict(type(layer)).keys():
+        return None  # A layer from elsewhere has settings that equality does not look at.
     # The text tells 0.0 from -0.0, which are equal as numbers.
     return layer, repr(layer), node.inputs, node.hint

@@ -1,12 +1,14 @@
 """Checks the options of `compile`."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from graphir.backends import Backend
 from graphir.backends.registry import is_unavailable, usable_backends, working_backends
 from graphir.errors import BackendError, InputError
 from graphir.passes import Pass, default_passes
+from graphir.rewrite import run_pass
 from graphir.runtime.cores import usable_cores
 
 DEFAULT_BACKENDS = ("cpu_simd", "ref")
@@ -33,8 +35,11 @@ def checked_passes(passes: Sequence[Pass] | None) -> list[Pass]:
     if passes is None:
         return default_passes()
     if not isinstance(passes, Sequence) or not all(map(callable, passes)):
-        raise InputError(f"passes must be a list of functions of a graph, not {passes!r}")
-    return list(passes)
+        raise InputError(
+            f"passes must be a list of functions of a graph, not {passes!r}; "
+            "`rewrite_pass` makes one of rules"
+        )
+    return [partial(run_pass, each) for each in passes]
 
 
 def checked_threads(threads: int | None) -> int:

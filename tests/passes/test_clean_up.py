@@ -155,6 +155,19 @@ def test_a_layer_without_a_hash_is_left_alone():
     assert kinds(optimised(graph_of(twice, (3,))[0])) == ["Lookup", "Lookup", "add"]
 
 
+def test_layers_with_settings_beside_their_fields_are_not_merged():
+    class Scale(layers.Custom):
+        def __init__(self, factor):
+            object.__setattr__(self, "factor", factor)
+
+        def infer(self, x):
+            return (x,)
+
+    graph, _ = graph_of(lambda x: add(Scale(2), x) + add(Scale(3), x), (3,))
+
+    assert kinds(optimised(graph)) == ["Scale", "Scale", "add"]
+
+
 def test_an_index_out_of_range_is_still_reported():
     graph, feed = graph_of(lambda x: gather(x, [5, 6]), IMAGE)
     with pytest.raises(gi.InputError, match="6"):

@@ -22,6 +22,18 @@ def test_a_random_graph_keeps_its_results(seed):
     assert_same_results(graph, optimised(graph), feed)
 
 
+@pytest.mark.parametrize("wrapped", [list, gi.passes.checked])
+def test_a_pass_that_returns_its_work_is_refused(wrapped):
+    def functional(graph):
+        return graph.copy()
+
+    graph, _ = random_graph(0)
+
+    gi.compile(graph, ["ref"], passes=wrapped([lambda graph: graph]))
+    with pytest.raises(gi.GraphError, match="functional returned another graph"):
+        gi.compile(graph, ["ref"], passes=wrapped([functional]))
+
+
 def test_a_seed_decides_the_graph_and_what_becomes_of_it():
     (first, feed), (second, same_feed) = random_graph(3), random_graph(3)
     assert str(optimised(first)) == str(optimised(second))
