@@ -15,7 +15,7 @@ from graphir.frontends.loading import read_template
 from graphir.graph import Graph
 from graphir.graph.snapshot import Snapshot
 from graphir.graph.unsettled import hints_of
-from graphir.layers import Boundary
+from graphir.layers import Boundary, Copy
 from graphir.passes import Pass
 from graphir.passes.detaching import detach_constants
 from graphir.passes.precision import lower_precision
@@ -134,6 +134,9 @@ class _Compiler:
         """Compiles a graph that nobody else holds. After the last, the file's bytes may go."""
         if not graph.outputs:
             raise GraphError("the graph has no output; give it one")
+        for node in graph.dag:
+            if isinstance(node.layer, Copy):
+                raise GraphError(f"layer {node.name!r} is a Copy, which only compile may place")
         with memory_errors("while compiling"):
             self._optimise(graph)
             if is_last:

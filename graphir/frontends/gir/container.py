@@ -27,16 +27,17 @@ def pack(description: object, data: Sequence[memoryview]) -> list[memoryview]:
 
 def unpack(file: memoryview) -> tuple[object, memoryview]:
     """The description and the data, once every byte has been checked."""
-    if len(file) < _HEADER_BYTES:
-        raise FileError(f"the .gir file is cut short inside its header; {_AGAIN}")
-    magic, version, text_bytes, data_bytes = _SIZES.unpack_from(file)
-    if magic != MAGIC:
+    if not MAGIC.startswith(file[:8]):
         raise FileError("the .gir file's line ends were changed; copy it again as a binary file")
-    if version > VERSION:
+    # A later version may lay out all that follows in another way.
+    if (version := int.from_bytes(file[8:16], "little")) > VERSION:
         raise UnsupportedError(
             f"the file is of .gir version {version}, and this graphir reads up to version "
             f"{VERSION}; upgrade graphir"
         )
+    if len(file) < _HEADER_BYTES:
+        raise FileError(f"the .gir file is cut short inside its header; {_AGAIN}")
+    *_, text_bytes, data_bytes = _SIZES.unpack_from(file)
     start = _HEADER_BYTES + text_bytes
     if len(file) != start + data_bytes:
         fault = "cut short" if len(file) < start + data_bytes else "damaged"

@@ -16,7 +16,7 @@ from graphir.tensor import DType, Shape
 # fmt: off
 _NAMES = (
     "ArgReduce", "Attention", "BatchNorm", "BatchToSpace", "Binary", "BroadcastTo", "Cast", "Clip",
-    "Compare", "Concat", "Constant", "Conv", "Copy", "CumSum", "DepthToSpace", "Dequantize",
+    "Compare", "Concat", "Constant", "Conv", "CumSum", "DepthToSpace", "Dequantize",
     "DetectionPostProcess", "DynamicQuantize", "FakeQuantize", "FullyConnected", "Gather",
     "GatherElements", "GatherNd", "Gru", "Input", "Int8Lstm", "L2Normalize", "LocalResponseNorm",
     "Lstm", "MatMul", "NonMaxSuppression", "Normalize", "Output", "Pad", "Pool", "Quantize",
