@@ -72,7 +72,7 @@ class ClBackend(Backend):
         if not device.has_float64:
             _hand_back_float64(partition, plan.launches, layers)
         ports = [storage.read(value).buffer for value in (*inputs, *outputs)]
-        constants = options.shared.setdefault(self.name, Constants(device.memory))
+        constants = options.shared.setdefault(self.name, Constants(device))
         executable = Executable(self._tuner.tuned(plan.launches), ports, device, constants)
         scratch = executable.scratch_bytes
         step = Step(inputs=inputs, outputs=outputs, create=executable.bind, scratch_bytes=scratch)

@@ -2,26 +2,57 @@
 
 import hashlib
 import weakref
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from graphir.backends.cl.memory import DeviceHandle, DeviceMemory
+from graphir.backends.cl.device import Device
+from graphir.backends.cl.launch import cover
+from graphir.backends.cl.memory import DeviceHandle
 from graphir.tensor import Array, DType, TensorInfo
+
+_SLAB_BYTES = 256 * 2**20
 
 
 class Constants:
-    """A copy lasts as long as an executable holds it."""
+    """A copy lasts as long as an executable holds it, or another one of its slab."""
 
-    def __init__(self, memory: DeviceMemory) -> None:
-        self._memory = memory
+    def __init__(self, device: Device) -> None:
+        self._memory = device.memory
+        # NVIDIA's driver enqueues faster when a model has few buffers. Elsewhere each constant
+        # has its own, which also lets Oclgrind see a read past its end.
+        self._slab_bytes = _SLAB_BYTES if any(device.nvidia_capability) else 0
         self._uploaded = weakref.WeakValueDictionary[bytes, DeviceHandle]()
 
-    def upload(self, data: Array) -> DeviceHandle:
-        """The bytes of `data`, in row-major order."""
-        content = np.ascontiguousarray(data).reshape(-1).view(np.uint8)
-        key = hashlib.sha256(content.data).digest()
-        if (handle := self._uploaded.get(key)) is None:
-            handle = self._memory.allocate(TensorInfo(content.shape, DType.UINT8))
-            handle.copy_in(content)
-            self._uploaded[key] = handle
-        return handle
+    def upload(self, arrays: Sequence[Array]) -> list[DeviceHandle]:
+        """For each array, its bytes in row-major order."""
+        keys = [hashlib.sha256(_bytes(array).data).digest() for array in arrays]
+        handles = {key: handle for key in keys if (handle := self._uploaded.get(key))}
+        new = {key: array for key, array in zip(keys, arrays, strict=True) if key not in handles}
+        homes = self._allocate([array.nbytes for array in new.values()])
+        for (key, array), handle in zip(new.items(), homes, strict=True):
+            handle.copy_in(_bytes(array))
+            handles[key] = self._uploaded[key] = handle
+        return [handles[key] for key in keys]
+
+    def _allocate(self, sizes: Sequence[int]) -> Iterator[DeviceHandle]:
+        slabs: list[list[range]] = []
+        for size in sizes:
+            if slabs and (start := self._after(slabs[-1][-1])) + size <= self._slab_bytes:
+                slabs[-1].append(range(start, start + size))
+            else:
+                slabs.append([range(size)])
+        for parts in slabs:
+            slab = self._memory.allocate(_raw(parts[-1].stop))
+            yield from (slab.sub_tensor(part.start, _raw(len(part))) for part in parts)
+
+    def _after(self, part: range) -> int:
+        return cover(part.stop, self._memory.alignment)
+
+
+def _raw(size: int) -> TensorInfo:
+    return TensorInfo((size,), DType.UINT8)
+
+
+def _bytes(array: Array) -> Array:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)

@@ -73,6 +73,8 @@ def installed_devices() -> list[cl.Device]:
             found += platform.get_devices()
         except cl.Error:
             continue
+    # A driver that is registered twice lists its devices twice.
+    found = [*dict.fromkeys(found)]
     return sorted(found, key=lambda device: [*_KINDS, "other"].index(kind_of(device)))
 
 

@@ -1,6 +1,7 @@
 """Links launches into a program and an arena, and runs them."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -16,7 +17,7 @@ from graphir.backends.cl.program import program_source
 from graphir.backends.handles import TensorHandle
 from graphir.errors import InputError
 from graphir.kernel.views import Buffer
-from graphir.tensor import DType, TensorInfo
+from graphir.tensor import Array, DType, TensorInfo
 
 _NO_FAULT = np.array(np.iinfo(np.int32).max, np.int32)
 # Fewer do not repay loading LLVM.
@@ -34,28 +35,38 @@ class Executable:
         launches: Sequence[Launch],
         ports: Sequence[Buffer],
         device: Device,
-        constants: Constants | None = None,
+        constants: Constants,
     ) -> None:
         self.device, self.ports = device, ports
         source, self.symbols = program_source(launches)
         self.program = device.build(source)
         self.launches = launches
-        constants = constants or Constants(device.memory)
-        self.constants: dict[Buffer, DeviceHandle] = {}
         self.blocks: dict[Buffer, Block] = {}
+        known: dict[Buffer, Array] = {}
         outside = set(ports)
         for time, launch in enumerate(launches):
             for buffer in (view.buffer for view in launch.views if view.buffer not in outside):
                 if buffer.data is None:
                     self.blocks.setdefault(buffer, Block(buffer.nbytes, time, time)).last = time
-                elif buffer not in self.constants:
-                    self.constants[buffer] = constants.upload(buffer.data)
+                else:
+                    known[buffer] = buffer.data
+        self.constants = dict(zip(known, constants.upload([*known.values()]), strict=True))
         self.scratch_bytes = max(pack(list(self.blocks.values()), device.memory.alignment), 1)
 
     def bind(self, handles: Handles) -> "Run":
         """A workload that only enqueues, unless it has to wait to see whether a fault arose."""
         with device_errors("setting up kernels"):
             return Run(self, handles)
+
+
+class _Use(NamedTuple):
+    """A kernel's parameter that points `start` bytes into some buffer."""
+
+    kernel: cl.Kernel
+    position: int
+    start: int
+    offsets: Array
+    """The argument that holds the offsets of all the kernel's buffers."""
 
 
 class Run:
@@ -65,7 +76,7 @@ class Run:
         self._executable, self._handles = executable, handles
         self._queue = executable.device.queue
         self._bound: list[DeviceHandle | None] = [None] * len(executable.ports)
-        self._uses: dict[Buffer, list[tuple[cl.Kernel, int, int]]] = {}
+        self._uses: dict[Buffer, list[_Use]] = {}
         self._fault: DeviceHandle | None = None
         self._calls = [
             (self._kernel(number, launch), launch.global_size, launch.local_size)
@@ -113,21 +124,21 @@ class Run:
 
     def _kernel(self, number: int, launch: Launch) -> cl.Kernel:
         kernel = cl.Kernel(self._executable.program, self._executable.symbols[number])
+        offsets = np.zeros(len(launch.views), np.uint64)
         for at, view in enumerate(launch.views):
-            use = kernel, 2 * at, view.offset * view.dtype.itemsize
+            use = _Use(kernel, at, view.offset * view.dtype.itemsize, offsets)
             self._uses.setdefault(view.buffer, []).append(use)
-        rest: list[np.int32 | cl.Buffer] = [np.int32(each) for each in launch.numbers.values()]
         if launch.fault is not None:
             if self._fault is None:
                 self._fault = self._executable.device.memory.allocate(TensorInfo((), DType.INT32))
                 self._fault.copy_in(_NO_FAULT)
-            rest += self._fault.buffer, np.int32(number)
-        for position, argument in enumerate(rest, start=2 * len(launch.views)):
-            kernel.set_arg(position, argument)
+            kernel.set_arg(len(offsets) + 1, self._fault.buffer)
+            kernel.set_arg(len(offsets) + 2, np.int32(number))
         return kernel
 
     def _point(self, buffer: Buffer, handle: TensorHandle | None, shift: int = 0) -> None:
         assert isinstance(handle, DeviceHandle)
-        for kernel, position, offset in self._uses.get(buffer, ()):
+        for kernel, position, start, offsets in self._uses.get(buffer, ()):
+            offsets[position] = handle.offset + shift + start
             kernel.set_arg(position, handle.buffer)
-            kernel.set_arg(position + 1, np.int64(handle.offset + shift + offset))
+            kernel.set_arg(len(offsets), offsets)

@@ -29,8 +29,6 @@ class Launch:
     global_size: Shape
     """Work-items along each of up to three axes: a multiple of `local_size`."""
     local_size: Shape
-    numbers: Mapping[str, int] = attrs.Factory(dict)
-    """Arguments of type int, for what differs between launches that should share their code."""
     helpers: tuple[str, ...] = ()
     """Definitions that the body uses. A program holds each text once."""
     fault: str | None = None
@@ -38,7 +36,7 @@ class Launch:
 
     @property
     def views(self) -> list[View]:
-        """In the order of the parameters, where each is a buffer and an offset in bytes."""
+        """In the order of the parameters, where each is a buffer. Their offsets come next."""
         return [*self.writes.values(), *self.reads.values()]
 
     def map(self, move: Callable[[View], View]) -> Launch:
@@ -52,20 +50,22 @@ class Launch:
         written = {view.buffer for view in self.writes.values()}
         buffers = [view.buffer for view in self.views]
         parameters, pointers = [], []
-        for name, view in {**self.writes, **self.reads}.items():
+        for at, (name, view) in enumerate({**self.writes, **self.reads}.items()):
             space = "global" if name in self.writes else "global const"
             restrict = (
                 "" if view.buffer in written and buffers.count(view.buffer) > 1 else "restrict"
             )
-            parameters.append(f"{space} char* {restrict} {name}_base, ulong {name}_offset")
+            parameters.append(f"{space} char* {restrict} {name}_base")
             pointer = f"{space} {stored_type(view.dtype)}*"
-            pointers.append(f"{pointer} {name} = ({pointer})({name}_base + {name}_offset);")
-        parameters += [f"int {name}" for name in self.numbers]
+            pointers.append(f"{pointer} {name} = ({pointer})({name}_base + offsets.bytes[{at}]);")
+        # Each argument adds to the time that enqueueing takes, so these are one.
+        parameters.append(f"struct {symbol}_offsets offsets")
         if self.fault is not None:
             parameters.append("global int* fault_word, int fault_number")
         group = ", ".join(map(str, (*self.local_size, 1, 1)[:3]))
         return "\n".join(
             [
+                f"struct {symbol}_offsets {{ ulong bytes[{len(buffers)}]; }};",
                 f"kernel __attribute__((reqd_work_group_size({group})))",
                 f"void {symbol}({', '.join(parameters)}) {{",
                 *pointers,

@@ -103,7 +103,9 @@ class DeviceHandle(TensorHandle):
     def _origin(self) -> tuple[int, int]:
         """`place`, seen through a sub-buffer."""
         parent = self.buffer.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)
-        return (parent.int_ptr, self.buffer.offset + self.offset) if parent else self.place
+        if not isinstance(parent, cl.MemoryObjectHolder):
+            return self.place
+        return parent.int_ptr, self.buffer.offset + self.offset
 
 
 class _HostBacked(DeviceHandle):

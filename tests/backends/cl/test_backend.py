@@ -12,6 +12,7 @@ import pytest
 import graphir as gi
 from graphir.backends.cl import ClBackend, device
 from graphir.backends.cl.executable import Run
+from graphir.backends.cl.memory import DeviceMemory
 
 SCRIPT = """
 import numpy as np, graphir as gi
@@ -173,7 +174,7 @@ def test_a_later_run_allocates_nothing_and_sets_no_argument(backend, monkeypatch
     for call in (lambda: model(x), lambda: model.run({"x": there}, out=out)):
         call()
         with monkeypatch.context() as patch:
-            patch.delattr(cl, "Buffer")
+            patch.setattr(DeviceMemory, "allocate", None)
             patch.delattr(Run, "_point")
             call()
     assert out["y"].get().tolist() == [2] * 8

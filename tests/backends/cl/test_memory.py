@@ -96,4 +96,4 @@ def test_a_model_too_large_for_the_device_is_a_clear_error(backend, monkeypatch)
 
 def test_the_drivers_own_refusal_is_a_backend_error(backend):
     with pytest.raises(gi.BackendError, match="while testing"), device_errors("testing"):
-        cl.Buffer(backend.queue.context, cl.mem_flags.READ_WRITE, 2**62)
+        cl.Buffer(backend.queue.context, cl.mem_flags.READ_WRITE, 0)

@@ -10,7 +10,7 @@ import attrs
 
 from graphir.backends.cl.heavy.text import all_of, ceil_div, fill, unravel, vector_width
 from graphir.backends.cl.heavy.windows import Slide
-from graphir.backends.cl.syntax import load, offset
+from graphir.backends.cl.syntax import is_aligned, load, offset
 from graphir.kernel.views import View
 from graphir.tensor import DType, Shape
 
@@ -67,8 +67,8 @@ class Matrix:
 _EACH_CHUNK = """
 #pragma unroll
 for (int i = 0; i < $turns; i++) {
-    const int own_r = item / $across, more_r = i * ITEMS / $across, r = own_r + more_r;
-    const int own_c = item % $across, more_c = i * ITEMS % $across, c = own_c + more_c;
+    const int own_r = item $row_part, more_r = i * ITEMS $row_part, r = own_r + more_r;
+    const int own_c = item $column_part, more_c = i * ITEMS $column_part, c = own_c + more_c;
     if ($is_chunk) {
         $action
     }
@@ -79,8 +79,9 @@ for (int i = 0; i < $turns; i++) {
 class Stage:
     """Copies one tile after another of the matrix at pointer `name` to `<name>_tiles`.
 
-    Step `next` is read by `fetch` and is in local memory after `land`. The products of an
-    earlier step go in between, which hides the wait. Whatever lies past the matrix reads as 0.
+    If it `is_async`, `start_copy` sets step `next` on its way. Otherwise `fetch` reads that into
+    registers, and `land` writes it. The products of an earlier step go in between, which hides
+    the wait. Whatever lies past the matrix reads as 0.
     """
 
     name: str
@@ -99,21 +100,29 @@ class Stage:
     def chunks(self) -> int:
         return self.rows * self._across
 
+    @property
+    def is_async(self) -> bool:
+        as_it_is = self.matrix.view.dtype is self.held and self._width == self._lanes
+        return self.can_copy_async and as_it_is
+
+    def start_copy(self) -> str:
+        at, is_there = self._locate(0)
+        # The L1 cache only slows whole sectors of 32 bytes, but it joins the halves of others.
+        level = "cg" if is_aligned(self.matrix.view, 2 * self._lanes) else "ca"
+        return self._each_chunk(
+            f'COPY_ASYNC("{level}", next < STEPS, {self._home}, {self.name} + {at}, {is_there});'
+        )
+
     def declare(self) -> str:
-        return "" if self._is_async else f"float4 {self.name}_fetched[{self._turns}];"
+        return f"float4 {self.name}_fetched[{self._turns}];"
 
     def fetch(self) -> str:
-        if self._is_async:
-            at, is_there = self._locate(0)
-            return self._each_chunk(f"copy_async({self._home}, {self.name} + {at}, {is_there});")
         pieces = ", ".join(map(self._piece, range(0, self._lanes, self._width)))
         whole = "ushort8" if self.held is DType.FLOAT16 else "float4"
         return self._each_chunk(f"{self.name}_fetched[i] = as_float4(({whole})({pieces}));")
 
     def land(self) -> str:
-        return (
-            "" if self._is_async else self._each_chunk(f"*{self._home} = {self.name}_fetched[i];")
-        )
+        return self._each_chunk(f"*{self._home} = {self.name}_fetched[i];")
 
     def chunk(self, step: str, row: Sum, column: Sum) -> str:
         """A pointer to a chunk of a step's tile.
@@ -147,18 +156,22 @@ class Stage:
         return vector_width(self.matrix.view, self._lanes)
 
     @property
-    def _is_async(self) -> bool:
-        as_it_is = self.matrix.view.dtype is self.held and self._width == self._lanes
-        return self.can_copy_async and as_it_is
-
-    @property
     def _home(self) -> str:
         return self.chunk("next", Sum("own_r", "more_r"), Sum("own_c", "more_c"))
 
     def _each_chunk(self, action: str) -> str:
-        is_chunk = f"r < {self.rows}" if self.chunks < self.items else "1"
+        """Neighbouring work-items take the chunks that are closest in memory."""
+        row_part, column_part = f"/ {self._across}", f"% {self._across}"
+        *_, row_stride, column_stride = self.matrix.view.strides
+        if 0 < row_stride < column_stride:
+            row_part, column_part = f"% {self.rows}", f"/ {self.rows}"
         return fill(
-            _EACH_CHUNK, turns=self._turns, across=self._across, is_chunk=is_chunk, action=action
+            _EACH_CHUNK,
+            turns=self._turns,
+            row_part=row_part,
+            column_part=column_part,
+            is_chunk=f"item < {self.chunks}" if self.chunks < self.items else "1",
+            action=action,
         )
 
     def _locate(self, lane: int) -> tuple[str, str]:

@@ -20,12 +20,14 @@ class Multiplier:
     block: tuple[int, int, int]
     """The rows, columns and depth that a worker multiplies at once."""
     declare: str
-    """Defines `down`, `across`, `slice` and `sums`."""
+    """Defines `down`, `across`, `slice`, `sums`, and the blocks `left` and `right`."""
     a_chunk: tuple[Sum, Sum]
     b_chunk: tuple[Sum, Sum]
-    """The row and column of the chunks that `multiply` calls `$a` and `$b`."""
+    """The row and column of the chunks that `read` calls `$a` and `$b`."""
+    read: str
+    """Reads block `k + slice` along the depth into `left` and `right`."""
     multiply: str
-    """Adds the products of block `k + slice` along the depth."""
+    """Adds their products to the sums."""
     spill: str
     """Writes block (i, j) of the sums. That of the slice's first worker goes to `corner`."""
 
@@ -40,11 +42,11 @@ ITEMS = Multiplier(
     enum { PAIR = DOWN > 1 ? 2 : 1 };
     const int down = item % PAIR + item / (PAIR * ACROSS) % (DOWN / PAIR) * PAIR;
     const int across = item / PAIR % ACROSS, slice = item / (DOWN * ACROSS) % SLICES;
-    float4 sums[HIGH][WIDE] = {{(float4)0}};""",
+    float4 sums[HIGH][WIDE] = {{(float4)0}}, right[4][WIDE];
+    float left[HIGH][4];""",
     a_chunk=(Sum("down", "i * DOWN"), Sum("slice", "k")),
     b_chunk=(Sum("slice * 4", "k * 4 + lane"), Sum("across", "j * ACROSS")),
-    multiply="""
-    float left[HIGH][4];
+    read="""
     #pragma unroll
     for (int i = 0; i < HIGH; i++) {
         const float4 chunk = *$a;
@@ -53,12 +55,15 @@ ITEMS = Multiplier(
     #pragma unroll
     for (int lane = 0; lane < 4; lane++)
         #pragma unroll
-        for (int j = 0; j < WIDE; j++) {
-            const float4 right = *$b;
+        for (int j = 0; j < WIDE; j++) right[lane][j] = *$b;""",
+    multiply="""
+    #pragma unroll
+    for (int lane = 0; lane < 4; lane++)
+        #pragma unroll
+        for (int j = 0; j < WIDE; j++)
             #pragma unroll
             for (int i = 0; i < HIGH; i++)
-                sums[i][j] = fma((float4)left[i][lane], right, sums[i][j]);
-        }""",
+                sums[i][j] = fma((float4)left[i][lane], right[lane][j], sums[i][j]);""",
     spill="*(local float4*)(corner + (down * PITCH + across * 4)) = sums[i][j];",
 )
 
@@ -71,18 +76,19 @@ WARPS = Multiplier(
     const int lane = item % 32, warp = item / 32;
     const int across = warp % ACROSS, down = warp / ACROSS % DOWN;
     const int slice = warp / (DOWN * ACROSS) % SLICES;
-    float8 sums[HIGH][WIDE] = {{(float8)0}};""",
+    float8 sums[HIGH][WIDE] = {{(float8)0}};
+    uint4 left[HIGH], right[WIDE];""",
     a_chunk=(Sum("down * 16 + lane % 16", "i * DOWN * 16"), Sum("slice * 2 + lane / 16", "k * 2")),
     b_chunk=(
         Sum("slice * 16 + lane % 16", "k * 16"),
         Sum("across * 2 + lane / 16", "j * ACROSS * 2"),
     ),
-    multiply="""
-    uint4 left[HIGH], right[WIDE];
+    read="""
     #pragma unroll
     for (int i = 0; i < HIGH; i++) left[i] = load_left_fragment($a);
     #pragma unroll
-    for (int j = 0; j < WIDE; j++) right[j] = load_right_fragments($b);
+    for (int j = 0; j < WIDE; j++) right[j] = load_right_fragments($b);""",
+    multiply="""
     #pragma unroll
     for (int i = 0; i < HIGH; i++)
         #pragma unroll

@@ -26,24 +26,30 @@ _LONGEST_UNROLLED_FORMULA = 12
 
 _KERNEL = """
 $constants
-local float4 memory[CHUNKS];
+// NVIDIA's driver would put it 16 bytes into a line, which slows copies by up to a half.
+local float4 memory[CHUNKS] __attribute__((aligned(128)));
 local float4* a_tiles = memory;
 local float4* b_tiles = memory + STAGES * $a_chunks;
 const int item = get_local_id(0) % ITEMS, group = get_group_id(0);
 const int batch = $batch, top = $top * ROWS, left_edge = $left * COLUMNS;
 $declarations
 
-// The first steps only fetch: the copies run STAGES - 1 tiles ahead of the products.
+// Copies run STAGES - 1 tiles ahead of the products. Steps below 0 only fetch.
 #pragma unroll 1
-for (int step = 1 - STAGES; step < STEPS; step++) {
+for (int next = 0; next < STAGES - 1; next++) { $start_copies }
+#pragma unroll 1
+for (int step = FIRST_STEP; step < STEPS; step++) {
     const int next = step + STAGES - 1;
-    $await_step
+    $await_copies
     barrier(CLK_LOCAL_MEM_FENCE);
     if (next < STEPS) { $fetch }
-    $end_fetch
     if (step >= 0) {
         #pragma unroll
-        for (int k = 0; k < DEPTH_BLOCKS; k += SLICES) { $multiply }
+        for (int k = 0; k < DEPTH_BLOCKS; k += SLICES) {
+            $read
+            if (k == 0) { $start_copies }
+            $multiply
+        }
     }
     if (next < STEPS) { $land }
 }
@@ -158,7 +164,8 @@ class Product:
         high, wide = tile.blocks(multiplier)
         width = math.gcd(work.columns, 16 // self.to.output.dtype.itemsize, 8)
         edges = ("row", work.rows, tile.rows), ("column", work.columns, tile.columns)
-        is_async = has_ptx(self.device)
+        copies = [stage.start_copy() for stage in (a, b) if stage.is_async]
+        fetched = [stage for stage in (a, b) if not stage.is_async]
         return fill(
             _KERNEL,
             constants=constants(
@@ -172,6 +179,7 @@ class Product:
                 STAGES=tile.stages,
                 HIGH=high,
                 WIDE=wide,
+                FIRST_STEP=1 - tile.stages if fetched else 0,
                 STEPS=ceil_div(work.depth, tile.depth),
                 DEPTH_BLOCKS=tile.depth // block_depth,
                 CHUNKS=tile.local_bytes(multiplier) // 16,
@@ -182,16 +190,17 @@ class Product:
             ),
             a_chunks=a.chunks,
             **dict(zip(("batch", "top", "left"), place, strict=True)),
-            declarations=[multiplier.declare, a.declare(), b.declare()],
-            await_step="AWAIT_COPY_GROUPS_BUT(STAGES - 2);" if is_async else "",
-            fetch=[a.fetch(), b.fetch()],
-            end_fetch="END_COPY_GROUP();" if is_async else "",
-            multiply=fill(
-                multiplier.multiply,
+            declarations=[multiplier.declare, *(stage.declare() for stage in fetched)],
+            start_copies=[*copies, "END_COPY_GROUP();"] if copies else "",
+            await_copies="AWAIT_COPY_GROUPS_BUT(STAGES - 2);" if copies else "",
+            fetch=[stage.fetch() for stage in fetched],
+            land=[stage.land() for stage in fetched],
+            read=fill(
+                multiplier.read,
                 a=a.chunk("step", *multiplier.a_chunk),
                 b=b.chunk("step", *multiplier.b_chunk),
             ),
-            land=[a.land(), b.land()],
+            multiply=multiplier.multiply,
             spill=multiplier.spill,
             unroll=4 if self.to.formula.cost <= _LONGEST_UNROLLED_FORMULA else 1,
             is_inside=all_of([f"{name} < {size}" for name, size, step in edges if size % step]),

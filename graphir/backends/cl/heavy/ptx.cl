@@ -3,11 +3,12 @@
 #define LOCAL_ADDRESS(pointer) ((uint)(size_t)(pointer))
 
 // Starts to copy 16 bytes. If they are not there, it reads nothing and writes zeros.
-// They pass through the L1 cache, where the next tap and the neighbouring groups find them.
-static inline void copy_async(local float4* to, global const void* from, int is_there) {
-    __asm__ volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;"
-                 :: "r"(LOCAL_ADDRESS(to)), "l"(from), "r"(is_there ? 16 : 0) : "memory");
-}
+// `is_due` is a predicate: a branch would keep the assembler from mixing copies with products.
+#define COPY_ASYNC(level, is_due, to, from, is_there) \
+    __asm__ volatile("{ .reg .pred due; setp.ne.s32 due, %3, 0; " \
+                     "@due cp.async." level ".shared.global [%0], [%1], 16, %2; }" \
+                     :: "r"(LOCAL_ADDRESS(to)), "l"(from), "r"((is_there) ? 16 : 0), \
+                        "r"((int)(is_due)) : "memory")
 
 #define END_COPY_GROUP() __asm__ volatile("cp.async.commit_group;" ::: "memory")
 #define AWAIT_COPY_GROUPS_BUT(count) __asm__ volatile("cp.async.wait_group %0;" :: "n"(count) : "memory")

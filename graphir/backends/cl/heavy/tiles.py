@@ -2,10 +2,19 @@
 
 import itertools
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
+
+import numpy as np
+import pyopencl as cl
 
 from graphir.backends.cl.device import Device
 from graphir.backends.cl.heavy.multipliers import ITEMS, WARPS, Multiplier
+from graphir.backends.cl.heavy.text import fill
+from graphir.backends.cl.memory import device_errors
+from graphir.errors import BackendError
+from graphir.tensor import DType, TensorInfo
 
 
 def has_ptx(device: Device) -> bool:
@@ -62,18 +71,38 @@ _BLOCKS = {
     ITEMS: [(1, 1), (2, 1), (4, 1), (8, 1), (4, 2), (8, 2)],
     WARPS: [(1, 1), (1, 2), (2, 1), (2, 2), (2, 4), (4, 2), (4, 4)],
 }
-_MOST_LOCAL_BYTES = 48 * 1024
 _MOST_ITEMS = 256
+_USUAL_LOCAL_BYTES, _LARGE_LOCAL_BYTES = 48 * 1024, 96 * 1024
+_TRIAL = """
+kernel void trial(global int* word) {
+    local volatile int memory[$count] __attribute__((aligned(128)));
+    memory[$count - 1 - *word] = 1;
+    *word = memory[$count - 1];
+}"""
 
 
 def fitting_tiles(multiplier: Multiplier, device: Device) -> list[Tile]:
     most_items = min(device.largest_group, _MOST_ITEMS)
     return [
         tile
-        for tile in _every_tile(multiplier, (2, 3, 4) if has_ptx(device) else (2,))
+        for tile in _every_tile(multiplier, (2, 3, 4, 6) if has_ptx(device) else (2,))
         if min(64, most_items // 2) <= tile.items(multiplier) <= most_items
-        and tile.local_bytes(multiplier) <= min(device.local_bytes, _MOST_LOCAL_BYTES)
+        and tile.local_bytes(multiplier) <= _most_local_bytes(device)
     ]
+
+
+@cache
+def _most_local_bytes(device: Device) -> int:
+    """NVIDIA's driver reports 48 KiB, but a recent one gives a kernel what the chip has."""
+    if has_ptx(device):
+        with suppress(BackendError), device_errors("trying out local memory"):
+            program = device.build(fill(_TRIAL, count=_LARGE_LOCAL_BYTES // 4))
+            word = device.memory.allocate(TensorInfo((), DType.INT32))
+            word.copy_in(np.zeros((), np.int32))
+            cl.Kernel(program, "trial")(device.queue, (1,), (1,), word.buffer)
+            if word.copy_out() == 1:
+                return _LARGE_LOCAL_BYTES
+    return min(device.local_bytes, _USUAL_LOCAL_BYTES)
 
 
 def _every_tile(multiplier: Multiplier, stage_counts: tuple[int, ...]) -> Iterator[Tile]:

@@ -116,7 +116,7 @@ class Stopwatch:
     def __init__(self, device: Device) -> None:
         profiling = cl.command_queue_properties.PROFILING_ENABLE
         self._device, self._queue = device, cl.CommandQueue(device.context, device.cl, profiling)
-        self._constants = Constants(device.memory)
+        self._constants = Constants(device)
         self._latest: Executable | None = None
 
     def seconds(self, launches: Sequence[Launch]) -> list[float]:

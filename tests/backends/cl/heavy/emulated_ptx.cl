@@ -1,7 +1,7 @@
 // What ptx.cl does, by the PTX manual, for devices without it. Lanes swap through `exchange`.
 
-#define copy_async(to, from, is_there) \
-    (*(to) = (is_there) ? *(global const float4*)(from) : (float4)0)
+#define COPY_ASYNC(level, is_due, to, from, is_there) \
+    if (is_due) *(to) = (is_there) ? *(global const float4*)(from) : (float4)0
 #define END_COPY_GROUP()
 #define AWAIT_COPY_GROUPS_BUT(count)
 #define load_left_fragment(chunk) load_matrices(exchange, chunk, false)

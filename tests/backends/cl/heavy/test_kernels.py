@@ -68,7 +68,7 @@ def test_tensor_core_tiles_match_ref(monkeypatch, ptx, launches, tile):
 def test_float32_stays_off_the_tensor_cores(ptx, launches):
     made(networks.windows).check("cl")
     (launch,) = launches
-    assert "copy_async" in launch.body
+    assert "COPY_ASYNC" in launch.body
     assert "multiply_fragments" not in launch.body
 
 
