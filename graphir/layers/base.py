@@ -35,7 +35,7 @@ def element_type(dtype: npt.DTypeLike) -> DType:
 
 def positive(_: object, field: attrs.Attribute[Any], value: float | Sequence[float]) -> None:
     """A validator for a number, or a tuple of numbers."""
-    if any(n <= 0 for n in (value if isinstance(value, Sequence) else [value])):
+    if not all(n > 0 for n in (value if isinstance(value, Sequence) else [value])):
         raise GraphError(f"{field.name} must be positive, not {value}")
 
 

@@ -24,6 +24,9 @@ Coordinates: TypeAlias = Literal[
 ]
 Nearest: TypeAlias = Literal["floor", "ceil", "half_down", "half_up"]
 
+# Scales divide in float32.
+_LEAST = float(np.finfo(np.float32).tiny)
+
 
 @attrs.frozen(kw_only=True)
 class Resize(Arithmetic):
@@ -66,7 +69,7 @@ class Resize(Arithmetic):
             check_each_axis(x, roi=self.roi)
         if self.scales is not None:
             check_each_axis(x, scales=self.scales)
-            if 0 not in self.shape and not all(0 < scale < math.inf for scale in self.scales):
+            if 0 not in self.shape and not all(_LEAST <= s <= 1 / _LEAST for s in self.scales):
                 raise ShapeError(f"scales {self.scales} must be positive and finite")
         if self.method != "nearest":
             check_real(x)

@@ -8,7 +8,7 @@ import pytest
 from onnx.backend.test.loader import load_model_tests
 
 import graphir as gi
-from tests.frontends.onnx.files import assert_matches_runtime, on_ref, runtime_session
+from tests.frontends.onnx.files import assert_matches_runtime, on_ref, runtime_session, save
 
 # Cases whose stored result cannot be met. The tests below hold them to better answers.
 COUNTS_THE_OVERHANG = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
@@ -41,9 +41,9 @@ def is_right(y, expected, case):
     return np.allclose(y.astype(float), expected.astype(float), rtol, case.atol, equal_nan=True)
 
 
-def outcome(case, folder, **options):
+def outcome(case, folder, backends=("ref",), **options):
     try:
-        model = on_ref(folder, case.model, **options)
+        model = gi.compile(save(folder, case.model), backends, **options)
         for at, (_, expected) in enumerate(case.data_sets):
             pairs = zip(model.run(feeds(case, at)).values(), expected, strict=True)
             if not all(is_right(y, np.asarray(as_array(wanted)), case) for y, wanted in pairs):
