@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DIGITS := examples/digits
 
-.PHONY: demo test bench
+.PHONY: demo test bench api
 
 # Classifies the pictures in examples/digits.
 demo: .venv/has-pictures
@@ -21,6 +21,10 @@ test: .venv/has-dev
 # Options go in ARGS: make bench ARGS="my_models --threads 1"
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Records the public interface, after a deliberate change to it.
+api: .venv/has-dev
+	$(BIN)/python -m tests.api.surface
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

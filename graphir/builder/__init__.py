@@ -11,8 +11,6 @@ from graphir.builder.recurrent import RecurrentMethods
 from graphir.builder.reduction import ReductionMethods
 from graphir.builder.spatial import SpatialMethods
 
-__all__ = ["GraphBuilder"]
-
 
 class GraphBuilder(
     ConversionMethods,

@@ -1,5 +1,3 @@
 """The `graphir` command."""
 
-from graphir.cli.commands import main
-
-__all__ = ["main"]
+from graphir.cli.commands import main as main

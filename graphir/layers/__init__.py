@@ -1,9 +1,11 @@
 """The layers that a graph is made of. `docs/layers.md` lists them."""
 
 from graphir.layers.attention import Attention
-from graphir.layers.base import Arithmetic, Layer, Movement
+from graphir.layers.base import Arithmetic, Layer
+from graphir.layers.base import Movement as Movement
 from graphir.layers.blocks import BatchToSpace, DepthToSpace, SpaceToBatch, SpaceToDepth
-from graphir.layers.boundary import Boundary, Constant, Copy, Input, Output
+from graphir.layers.boundary import Boundary, Constant, Input, Output
+from graphir.layers.boundary import Copy as Copy
 from graphir.layers.custom import Custom
 from graphir.layers.detection import DetectionPostProcess, NonMaxSuppression
 from graphir.layers.elementwise import (
@@ -12,11 +14,11 @@ from graphir.layers.elementwise import (
     Clip,
     Compare,
     Dequantize,
-    Elementwise,
     Quantize,
     Select,
     Unary,
 )
+from graphir.layers.elementwise import Elementwise as Elementwise
 from graphir.layers.indexing import Gather, GatherElements, GatherNd, ScatterElements, ScatterNd
 from graphir.layers.movement import BroadcastTo, Concat, Pad, Reshape, Slice, Tile, Transpose
 from graphir.layers.normalization import BatchNorm, L2Normalize, LocalResponseNorm, Normalize
@@ -45,14 +47,12 @@ __all__ = [
     "Concat",
     "Constant",
     "Conv",
-    "Copy",
     "CumSum",
     "Custom",
     "DepthToSpace",
     "Dequantize",
     "DetectionPostProcess",
     "DynamicQuantize",
-    "Elementwise",
     "FakeQuantize",
     "FullyConnected",
     "Gather",
@@ -66,7 +66,6 @@ __all__ = [
     "LocalResponseNorm",
     "Lstm",
     "MatMul",
-    "Movement",
     "NonMaxSuppression",
     "Normalize",
     "Output",

@@ -15,6 +15,4 @@ from graphir.backends.ref import (  # noqa: F401 (importing a module registers i
     resize,
     spatial,
 )
-from graphir.backends.ref.backend import RefBackend
-
-__all__ = ["RefBackend"]
+from graphir.backends.ref.backend import RefBackend as RefBackend

@@ -1,7 +1,6 @@
 """graphir's own model files. `docs/gir.md` gives the format."""
 
-from graphir.frontends.gir.container import MAGIC
-from graphir.frontends.gir.reading import read
-from graphir.frontends.gir.writing import encoded, save
-
-__all__ = ["MAGIC", "encoded", "read", "save"]
+from graphir.frontends.gir.container import MAGIC as MAGIC
+from graphir.frontends.gir.reading import read as read
+from graphir.frontends.gir.writing import encoded as encoded
+from graphir.frontends.gir.writing import save as save

@@ -20,6 +20,5 @@ from graphir.frontends.onnx import (  # noqa: F401 (importing registers the conv
     sampling,
     spectra,
 )
-from graphir.frontends.onnx.reading import operator_names, read
-
-__all__ = ["operator_names", "read"]
+from graphir.frontends.onnx.reading import operator_names as operator_names
+from graphir.frontends.onnx.reading import read as read

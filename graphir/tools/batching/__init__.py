@@ -1,5 +1,4 @@
 """Runs a model over a folder of files. `docs/batch.md` is the manual."""
 
-from graphir.tools.batching.running import Batch, batch
-
-__all__ = ["Batch", "batch"]
+from graphir.tools.batching.running import Batch as Batch
+from graphir.tools.batching.running import batch as batch

@@ -17,7 +17,7 @@ from graphir.tools.tensor_files import InputFile
 _RESUME = "run the job again to resume it"
 
 
-class _JobPlugin(WorkerPlugin):
+class _JobPlugin(WorkerPlugin):  # type: ignore[misc]
     """Reaches each worker once, also those that join later or are restarted."""
 
     def __init__(self, job: Job) -> None:
@@ -56,7 +56,7 @@ def cluster_workers(job: Job, address: str, output: Path) -> Iterator[Workers]:
             except KilledWorker:
                 return "each worker that took it died, perhaps for lack of memory"
 
-    def count() -> int:
+    def threads() -> int:
         with _faults(lost):
             return sum(client.nthreads().values())
 
@@ -64,7 +64,7 @@ def cluster_workers(job: Job, address: str, output: Path) -> Iterator[Workers]:
         executor = client.get_executor(pure=False)
         with _faults("cannot give the model to the workers; install the same graphir on each"):
             client.register_plugin(_JobPlugin(job), name=name)
-        yield Workers(submit, outcome, count)
+        yield Workers(submit, outcome, threads)
     finally:
         if client.status == "running":
             with contextlib.suppress(Exception):

@@ -81,7 +81,7 @@ class Workers(NamedTuple):
 
     submit: Callable[[InputFile, bytes], Future[Outcome]]
     outcome: Callable[[Future[Outcome]], Outcome]
-    count: Callable[[], int]
+    threads: Callable[[], int]
 
 
 @contextmanager
@@ -94,7 +94,7 @@ def local_workers(job: Job, threads: int) -> Iterator[Workers]:
             yield Workers(
                 submit=lambda file, stamp: pool.submit(processor.process, file, stamp),
                 outcome=Future.result,
-                count=lambda: threads,
+                threads=lambda: threads,
             )
         finally:
             pool.shutdown(cancel_futures=True)

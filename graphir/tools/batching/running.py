@@ -127,7 +127,7 @@ def _outcomes(
         under_way[workers.submit(file, stamp)] = item
         # A cluster may grow or shrink meanwhile.
         if (now := time.monotonic()) > counted_at + _SECONDS_BETWEEN_COUNTS:
-            most, counted_at = _ITEMS_FOR_EACH_THREAD * max(workers.count(), 1), now
+            most, counted_at = _ITEMS_FOR_EACH_THREAD * max(workers.threads(), 1), now
         while len(under_way) >= most:
             yield from ended()
     while under_way:
