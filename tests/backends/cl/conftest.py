@@ -8,7 +8,7 @@ from graphir.errors import UnavailableError
 
 
 def lacking(reason):
-    (pytest.fail if os.environ.get("GRAPHIR_REQUIRE_CL") else pytest.skip)(reason)
+    (pytest.fail if os.environ.get("GRAPHIR_TEST_ALL") else pytest.skip)(reason)
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ import pytest
 
 from tests.backends.cl.layer_suite import BATCH, NAMES, SAMPLE, all_failures
 
-CHOSEN = NAMES if os.environ.get("GRAPHIR_SLOW_TESTS") else SAMPLE
+CHOSEN = NAMES if os.environ.get("GRAPHIR_TEST_ALL") else SAMPLE
 BATCHES = [CHOSEN[start : start + BATCH] for start in range(0, len(CHOSEN), BATCH)]
 
 

@@ -46,7 +46,7 @@ def test_no_model_is_left_out(shared):
     assert files == {*QUICK, *SLOW, WITH_POST_PROCESS}
 
 
-@pytest.mark.parametrize("file", QUICK + SLOW if os.environ.get("GRAPHIR_SLOW_TESTS") else QUICK)
+@pytest.mark.parametrize("file", QUICK + SLOW if os.environ.get("GRAPHIR_TEST_ALL") else QUICK)
 def test_a_model_runs_on_cl_alone(shared, file):
     (case,) = cases_in(shared / "models" / file)
     model = gi.compile(case.path, backends=["cl"], exact=True)
