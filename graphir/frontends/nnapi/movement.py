@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from graphir.errors import GraphError, ShapeError
+from graphir.frontends.arranging import along, parts_of, sliced, squeezed, with_new_axis
 from graphir.frontends.nnapi.operation import Operation, converter
 from graphir.graph import Value
 from graphir.layers import BroadcastTo, Concat, Pad, Tile
@@ -17,17 +18,6 @@ _MIRROR_MODES: dict[int, PadMode] = {0: "reflect", 1: "symmetric"}
 def at_least_1d(x: Value) -> Value:
     """An NNAPI tensor that has lost its last axis has the shape (1,)."""
     return x.reshape(x.shape or (1,))
-
-
-def _with_new_axis(x: Value, axis: int) -> Value:
-    rank = x.info.rank + 1
-    if not -rank <= axis < rank:
-        raise ShapeError(f"cannot insert axis {axis} into shape {x.shape}")
-    return x.reshape((*x.shape[: axis % rank], 1, *x.shape[axis % rank :]))
-
-
-def _along(x: Value, axis: int, part: slice) -> Value:
-    return x[(*[slice(None)] * x.info.axis(axis), part)]
 
 
 def _part_size(x: Value, axis: int, parts: int) -> int:
@@ -43,17 +33,12 @@ def reshape(op: Operation) -> Value:
 
 @converter("EXPAND_DIMS", inputs=2)
 def expand_dims(op: Operation) -> Value:
-    return _with_new_axis(op.tensor(0), op.integer(1))
+    return with_new_axis(op.tensor(0), op.integer(1))
 
 
 @converter("SQUEEZE", inputs=2, optional=[1])
 def squeeze(op: Operation) -> Value:
-    x = op.tensor(0)
-    ones = {axis for axis, size in enumerate(x.shape) if size == 1}
-    axes = ones if op.optional(1) is None else {x.info.axis(axis) for axis in op.integers(1)}
-    if not axes <= ones:
-        raise ShapeError(f"axes {sorted(axes - ones)} of shape {x.shape} are not of size 1")
-    return at_least_1d(x.reshape([size for axis, size in enumerate(x.shape) if axis not in axes]))
+    return at_least_1d(squeezed(op.tensor(0), None if op.optional(1) is None else op.integers(1)))
 
 
 @converter("TRANSPOSE", inputs=2, optional=[1])
@@ -74,20 +59,13 @@ def channel_shuffle(op: Operation) -> Value:
 @converter("REVERSE", inputs=2)
 def reverse(op: Operation) -> Value:
     (axis,) = op.integers(1, count=1)
-    return _along(op.tensor(0), axis, slice(None, None, -1))
+    return along(op.tensor(0), axis, slice(None, None, -1))
 
 
 @converter("SLICE", inputs=3)
 def slice_(op: Operation) -> Value:
     x = op.tensor(0)
-    starts, sizes = op.integers(1, x.info.rank), op.integers(2, x.info.rank)
-    key = []
-    for n, start, size in zip(x.shape, starts, sizes, strict=True):
-        stop = n if size == -1 else start + size
-        if not 0 <= start <= stop <= n:
-            raise ShapeError(f"a slice of {sizes} from {starts} leaves shape {x.shape}")
-        key.append(slice(start, stop))
-    return x[tuple(key)]
+    return sliced(x, op.integers(1, x.info.rank), op.integers(2, x.info.rank))
 
 
 @converter("STRIDED_SLICE", inputs=7)
@@ -120,8 +98,7 @@ def split(op: Operation) -> list[Value]:
     axis = x.info.axis(op.integer(1))
     if parts != len(op.outputs):
         raise GraphError(f"makes {parts} parts, but has {len(op.outputs)} outputs")
-    size = _part_size(x, axis, parts)
-    return [_along(x, axis, slice(i * size, (i + 1) * size)) for i in range(parts)]
+    return parts_of(x, axis, [_part_size(x, axis, parts)] * parts)
 
 
 @converter("CONCATENATION", inputs=None)
@@ -136,7 +113,7 @@ def concatenation(op: Operation) -> Value:
 @converter("PACK", inputs=None)
 def pack(op: Operation) -> Value:
     axis, rank = op.integer(0), op.tensor(1).info.rank + 1
-    parts = [_with_new_axis(op.tensor(i), axis) for i in range(1, len(op.inputs))]
+    parts = [with_new_axis(op.tensor(i), axis) for i in range(1, len(op.inputs))]
     return op.add(Concat(axis=axis % rank, quantization=op.quantization), *parts)
 
 

@@ -3,6 +3,7 @@
 import math
 
 from graphir.errors import ShapeError
+from graphir.frontends.arranging import swap_last_axes
 from graphir.frontends.nnapi.operation import Operation, converter
 from graphir.frontends.recurrent import ACTIVATIONS
 from graphir.graph import Value
@@ -35,7 +36,7 @@ def fully_connected(op: Operation) -> Value:
 
 @converter("BATCH_MATMUL", inputs=4)
 def batch_matmul(op: Operation) -> Value:
-    a, b = (_adjoint(op.tensor(i)) if op.flag(i + 2) else op.tensor(i) for i in range(2))
+    a, b = (swap_last_axes(op.tensor(i)) if op.flag(i + 2) else op.tensor(i) for i in range(2))
     return op.add(MatMul(quantization=op.quantization), a, b)
 
 
@@ -55,7 +56,3 @@ def svdf(op: Operation) -> tuple[Value, Value]:
         y = y + bias
     shifted = op.add(Pad(padding=((0, 0), (0, 0), (0, 1))), responses[..., 1:])
     return shifted.reshape(state.shape), op.choice(6, "activation", ACTIVATIONS)(y)
-
-
-def _adjoint(x: Value) -> Value:
-    return x.transpose((*range(x.info.rank - 2), -1, -2))

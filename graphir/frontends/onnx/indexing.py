@@ -1,11 +1,12 @@
 """Operators that pick or place elements by indices that arrive as a tensor."""
 
 import math
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
 from graphir.errors import ShapeError
+from graphir.frontends.arranging import along, stood_along, with_new_axis
 from graphir.frontends.onnx.converting import Operator, converts
 from graphir.graph import Value
 from graphir.layers import (
@@ -17,17 +18,16 @@ from graphir.layers import (
     ScatterNd,
     TopK,
 )
+from graphir.layers.indexing import ScatterReduction
 from graphir.limits import check_made
 from graphir.tensor import DType
-
-Reduction: TypeAlias = Literal["none", "add", "sub", "mul", "max", "min"]
 
 
 @converts("Gather")
 def gather(op: Operator, x: Value, indices: Value, *, axis: int = 0) -> Value:
     axis = x.info.axis(axis)
     if indices.constant is not None and not indices.shape and indices.info.dtype.is_integer:
-        return x[(*[slice(None)] * axis, indices.constant.item())]
+        return along(x, axis, indices.constant.item())
     return op.add(Gather(axis=axis), x, indices)
 
 
@@ -49,14 +49,14 @@ def scatter_elements(
     updates: Value,
     *,
     axis: int = 0,
-    reduction: Reduction = "none",
+    reduction: ScatterReduction = "none",
 ) -> Value:
     return op.add(ScatterElements(axis=x.info.axis(axis), reduction=reduction), x, indices, updates)
 
 
 @converts("ScatterND")
 def scatter_nd(
-    op: Operator, x: Value, indices: Value, updates: Value, *, reduction: Reduction = "none"
+    op: Operator, x: Value, indices: Value, updates: Value, *, reduction: ScatterReduction = "none"
 ) -> Value:
     return op.add(ScatterNd(reduction=reduction), x, indices, updates)
 
@@ -74,7 +74,7 @@ def tensor_scatter(
     axis = cache.info.axis(axis)
     at = counting(op, update.shape[axis], axis, cache.info.rank)
     if starts is not None:
-        at = at + _stood_along(starts, 0, cache.info.rank)
+        at = at + stood_along(starts, 0, cache.info.rank)
     if mode == "circular":
         at = op.binary("floor_mod", at, cache.shape[axis])
     indices = op.add(BroadcastTo(shape=update.shape), at)
@@ -95,7 +95,7 @@ def one_hot(op: Operator, indices: Value, depth: float, values: Value, *, axis: 
     if not -rank <= axis < rank or count < 1 or values.shape != (2,):
         raise ShapeError(f"cannot add axis {axis} of {count} {values.info} to {indices.shape}")
     axis %= rank
-    wanted = op.cast(indices, DType.INT64)[(*[slice(None)] * axis, None)]
+    wanted = with_new_axis(op.cast(indices, DType.INT64), axis)
     if op.call.opset >= 11:
         wanted = op.select(op.compare("less", wanted, 0), wanted + count, wanted)
     is_hot = op.compare("equal", wanted, counting(op, count, axis, rank))
@@ -114,7 +114,7 @@ def reverse_sequence(
     if batch_axis == time_axis or lengths.shape != (x.shape[x.info.axis(batch_axis)],):
         raise ShapeError(f"needs a length for each index of axis {batch_axis} of {x.shape}")
     steps = counting(op, x.shape[time_axis], time_axis, x.info.rank)
-    ends = _stood_along(lengths, batch_axis, x.info.rank)
+    ends = stood_along(lengths, batch_axis, x.info.rank)
     sources = op.select(op.compare("less", steps, ends), ends - 1 - steps, steps)
     return op.add(GatherElements(axis=time_axis), x, op.add(BroadcastTo(shape=x.shape), sources))
 
@@ -122,8 +122,4 @@ def reverse_sequence(
 def counting(op: Operator, count: int, axis: int, rank: int) -> Value:
     """0, 1, 2... along one axis of a tensor that broadcasts."""
     check_made("a range", count)
-    return _stood_along(op.constant(np.arange(count), DType.INT64), axis, rank)
-
-
-def _stood_along(vector: Value, axis: int, rank: int) -> Value:
-    return vector.reshape([vector.info.size if each == axis else 1 for each in range(rank)])
+    return stood_along(op.constant(np.arange(count), DType.INT64), axis, rank)

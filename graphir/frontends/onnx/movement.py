@@ -1,6 +1,5 @@
 """Operators that rearrange a tensor in ways that are known before the run."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Literal
@@ -8,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from graphir.errors import FileError, ShapeError
+from graphir.frontends.arranging import parts_of, squeezed
 from graphir.frontends.onnx.converting import Ints, Operator, converts
 from graphir.frontends.onnx.windows import channels_first, channels_last, pad_pairs
 from graphir.graph import Value
@@ -24,10 +24,6 @@ def distinct_axes(x: TensorInfo, axes: Ints) -> Shape:
     if len(set(found)) != len(found):
         raise ShapeError(f"axes {axes} name an axis of {x.shape} twice")
     return found
-
-
-def along(x: Value, axis: int, part: slice) -> Value:
-    return x[(*[slice(None)] * axis, part)]
 
 
 @converts("Reshape", since=5)
@@ -47,12 +43,7 @@ def flatten(op: Operator, x: Value, *, axis: int = 1) -> Value:
 
 @converts("Squeeze")
 def squeeze(op: Operator, x: Value, axes: Ints | None = None) -> Value:
-    if axes is None:
-        return x.reshape([size for size in x.shape if size != 1])
-    dropped = {x.info.axis(axis) for axis in axes}
-    if any(x.shape[axis] != 1 for axis in dropped):
-        raise ShapeError(f"axes {axes} of shape {x.shape} are not all of size 1")
-    return x.reshape([size for axis, size in enumerate(x.shape) if axis not in dropped])
+    return squeezed(x, axes)
 
 
 @converts("Unsqueeze")
@@ -89,10 +80,9 @@ def split(
     if not split:
         most = -(-length // count)
         split = tuple(max(min(most, length - part * most), 0) for part in range(count))
-    if len(split) != count or sum(split) != length or min(split) < 0:
-        raise ShapeError(f"cannot split axis {axis} of {x.shape} into {count} parts of {split}")
-    edges = itertools.pairwise(itertools.accumulate(split, initial=0))
-    return [along(x, axis, slice(start, end)) for start, end in edges]
+    if len(split) != count:
+        raise ShapeError(f"has {count} outputs, but the sizes {split}")
+    return parts_of(x, axis, split)
 
 
 @converts("Slice")

@@ -8,6 +8,7 @@ import attrs
 import numpy as np
 
 from graphir.errors import FileError, ShapeError, UnsupportedError
+from graphir.frontends.arranging import with_new_axis
 from graphir.frontends.onnx.converting import Floats, Operator, Texts, converts
 from graphir.graph import Value
 from graphir.layers import Activation, Concat, Gather, Gru, Lstm, Recurrent, Rnn
@@ -243,7 +244,7 @@ class _Run:
         return op.compare("less", allowed[:steps, None], op.add(Gather(axis=0), allowed, checked))
 
     def _stack(self, values: Sequence[Value], axis: int) -> Value:
-        parts = [value.reshape((*value.shape[:axis], 1, *value.shape[axis:])) for value in values]
+        parts = [with_new_axis(value, axis) for value in values]
         return self.op.add(Concat(axis=axis), *parts) if len(parts) > 1 else parts[0]
 
     def _zeros(self, *shape: int) -> Value:

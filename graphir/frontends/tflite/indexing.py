@@ -3,6 +3,7 @@
 import numpy as np
 
 from graphir.errors import ShapeError
+from graphir.frontends.arranging import stood_along, with_new_axis
 from graphir.frontends.tflite.conversion import Operator, converts, relabelled
 from graphir.frontends.tflite.generating import filled, positions
 from graphir.frontends.tflite.products import symmetric
@@ -35,11 +36,6 @@ _SEGMENT_REDUCTIONS: dict[str, ScatterReduction] = {
 def _indices(op: Operator, slot: int) -> Value:
     check_indices(op.input(slot).info)
     return op.input(slot)
-
-
-def _on_axis(vector: Value, axis: int, rank: int) -> Value:
-    """A vector, shaped to broadcast along one axis of a tensor."""
-    return vector.reshape([vector.info.size if each == axis else 1 for each in range(rank)])
 
 
 @converts("GATHER")
@@ -131,8 +127,8 @@ def one_hot(op: Operator) -> Value:
     indices = _indices(op, 0)
     rank = indices.info.rank + 1
     axis = indices.info.with_shape((1,) * rank).axis(op.option("axis"))
-    classes = _on_axis(positions(op, op.integer(1), indices.info.dtype), axis, rank)
-    spread = indices.reshape((*indices.shape[:axis], 1, *indices.shape[axis:]))
+    classes = stood_along(positions(op, op.integer(1), indices.info.dtype), axis, rank)
+    spread = with_new_axis(indices, axis)
     hot = op.add(Compare(function="equal"), spread, classes)
     return op.add(Select(), hot, op.input(2).reshape(()), op.input(3).reshape(()))
 
@@ -143,8 +139,8 @@ def reverse_sequence(op: Operator) -> Value:
     time, batch = x.info.axis(op.option("seq_dim")), x.info.axis(op.option("batch_dim"))
     if time == batch or lengths.shape != (x.shape[batch],):
         raise ShapeError(f"lengths {lengths.shape} do not fit axes {batch}, {time} of {x.shape}")
-    steps = _on_axis(positions(op, x.shape[time], lengths.info.dtype), time, x.info.rank)
-    lengths = _on_axis(lengths, batch, x.info.rank)
+    steps = stood_along(positions(op, x.shape[time], lengths.info.dtype), time, x.info.rank)
+    lengths = stood_along(lengths, batch, x.info.rank)
     inside = op.add(Compare(function="less"), steps, lengths)
     sources = op.add(Select(), inside, lengths - 1 - steps, steps)
     return op.add(GatherElements(axis=time), x, op.add(BroadcastTo(shape=x.shape), sources))
@@ -156,7 +152,7 @@ def _with_diagonal(op: Operator, matrices: Value, diagonals: Value) -> Value:
     if matrices.info.rank < 2 or diagonals.shape != (*batch, length):
         raise ShapeError(f"diagonals {diagonals.shape} do not fit matrices {matrices.shape}")
     rows, columns = (positions(op, n, DType.INT32) for n in matrices.shape[-2:])
-    on_diagonal = op.add(Compare(function="equal"), _on_axis(rows, 0, 2), columns)
+    on_diagonal = op.add(Compare(function="equal"), stood_along(rows, 0, 2), columns)
     # The diagonal runs along the shorter side, and is repeated across the other.
     spread = diagonals[..., None] if rows.info.size == length else diagonals[..., None, :]
     return op.add(Select(), on_diagonal, spread, matrices)

@@ -1,24 +1,15 @@
 """Operators that reshape, cut, join and pad."""
 
-import itertools
 from typing import Any
 
 import numpy as np
 
 from graphir.errors import FileError, ShapeError, error_context
+from graphir.frontends.arranging import along, parts_of, sliced, squeezed, with_new_axis
 from graphir.frontends.tflite.conversion import Operator, converts, on_each_part
 from graphir.graph import Value
 from graphir.layers import BroadcastTo, Concat, Pad, Tile
 from graphir.layers.spatial import Padding
-
-
-def along(x: Value, axis: int, index: int | slice) -> Value:
-    return x[(slice(None),) * axis + (index,)]
-
-
-def _with_new_axis(x: Value, axis: int) -> Value:
-    at = x.info.with_shape((*x.shape, 1)).axis(axis)
-    return x.reshape((*x.shape[:at], 1, *x.shape[at:]))
 
 
 @converts("RESHAPE")
@@ -37,18 +28,13 @@ def reshape(op: Operator) -> Value:
 @converts("SQUEEZE")
 @on_each_part
 def squeeze(op: Operator) -> Value:
-    x = op.input()
-    ones = {axis for axis, size in enumerate(x.shape) if size == 1}
-    axes = {x.info.axis(axis) for axis in op.option("squeeze_dims", ())} or ones
-    if not axes <= ones:
-        raise ShapeError(f"axes {sorted(axes)} of shape {x.shape} are not all of size 1")
-    return x.reshape([size for axis, size in enumerate(x.shape) if axis not in axes])
+    return squeezed(op.input(), op.option("squeeze_dims", ()) or None)
 
 
 @converts("EXPAND_DIMS")
 @on_each_part
 def expand_dims(op: Operator) -> Value:
-    return _with_new_axis(op.input(0), op.integer(1))
+    return with_new_axis(op.input(0), op.integer(1))
 
 
 @converts("TRANSPOSE")
@@ -68,7 +54,7 @@ def concatenation(op: Operator) -> Value:
 @converts("PACK")
 def pack(op: Operator) -> Value:
     axis = op.option("axis")
-    parts = [_with_new_axis(x, axis) for x in op.inputs()]
+    parts = [with_new_axis(x, axis) for x in op.inputs()]
     if len({x.shape for x in parts}) > 1:
         raise ShapeError(f"cannot stack shapes {[x.shape for x in op.inputs()]}")
     return op.add(Concat(axis=parts[0].info.axis(axis)), *parts)
@@ -83,18 +69,11 @@ def unpack(op: Operator) -> list[Value]:
     return [along(x, axis, index) for index in range(count)]
 
 
-def _split(x: Value, axis: int, sizes: list[int]) -> list[Value]:
-    if sum(sizes) != x.shape[axis] or min(sizes, default=0) < 0:
-        raise ShapeError(f"cannot split axis {axis} of {x.shape} into {len(sizes)} parts {sizes}")
-    edges = itertools.accumulate(sizes, initial=0)
-    return [along(x, axis, slice(start, end)) for start, end in itertools.pairwise(edges)]
-
-
 @converts("SPLIT")
 def split(op: Operator) -> list[Value]:
     x = op.input(1)
     axis, outputs = x.info.axis(op.integer(0)), op.record.outputs
-    return _split(x, axis, [x.shape[axis] // len(outputs) for _ in outputs])
+    return parts_of(x, axis, [x.shape[axis] // len(outputs) for _ in outputs])
 
 
 @converts("SPLIT_V")
@@ -103,21 +82,14 @@ def split_v(op: Operator) -> list[Value]:
     axis = x.info.axis(op.integer(2))
     if -1 in sizes:
         sizes[sizes.index(-1)] = x.shape[axis] - sum(sizes) - 1
-    return _split(x, axis, sizes)
+    return parts_of(x, axis, sizes)
 
 
 @converts("SLICE")
 @on_each_part
 def slice_(op: Operator) -> Value:
     x = op.input(0)
-    starts, sizes = op.integers(1, x.info.rank), op.integers(2, x.info.rank)
-    key = []
-    for n, start, size in zip(x.shape, starts, sizes, strict=True):
-        end = n if size == -1 else start + size
-        if not 0 <= start <= end <= n:
-            raise ShapeError(f"a slice of {sizes} from {starts} leaves shape {x.shape}")
-        key.append(slice(start, end))
-    return x[tuple(key)]
+    return sliced(x, op.integers(1, x.info.rank), op.integers(2, x.info.rank))
 
 
 @converts("STRIDED_SLICE")

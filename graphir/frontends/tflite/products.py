@@ -1,6 +1,7 @@
 """Matrix products, and the weights that they share with convolutions."""
 
 from graphir.errors import ShapeError, UnsupportedError
+from graphir.frontends.arranging import swap_last_axes
 from graphir.frontends.tflite.conversion import Operator, converts
 from graphir.graph import Value
 from graphir.layers import Cast, Concat, FullyConnected, MatMul, Reduce
@@ -51,10 +52,6 @@ def batch_matmul(op: Operator) -> Value:
     a = swap_last_axes(a) if op.option("adj_x") else a
     b = swap_last_axes(b) if op.option("adj_y") else b
     return op.add(MatMul(quantization=op.quantization), a, b)
-
-
-def swap_last_axes(x: Value) -> Value:
-    return x.transpose((*range(x.info.rank - 2), -1, -2))
 
 
 @converts("SVDF")

@@ -1,0 +1,55 @@
+"""Ways to reshape and cut a value that several frontends need."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+from graphir.errors import ShapeError
+from graphir.graph import Value
+from graphir.tensor import Shape
+
+
+def along(x: Value, axis: int, index: int | slice) -> Value:
+    return x[(slice(None),) * x.info.axis(axis) + (index,)]
+
+
+def sliced(x: Value, starts: Shape, sizes: Shape) -> Value:
+    """A size of -1 reaches the end of its axis."""
+    key = []
+    for n, start, size in zip(x.shape, starts, sizes, strict=True):
+        end = n if size == -1 else start + size
+        if not 0 <= start <= end <= n:
+            raise ShapeError(f"a slice of {sizes} from {starts} leaves shape {x.shape}")
+        key.append(slice(start, end))
+    return x[tuple(key)]
+
+
+def parts_of(x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
+    if sum(sizes) != x.shape[axis] or min(sizes, default=0) < 0:
+        raise ShapeError(f"cannot split axis {axis} of {x.shape} into {len(sizes)} parts {sizes}")
+    edges = itertools.accumulate(sizes, initial=0)
+    return [along(x, axis, slice(start, end)) for start, end in itertools.pairwise(edges)]
+
+
+def with_new_axis(x: Value, axis: int) -> Value:
+    rank = x.info.rank + 1
+    if not -rank <= axis < rank:
+        raise ShapeError(f"cannot insert axis {axis} into shape {x.shape}")
+    return x.reshape((*x.shape[: axis % rank], 1, *x.shape[axis % rank :]))
+
+
+def squeezed(x: Value, axes: Iterable[int] | None) -> Value:
+    """x without these axes, or without all of size 1."""
+    ones = {axis for axis, size in enumerate(x.shape) if size == 1}
+    dropped = ones if axes is None else set(map(x.info.axis, axes))
+    if not dropped <= ones:
+        raise ShapeError(f"axes {sorted(dropped - ones)} of shape {x.shape} are not of size 1")
+    return x.reshape([size for axis, size in enumerate(x.shape) if axis not in dropped])
+
+
+def stood_along(vector: Value, axis: int, rank: int) -> Value:
+    """A vector, shaped to broadcast along one axis of a tensor."""
+    return vector.reshape([vector.info.size if each == axis else 1 for each in range(rank)])
+
+
+def swap_last_axes(x: Value) -> Value:
+    return x.transpose((*range(x.info.rank - 2), -1, -2))
