@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,7 @@ import numpy as np
 from graphir.errors import GraphError, ShapeError, error_context
 from graphir.graph.inference import inferred, with_tuples
 from graphir.graph.node import L, Node, Operand, Value
+from graphir.graph.order import Ranks, ancestors_first
 from graphir.graph.text import as_text
 from graphir.layers import Constant, Input, Layer, Output
 from graphir.limits import check_layer_count, check_tensor
@@ -54,9 +55,7 @@ class Graph:
         self._name_counts: Counter[str] = Counter()
         self._ports: dict[tuple[bool, str], Node[Layer]] = {}
         self._scopes: list[_Scope] = []
-        # No node ranks below an input of its own, which keeps the search for cycles local.
-        self._ranks: dict[Node[Layer], float] = {}
-        self._next_rank = 0
+        self._ranks = Ranks()
         # Most passes change nothing, and need not sort the graph again.
         self._order: list[Node[Layer]] | None = None
 
@@ -169,7 +168,7 @@ class Graph:
             raise GraphError(f"layer {node.name!r} cannot read itself; leave it out of the users")
         if value.info != old.info:
             raise ShapeError(f"{value.info} cannot stand in for {old.name!r}, which is {old.info}")
-        self._rank_below(value.node, node)
+        self._ranks.put_below(value.node, node)
         self.dag.remove_edge(old.node, node, slot)
         self.dag.add_edge(value.node, node, slot)
         inputs = list(node.inputs)
@@ -207,7 +206,8 @@ class Graph:
             if self._is_used(node):
                 raise GraphError(f"cannot remove layer {node.name!r}: its result is used")
             self.dag.remove_node(node)
-            del self._by_name[node.name], self._ranks[node]
+            del self._by_name[node.name]
+            self._ranks.remove(node)
             # With the reference cycle broken, large weights are freed at once.
             node.outputs = ()
             self._note_edit()
@@ -262,51 +262,15 @@ class Graph:
             if state is None or state[0].info != inputs[0].info:
                 raise GraphError(f"there is no state {layer.name!r} of type {inputs[0].info}")
 
-    def _rank_below(self, source: Node[Layer], reader: Node[Layer]) -> None:
-        """Makes room for an edge from `source` to `reader`, unless it would close a cycle."""
-        ranks, top = self._ranks, self._ranks[reader]
-        late = ancestors_first([source], lambda node: ranks[node] >= top)
-        if reader in late:
-            raise GraphError(
-                f"layer {reader.name!r} cannot read {source.name!r}, which depends on it: "
-                "that would be a cycle"
-            )
-        earlier = (ranks[value.node] for node in late for value in node.inputs)
-        bottom = max((rank for rank in earlier if rank < top), default=top - 1)
-        for place, node in enumerate(late, start=1):
-            ranks[node] = min(top, bottom + (top - bottom) * place / (len(late) + 1))
-
     def _insert(self, node: Node[Layer]) -> None:
         self._by_name[node.name] = node
-        self._ranks[node] = self._next_rank = self._next_rank + 1
+        self._ranks.add(node)
         self.dag.add_node(node)
         for slot, value in enumerate(node.inputs):
             self.dag.add_edge(value.node, node, slot)
         if port := _port(node.layer):
             self._ports[port] = node
         self._note_edit()
-
-
-def ancestors_first(
-    roots: Iterable[Node[Layer]], within: Callable[[Node[Layer]], bool] | None = None
-) -> list[Node[Layer]]:
-    """The roots and all that they depend on, as far as `within` holds, each after its inputs.
-
-    Depth first, so a tensor is used soon after it is made; and without recursion, so depth
-    has no limit.
-    """
-    order: list[Node[Layer]] = []
-    seen: set[Node[Layer]] = set()
-    stack = [(node, False) for node in reversed(list(roots))]
-    while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            order.append(node)
-        elif node not in seen and (within is None or within(node)):
-            seen.add(node)
-            stack.append((node, True))
-            stack += [(value.node, False) for value in reversed(node.inputs)]
-    return order
 
 
 def _port(layer: Layer) -> tuple[bool, str] | None:

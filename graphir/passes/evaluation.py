@@ -6,7 +6,7 @@ from graphir.backends import HOST_MEMORY, QueueDescriptor, TensorHandle, get_bac
 from graphir.backends.handles import HostHandle
 from graphir.errors import UnsupportedError
 from graphir.graph import Graph, Node, Value
-from graphir.graph.dag import ancestors_first
+from graphir.graph.order import ancestors_first
 from graphir.layers import Constant, Input, Layer
 from graphir.limits import MOST_MADE_ELEMENTS
 from graphir.template import ValuesNeeded

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphir import layers
 from graphir.graph import Graph, Value
-from graphir.graph.dag import ancestors_first
+from graphir.graph.order import ancestors_first
 from graphir.layers.elementwise import BinaryFunction, UnaryFunction
 from graphir.layers.reduction import ReduceFunction
 from graphir.layers.spatial import PoolFunction, reach, same_padding

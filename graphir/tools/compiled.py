@@ -6,7 +6,7 @@ from typing import Any
 from graphir.backends import HOST_MEMORY, Step
 from graphir.errors import memory_errors
 from graphir.graph import Graph, Node
-from graphir.graph.dag import ancestors_first
+from graphir.graph.order import ancestors_first
 from graphir.layers import Layer
 from graphir.runtime.compiler import compile_for_inspection
 from graphir.runtime.program import Program
