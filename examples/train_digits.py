@@ -5,6 +5,7 @@ Learning Repository), as scikit-learn ships it: 1,797 pictures of 8x8 pixels.
 """
 
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import onnx
@@ -13,7 +14,7 @@ from onnx import helper, numpy_helper
 from PIL import Image
 from sklearn.datasets import load_digits
 
-from graphir.tensor import Array
+Array: TypeAlias = np.ndarray
 
 FOLDER = Path(__file__).parent / "digits"
 NAMES = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]

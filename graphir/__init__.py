@@ -44,6 +44,7 @@ __all__ = [
     "UnavailableError",
     "UnsupportedError",
     "Value",
+    "__version__",
     "backends",
     "compile",
     "layers",

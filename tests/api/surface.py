@@ -6,13 +6,16 @@ import inspect
 import re
 import typing
 from pathlib import Path
+from types import SimpleNamespace
 
 import attrs
 import typer.main
 
 import graphir
+from graphir.backends.registry import ENTRY_POINT_GROUP
 from graphir.cli.commands import app
 from graphir.layers import Layer
+from graphir.testing.plugin import pytest_addoption
 
 PACKAGE = Path(graphir.__file__).parent
 SNAPSHOT = Path(__file__).with_name("snapshot.txt")
@@ -24,7 +27,7 @@ INTERNAL = {
     "graphir.Model": "__init__",
     "graphir.Node": "__init__",
     "graphir.TensorInfo": "admits axis",
-    "graphir.Value": "__init__",
+    "graphir.Value": "__init__ label",
     "graphir.frontends.nnapi.Model": "template",
     "graphir.passes.Pattern": "kinds matches names",
     "graphir.passes.Rewriter": "__init__",
@@ -38,6 +41,8 @@ INTERNAL = {
 }
 # Of a layer, only its fields and these are public. The rest helps the built-in kernels.
 LAYER_MEMBERS = {"infer", "input_names", "taps"}
+# Special methods that libraries call, not users.
+HOOKS = {"__attrs_post_init__", "__setstate__"}
 
 
 def public_modules():
@@ -60,6 +65,18 @@ def commands():
     return typer.main.get_command(app).commands
 
 
+def kit_options():
+    flags = []
+    group = SimpleNamespace(addoption=lambda flag, **_: flags.append(flag))
+    pytest_addoption(SimpleNamespace(getgroup=lambda _: group))
+    return flags
+
+
+def environment_variables():
+    sources = (path.read_text(encoding="utf-8") for path in PACKAGE.rglob("*.py"))
+    return sorted({name for text in sources for name in re.findall(r'"(GRAPHIR_\w+)"', text)})
+
+
 def snapshot():
     objects, lines = public_objects(), [HEADER]
     classes = [each for each in objects.values() if inspect.isclass(each)]
@@ -71,6 +88,8 @@ def snapshot():
     lines += ["", "graphir", *map(_option, typer.main.get_command(app).params)]
     for name, command in sorted(commands().items()):
         lines += [f"graphir {name}", *map(_option, command.params)]
+    lines += ["", "pytest --pyargs graphir.testing", *(f"    {flag}" for flag in kit_options())]
+    lines += ["", f"entry point group {ENTRY_POINT_GROUP}", "", *environment_variables()]
     return "\n".join(lines) + "\n"
 
 
@@ -131,8 +150,9 @@ def _defined_in(base, kind):
 
 
 def _is_plumbing(name, method):
-    """Whether it is a special method that every class has, or one that a library generated."""
-    return name in vars(object) or not method.__code__.co_filename.startswith(str(PACKAGE))
+    """Whether it is a special method that every class has, a hook, or a generated one."""
+    is_generated = not method.__code__.co_filename.startswith(str(PACKAGE))
+    return name in vars(object) or name in HOOKS or is_generated
 
 
 def _records(kind, indent):
@@ -146,7 +166,7 @@ def _records(kind, indent):
 
 def _option(parameter):
     if parameter.param_type_name == "argument":
-        return f"    {parameter.name.upper()}" + ("" if parameter.required else " (optional)")
+        return f"    {parameter.metavar}"
     value = "" if parameter.is_flag else " VALUE" + "..." * parameter.multiple
     default = f" = {parameter.default}" if parameter.default else ""
     return f"    {', '.join(parameter.opts)}{value}{default}" + " (required)" * parameter.required
