@@ -23,6 +23,7 @@ from graphir.layers import (
     Rnn,
     Uint8Lstm,
 )
+from graphir.limits import check_made
 from graphir.tensor import DType, Quantization
 
 Operands: TypeAlias = Sequence[Value | None]
@@ -205,7 +206,10 @@ def _real(weights: Value, x: Value) -> Value:
 
 def _full_matrix(r: Value) -> Value:
     """Recurrent weights may be given as their diagonal."""
-    return r * np.eye(r.info.size) if r.info.rank == 1 and r.info.dtype.is_float else r
+    if r.info.rank != 1 or not r.info.dtype.is_float:
+        return r
+    check_made("a diagonal matrix", r.info.size, r.info.size)
+    return r * np.eye(r.info.size, dtype=bool)
 
 
 def _join(axis: int, first: Value, *others: Value) -> Value:

@@ -6,7 +6,7 @@ import importlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import attrs
 import networkx as nx
@@ -257,10 +257,21 @@ class Graph:
                 raise GraphError(f"input {value.name!r} is not part of this graph")
         if (port := _port(layer)) in self._ports:
             raise GraphError(f"the graph already has an {layer.kind.lower()} called {port[1]!r}")
-        if isinstance(layer, Output) and layer.is_state and inputs:
-            state = self.states.get(layer.name)
-            if state is None or state[0].info != inputs[0].info:
+        if isinstance(layer, Input | Output):
+            self._check_state(layer, inputs)
+
+    def _check_state(self, layer: Input | Output, inputs: tuple[Value, ...]) -> None:
+        """A state's two ends are paired by their name."""
+        if isinstance(layer, Input):
+            is_clash = layer.initial is not None and (False, layer.name) in self._ports
+        else:
+            start = self._ports.get((True, layer.name))
+            state = start.output if start and cast(Input, start.layer).initial is not None else None
+            if layer.is_state and inputs and (state is None or state.info != inputs[0].info):
                 raise GraphError(f"there is no state {layer.name!r} of type {inputs[0].info}")
+            is_clash = state is not None and not layer.is_state
+        if is_clash:
+            raise GraphError(f"a state and an output cannot both be called {layer.name!r}")
 
     def _insert(self, node: Node[Layer]) -> None:
         self._by_name[node.name] = node

@@ -30,8 +30,10 @@ class Input(Boundary):
     def infer(self) -> tuple[TensorInfo]:
         if not self.info.is_static:
             raise ShapeError(f"a graph's shapes are static, but {self.name!r} is {self.info}")
-        if self.initial is not None and self.initial.shape != self.info.shape:
-            raise ShapeError(f"state {self.info} starts from shape {self.initial.shape}")
+        if self.initial is not None:
+            start = TensorInfo(self.initial.shape, self.initial.dtype)
+            if (start.shape, start.dtype) != (self.info.shape, self.info.dtype):
+                raise ShapeError(f"state {self.info} cannot start from {start}")
         return (self.info,)
 
 

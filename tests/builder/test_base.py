@@ -141,3 +141,13 @@ def test_state_lasts_between_calls(b, by_name):
 def test_mistakes_are_named(b, mistake, reason):
     with pytest.raises(gi.GraphirError, match=reason):
         mistake(b, b.input("x", (1, 4, 4, 3)))
+
+
+@pytest.mark.parametrize("order", [("state", "output"), ("output", "state")])
+def test_an_output_cannot_pass_for_the_next_value_of_a_state(order):
+    b = gi.GraphBuilder()
+    first, second = (getattr(b, method) for method in order)
+    first("s", [1.0, 2.0])
+
+    with pytest.raises(gi.GraphError, match="a state and an output cannot both be called 's'"):
+        second("s", [1.0, 2.0, 3.0])

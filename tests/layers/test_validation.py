@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 
 import graphir as gi
@@ -28,6 +29,7 @@ CONV = layers.Conv(**window())
 ATTENTION = layers.Attention(scale=1)
 
 MISFITS = [
+    (layers.Input(name="s", info=ints(2), initial=np.zeros(2)), [], "cannot start from float64"),
     (layers.Unary(function="exp"), [ints(2)], "floating-point or quantized"),
     (layers.Unary(function="not"), [tensor(2)], "bool or plain integers"),
     (layers.Unary(function="neg"), [FLAGS], "takes numbers"),

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import struct
 from collections.abc import Iterable, Sequence
 
@@ -54,9 +55,16 @@ def unpack(file: memoryview) -> tuple[object, memoryview]:
     if version < 1 or start % ALIGNMENT:
         raise FileError(f"the .gir file's header is malformed; {_AGAIN}")
     try:
-        return json.loads(str(text, "utf-8")), data
+        return json.loads(str(text, "utf-8"), parse_float=_finite, parse_constant=_finite), data
     except (ValueError, RecursionError) as error:
         raise FileError(f"the .gir file's description is not JSON: {error}") from None
+
+
+def _finite(text: str) -> float:
+    """Python's parser also takes NaN and Infinity, which the format spells in its own way."""
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a finite number")
+    return number
 
 
 def _digest(pieces: Iterable[bytes | memoryview]) -> bytes:

@@ -12,7 +12,7 @@ from graphir.graph import Value
 from graphir.layers import Reduce
 from graphir.layers.base import broadcast_shapes
 
-_TERM = r"[a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*"
+_TERM = r"[a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?"
 _EQUATION = re.compile(rf"({_TERM}(?:,{_TERM})*)(?:->({_TERM}))?")
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import attrs
 import networkx as nx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, helper
+from onnx.defs import onnx_opset_version
 
 from graphir.errors import FileError, UnsupportedError, error_context
 from graphir.frontends.onnx.tensors import TensorReader
@@ -69,7 +70,12 @@ def layer_name(node: NodeProto) -> str:
 
 
 def opset_versions(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
-    return {_domain(entry.domain): entry.version for entry in imports}
+    versions = {_domain(entry.domain): entry.version for entry in imports}
+    if (opset := versions.get("", 1)) > (newest := onnx_opset_version()):
+        raise UnsupportedError(f"opset {opset} is too new; export with opset {newest} or earlier")
+    if opset < 1:
+        raise FileError(f"there is no opset {opset}")
+    return versions
 
 
 def nested_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
@@ -116,7 +122,8 @@ class Decoder:
     ) -> Body:
         inputs, outputs = tuple(map(text, inputs)), tuple(map(text, outputs))
         calls = [self._call(node) for node in nodes]
-        makers = _makers(calls, given={*inputs, *weights})
+        given = {*inputs, *weights}
+        makers = _makers(calls, given)
         read = dict.fromkeys(
             [*(name for call in calls for name in call.reads), *filter(None, outputs)]
         )
@@ -124,7 +131,7 @@ class Decoder:
             inputs=inputs,
             outputs=outputs,
             calls=_ordered(calls, makers),
-            captures=[x for x in read if not (x in makers or x in weights or x in inputs)],
+            captures=[x for x in read if x not in makers and x not in given],
             weights=weights,
         )
 

@@ -75,8 +75,6 @@ def read(data: memoryview, path: Path | None, external_data: dict[str, Array]) -
     if not model.graph.output:
         raise FileError("the ONNX file holds no graph with outputs; download or export it again")
     opsets = opset_versions(model.opset_import)
-    if (opset := opsets.get("", 1)) > (newest := onnx.defs.onnx_opset_version()):
-        raise UnsupportedError(f"opset {opset} is too new; export with opset {newest} or earlier")
     functions = _called_functions(model)
     decoder = Decoder(TensorReader(data, path, external_data), opsets)
     main = decoder.graph(model.graph)

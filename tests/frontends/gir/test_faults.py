@@ -1,3 +1,4 @@
+import math
 import os
 
 import pytest
@@ -59,6 +60,9 @@ def test_damage_is_named(path, damage, message):
         (lambda d: node(d, "Softmax").update(name="dense"), "no name of its own"),
         (lambda d: node(d, "Constant")["fields"]["data"].update(offset=64), "outside the file"),
         (lambda d: node(d, "Constant")["fields"]["data"].update(strides=[-3, 1]), "do not fit"),
+        (lambda d: node(d, "Softmax")["fields"].update(beta=math.nan), "not JSON: NaN"),
+        (lambda d: node(d, "Softmax").update(layer="Copy", fields={}), "no layer 'Copy'"),
+        (lambda d: node(d, "Softmax").update(layer="graphir.layers.boundary:Copy"), "custom layer"),
         (lambda d: d.update(nodes=None), "either nodes or a source"),
     ],
 )

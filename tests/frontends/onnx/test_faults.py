@@ -41,6 +41,7 @@ PORTS = "(float[1, 2, 4, 4] x) => (y)"
         ("y = Cast<to = 99>(x)", "99 is not an element type"),
         ("y = Cast<to = 8>(x)", "string is not supported"),
         ('y = Einsum<equation = "ab->c">(x)', "does not fit shape"),
+        (f'y = Einsum<equation = "{"abcd," * 40}!">(x)', "is not an equation"),
         ("y = Resize(x)", "either scales or sizes"),
         ("y = Celu<alpha = [1, 2]>(x)", "Mismatched attribute type"),
         ("y = Swish(x)", "opset 18 has no such operator"),
@@ -91,6 +92,14 @@ def test_data_of_the_wrong_size(tmp_path, count, raw):
 def test_an_opset_from_the_future(tmp_path):
     with pytest.raises(gi.UnsupportedError, match="opset 999 is too new"):
         on_ref(tmp_path, one_operator("Relu", noise(2), opset=999))
+
+
+@pytest.mark.parametrize("opset", [2**40, -(2**40)])
+def test_a_function_of_an_opset_that_does_not_exist(tmp_path, opset):
+    model = parse(f"{PORTS} {{ y = local.F(x) }} {LOCAL} F (x) => (y) {{ y = Mish(x) }}")
+    model.functions[0].opset_import[0].version = opset
+    with pytest.raises(gi.GraphirError, match=f"opset {opset}"):
+        on_ref(tmp_path, model)
 
 
 @pytest.fixture(scope="module")
