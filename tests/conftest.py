@@ -4,6 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from graphir.backends import get_backend
+from graphir.errors import UnavailableError
+
 # The peers must not phone home.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules["openvino_telemetry"] = None
@@ -28,3 +31,13 @@ def private_disk_cache(tmp_path_factory):
     root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
     os.environ.setdefault("GRAPHIR_CACHE_DIR", str(root / "graphir-cache"))
     os.environ.setdefault("POCL_CACHE_DIR", str(root / "pocl-cache"))
+
+
+@pytest.fixture(params=["ref", "cpu_simd", "cl"])
+def each_backend(request):
+    """The name of each built-in backend that works on this machine."""
+    try:
+        get_backend(request.param)
+    except UnavailableError as error:
+        (pytest.fail if os.environ.get("GRAPHIR_TEST_ALL") else pytest.skip)(str(error))
+    return request.param

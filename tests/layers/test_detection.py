@@ -8,7 +8,7 @@ ANCHORS = [[1, 1, 2, 2], [5, 5, 2, 4], [1, 1.1, 2, 2]]
 SCORES = [[0.1, 0.9, 0.5], [0.8, 0.2, 0.3], [0.7, 0.6, 0.0]]
 
 
-def detect(scores, anchors=ANCHORS, **options):
+def detect(scores, anchors=ANCHORS, backend="ref", **options):
     b = gi.GraphBuilder()
     codes = np.zeros((len(scores), 3, 4), np.float32)
     x = b.input("codes", codes.shape)
@@ -16,11 +16,15 @@ def detect(scores, anchors=ANCHORS, **options):
     results = b.detection_post_process(x, scores, np.float32(anchors), **options)
     for name, value in zip(("boxes", "classes", "scores", "count"), results, strict=True):
         b.output(name, value)
-    return gi.compile(b.build(), backends=["ref"])(codes)
+    model = gi.compile(b.build(), [backend])
+    # A NaN is left wherever nothing is written.
+    out = {name: np.full(info.shape, np.nan, np.float32) for name, info in model.outputs.items()}
+    return model.run({"codes": codes}, out=out).values()
 
 
-def test_the_classes_of_a_box_fill_consecutive_rows_and_the_rest_is_zero():
-    boxes, classes, scores, count = detect([SCORES], classes_per_detection=2)
+@pytest.mark.parametrize("backend", ["ref", "cpu_simd"])
+def test_the_classes_of_a_box_fill_consecutive_rows_and_the_rest_is_zero(backend):
+    boxes, classes, scores, count = detect([SCORES], backend=backend, classes_per_detection=2)
 
     assert boxes.tolist() == [[[0, 0, 2, 2]] * 2 + [[4, 3, 6, 7]] * 2 + [[0, 0, 0, 0]] * 2]
     assert classes.tolist() == [[1, 2, 0, 2, 0, 0]]

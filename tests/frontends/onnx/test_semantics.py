@@ -4,21 +4,25 @@ import numpy as np
 import pytest
 
 import graphir as gi
+from graphir.backends.cpu_simd.target import host_instruction_sets
 from tests.frontends.onnx.files import (
-    assert_matches_runtime,
+    assert_agree,
     floats,
     ints,
     noise,
     on_ref,
     one_operator,
     parse,
+    runtime_session,
+    save,
 )
 
 
 @pytest.fixture
-def run(tmp_path):
+def run(tmp_path, each_backend):
     def run(operator, x, *weights, **attributes):
-        return on_ref(tmp_path, one_operator(operator, x, *weights, **attributes))(x)
+        path = save(tmp_path, one_operator(operator, x, *weights, **attributes))
+        return gi.compile(path, [each_backend])(x)
 
     return run
 
@@ -46,7 +50,13 @@ def test_the_axis_of_softmax_depends_on_the_opset(run, opset, share):
     assert y.ravel().tolist() == [share] * 4
 
 
-def test_integer_products_never_saturate(run):
+@pytest.mark.parametrize(
+    ("each_backend", "target"),
+    [("ref", ""), ("cl", ""), *(("cpu_simd", name) for name in host_instruction_sets())],
+    indirect=["each_backend"],
+)
+def test_integer_products_never_saturate(run, target, monkeypatch):
+    monkeypatch.setenv("GRAPHIR_CPU_TARGET", target)
     x, w = np.full((1, 4), 250, np.uint8), np.full((4, 1), 120, np.int8)
     assert run("MatMulInteger", x, w).tolist() == [[120000]]
 
@@ -72,16 +82,18 @@ def test_groups_are_convolutions_side_by_side(run):
     np.testing.assert_allclose(run("Conv", x, w, group=2), np.concatenate(halves, 1), atol=1e-6)
 
 
-def test_zero_padding_can_win_a_max_pool(tmp_path):
+def test_zero_padding_can_win_a_max_pool(tmp_path, each_backend):
     text = """(float[1, 1, 2, 2] x) => (float[1, 1, 2, 2] y) {
         padded = Pad(x, pads)
         y = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(padded)
     }"""
-    model = on_ref(tmp_path, parse(text, pads=ints(0, 0, 1, 1, 0, 0, 1, 1)))
+    model = gi.compile(
+        save(tmp_path, parse(text, pads=ints(0, 0, 1, 1, 0, 0, 1, 1))), [each_backend]
+    )
     assert model(floats([[[-1, -2], [-3, -4]]])).ravel().tolist() == [0] * 4
 
 
-def test_results_with_a_second_use_survive_fusion(tmp_path):
+def test_results_with_a_second_use_survive_fusion(tmp_path, each_backend):
     text = """(float[1, 2, 4, 4] x) => (a, b, t, r, s, y) {
         t = Conv(x, w)
         a = BatchNormalization(t, three, three, three, three)
@@ -91,7 +103,9 @@ def test_results_with_a_second_use_survive_fusion(tmp_path):
         y = Mul(x, s)
     }"""
     model = parse(text, w=noise(2, 2, 1, 1), three=floats(3, 3))
-    assert_matches_runtime(tmp_path, model, {"x": noise(1, 2, 4, 4)})
+    path, feeds = save(tmp_path, model), {"x": noise(1, 2, 4, 4)}
+    expected = runtime_session(path).run(None, feeds)
+    assert_agree(gi.compile(path, [each_backend]).run(feeds), expected)
 
 
 def test_outputs_that_need_no_layer_are_the_callers_to_keep(tmp_path):
