@@ -64,14 +64,24 @@ def _read_arrays(path: str, data: bytes) -> dict[str, Array] | None:
     if not data.startswith(_NUMPY_SIGNATURES):
         return None
     try:
-        stored = np.load(io.BytesIO(data), allow_pickle=False)
-        arrays = {"": stored} if isinstance(stored, np.ndarray) else dict(stored)
+        arrays = _parsed(data)
     except Exception as error:
         # numpy passes on whatever its zip, zlib and header parsers raise.
         raise FileError(f"{path} is damaged, or holds more than numbers: {error}") from None
     if not all(isinstance(x, np.ndarray) for x in arrays.values()):
         raise FileError(f"{path} is a zip archive of other files than arrays; unpack it")
     return arrays
+
+
+def _parsed(data: bytes, attempts: int = 5) -> dict[str, Array]:
+    try:
+        stored = np.load(io.BytesIO(data), allow_pickle=False)
+        return {"": stored} if isinstance(stored, np.ndarray) else dict(stored)
+    except SystemError:
+        # numpy reads headers with `ast`, where early Python 3.11 and 3.12 trip over other threads.
+        if attempts == 1:
+            raise
+        return _parsed(data, attempts - 1)
 
 
 def _pick(arrays: Mapping[str, Array], name: str, path: str) -> Array:

@@ -224,3 +224,18 @@ def test_a_fault_of_the_job_is_an_error(items, monkeypatch, arguments, message):
 
     with pytest.raises(gi.GraphirError, match=message):
         tools.batch(times(2), **{"folder": "items", "output": "out", **arguments})
+
+
+def test_a_race_in_pythons_parser_is_not_blamed_on_an_item(tmp_path, monkeypatch):
+    load, races = np.load, [SystemError("AST constructor recursion depth mismatch")] * 2
+
+    def racing(*arguments, **options):
+        if races:
+            raise races.pop()
+        return load(*arguments, **options)
+
+    monkeypatch.setattr(np, "load", racing)
+    report = tools.batch(times(2), fill(tmp_path / "items", 3), tmp_path / "out")
+
+    assert not report.failures
+    assert results(tmp_path / "out") == doubled(3)
