@@ -1,11 +1,11 @@
 """The file that keeps tuned tiles. Users ship it, so every version of it stays readable."""
 
 import json
-import os
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from graphir.errors import BackendError
+from graphir.errors import FileError
+from graphir.files import replacing
 
 Tiles: TypeAlias = dict[str, tuple[int, ...]]
 """A tile for each job's key."""
@@ -19,19 +19,19 @@ def read_tuning(path: Path) -> dict[str, Tiles]:
     try:
         content = json.loads(path.read_bytes())
     except OSError as error:
-        raise BackendError(f"cannot read the tuning file {path}: {error.strerror}") from None
+        raise FileError(f"cannot read the tuning file {path}: {error.strerror}") from None
     except (ValueError, RecursionError):
         content = None
     if not isinstance(content, dict) or content.get("format") != _FORMAT:
-        raise BackendError(f"{path} is not a tuning file; `graphir tune` writes one")
+        raise FileError(f"{path} is not a tuning file; `graphir tune` writes one")
     if (version := content.get("version")) != _VERSION:
-        raise BackendError(
+        raise FileError(
             f"the tuning file {path} has version {version}, but this graphir reads version "
             f"{_VERSION}; upgrade graphir, or tune again"
         )
     devices = content.get("devices")
     if not isinstance(devices, dict) or not all(map(_are_tiles, devices.values())):
-        raise BackendError(f"the tuning file {path} is damaged; delete it and tune again")
+        raise FileError(f"the tuning file {path} is damaged; delete it and tune again")
     return {name: {key: (*t,) for key, t in tiles.items()} for name, tiles in devices.items()}
 
 
@@ -46,12 +46,8 @@ def add_tuning(path: Path, device: str, tiles: Tiles) -> None:
         for name, each in sorted(devices.items())
     )
     head = f'{{"format": "{_FORMAT}", "version": {_VERSION}, "devices": {{\n'
-    partial = path.with_name(f"{path.name}.{os.getpid()}.part")
-    try:
-        partial.write_text(head + ",\n".join(sections) + "\n}}\n")
-        partial.replace(path)
-    except OSError as error:
-        raise BackendError(f"cannot write the tuning file {path}: {error.strerror}") from None
+    with replacing(path) as file:
+        file.write((head + ",\n".join(sections) + "\n}}\n").encode())
 
 
 def _are_tiles(tiles: Any) -> bool:

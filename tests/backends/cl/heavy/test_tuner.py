@@ -11,7 +11,7 @@ from graphir.backends.cl import ClBackend
 from graphir.backends.cl.heavy import tuner
 from graphir.backends.cl.heavy.tuning_file import read_tuning
 from graphir.cli import main
-from graphir.errors import BackendError, FallbackWarning
+from graphir.errors import FallbackWarning, FileError, GraphirError
 from graphir.testing import assert_close
 from tests.backends.cl.heavy import networks
 from tests.backends.cl.heavy.networks import made
@@ -125,7 +125,7 @@ def test_a_file_for_another_device_warns():
 def test_a_bad_file_is_named_and_left_alone(tmp_path, old, new, message, level):
     text = VERSION_1.read_text().replace(old, new)
     (tuning := tmp_path / "tiles.json").write_text(text)
-    with pytest.raises(BackendError, match=f"tiles.json {message}"):
+    with pytest.raises(FileError, match=f"tiles.json {message}"):
         ClBackend(tuning=tuning, tuning_level=level)
     assert tuning.read_text() == text
 
@@ -134,11 +134,11 @@ def test_a_bad_file_is_named_and_left_alone(tmp_path, old, new, message, level):
     ("options", "message"),
     [
         ({"tuning": "missing/tiles.json"}, "cannot read the tuning file"),
-        ({"tuning": "missing/tiles.json", "tuning_level": 1}, "cannot write the tuning file"),
+        ({"tuning": "missing/tiles.json", "tuning_level": 1}, "cannot write missing/tiles.json"),
         ({"tuning": 1}, "tuning is the path of a file"),
         ({"tuning_level": 4}, "tuning_level is 0, 1, 2 or 3"),
     ],
 )
 def test_bad_options_are_named(options, message):
-    with pytest.raises(BackendError, match=message):
+    with pytest.raises(GraphirError, match=message):
         ClBackend(**options)
