@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 import attrs
 
+from graphir.multiples import round_up
+
 
 @attrs.define(eq=False)
 class Block:
@@ -32,7 +34,7 @@ def pack(blocks: Sequence[Block], alignment: int) -> int:
     top = 0
     for step in sorted(starting.keys() | ending.keys()):
         for block in sorted(starting[step], key=lambda block: -block.size):
-            size = _round_up(block.size, alignment)
+            size = round_up(block.size, alignment)
             fitting = [gap for gap in gaps if gap[1] - gap[0] >= size]
             if fitting:
                 start, end = min(fitting, key=lambda gap: gap[1] - gap[0])
@@ -43,7 +45,7 @@ def pack(blocks: Sequence[Block], alignment: int) -> int:
                 top = start + size
             block.offset = start
         for block in ending[step]:
-            _free(gaps, block.offset, block.offset + _round_up(block.size, alignment))
+            _free(gaps, block.offset, block.offset + round_up(block.size, alignment))
     return top
 
 
@@ -55,7 +57,3 @@ def _free(gaps: list[tuple[int, int]], start: int, end: int) -> None:
         at -= 1
         start = gaps.pop(at)[0]
     gaps.insert(at, (start, end))
-
-
-def _round_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple

@@ -1,5 +1,6 @@
 """What a backend offers if its code can run outside Python."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
@@ -28,8 +29,8 @@ class ObjectCode:
 class Exporter(Backend):
     """A backend that keeps the one partition that it compiles, instead of running it."""
 
-    def object_code(self, graph: Graph, name: str) -> ObjectCode:
-        raise NotImplementedError
+    @abstractmethod
+    def object_code(self, graph: Graph, name: str) -> ObjectCode: ...
 
 
 @runtime_checkable

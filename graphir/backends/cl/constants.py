@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from graphir.backends.cl.device import Device
-from graphir.backends.cl.launch import cover
 from graphir.backends.cl.memory import DeviceHandle
+from graphir.multiples import round_up
 from graphir.tensor import Array, DType, TensorInfo
 
 _SLAB_BYTES = 256 * 2**20
@@ -47,7 +47,7 @@ class Constants:
             yield from (slab.sub_tensor(part.start, _raw(len(part))) for part in parts)
 
     def _after(self, part: range) -> int:
-        return cover(part.stop, self._memory.alignment)
+        return round_up(part.stop, self._memory.alignment)
 
 
 def _raw(size: int) -> TensorInfo:

@@ -73,8 +73,3 @@ class Launch:
                 "}",
             ]
         )
-
-
-def cover(count: int, group: int) -> int:
-    """The least multiple of `group` that is `count` or more."""
-    return -(-count // group) * group

@@ -8,7 +8,7 @@ import attrs
 
 from graphir.backends.cl.device import Device
 from graphir.backends.cl.formulas import render, tables
-from graphir.backends.cl.launch import Launch, cover
+from graphir.backends.cl.launch import Launch
 from graphir.backends.cl.syntax import (
     literal,
     load,
@@ -26,6 +26,7 @@ from graphir.kernel.loops import Loop, loops_over
 from graphir.kernel.nest import OUTPUT, Nest, neutral, reduce
 from graphir.kernel.views import View
 from graphir.layers.reduction import ReduceFunction
+from graphir.multiples import ceil_div, round_up
 from graphir.tensor import DType
 
 _GROUP = 256
@@ -128,7 +129,7 @@ class _Walk:
             body="\n".join(lines),
             reads=reads | tables(self.nest.formula),
             writes={"y": y},
-            global_size=(cover(items, group),),
+            global_size=(round_up(items, group),),
             local_size=(group,),
             fault=self.nest.fault or None,
         )
@@ -172,7 +173,7 @@ def _reduction(walk: _Walk, function: ReduceFunction, device: Device, group: int
     """The terms of a result are dealt to `parts` work-items in each of `slices` work-groups."""
     along_terms = bool(walk.inner) and abs(walk.inner[-1].strides[1]) == 1
     parts = _parts(walk, along_terms, group)
-    slices = -(-walk.steps // (parts * _LONGEST_SUM)) or 1
+    slices = ceil_div(walk.steps, parts * _LONGEST_SUM) or 1
     dtype, rows = walk.output.dtype, group // parts
     part, row = (
         (f"me % {parts}", f"me / {parts}") if along_terms else (f"me / {rows}", f"me % {rows}")
@@ -194,7 +195,7 @@ def _reduction(walk: _Walk, function: ReduceFunction, device: Device, group: int
         f"if (part > 0 || row >= {walk.results}) return;",
     ]
     total = f"total / {literal(walk.steps, dtype)}" if function == "mean" else "total"
-    items, kept = cover(walk.results, rows) * parts * slices, len(walk.outer)
+    items, kept = round_up(walk.results, rows) * parts * slices, len(walk.outer)
     y = walk.output.with_layout(walk.output.shape[:kept], walk.output.strides[:kept])
     if slices == 1:
         lines.append(store("y", offset(walk.index[:kept], y.strides), dtype, [total]))

@@ -8,9 +8,10 @@ import attrs
 from graphir.backends.cl.device import Device
 from graphir.backends.cl.epilogue import Epilogue
 from graphir.backends.cl.heavy.windows import Slide
-from graphir.backends.cl.launch import Launch, cover
+from graphir.backends.cl.launch import Launch
 from graphir.backends.cl.syntax import unravel
 from graphir.kernel.views import View
+from graphir.multiples import ceil_div, round_up
 
 _GROUP = 128
 
@@ -66,7 +67,7 @@ class Tiling:
     ) -> Launch:
         """The `loops` complete `totals[pixel][lane]`, whose type is `kind`, from `start` on."""
         *leading, columns, channels = self.to.output.shape
-        tiles = [*leading, -(-columns // self.pixels), channels // self.width]
+        tiles = [*leading, ceil_div(columns, self.pixels), channels // self.width]
         totals = [f"totals[pixel][{lane}]" for lane in range(self.width)]
         count, group = math.prod(tiles), min(_GROUP, device.largest_group)
         lines = [
@@ -84,7 +85,7 @@ class Tiling:
             body="\n".join(lines),
             reads={**reads, **self.to.reads},
             writes=self.to.writes,
-            global_size=(cover(count, group),),
+            global_size=(round_up(count, group),),
             local_size=(group,),
         )
 

@@ -8,9 +8,7 @@ from graphir.backends.cpu_simd.inspection import Inspector
 from graphir.backends.cpu_simd.native.pool import MOST_THREADS
 from graphir.backends.cpu_simd.planning.attention import is_fused_attention
 from graphir.backends.cpu_simd.planning.halves import widen_halves
-from graphir.backends.cpu_simd.planning.integer_layers import (
-    works_on_codes,
-)
+from graphir.backends.cpu_simd.planning.integer_layers import works_on_codes
 from graphir.backends.cpu_simd.planning.lowering import HEAVY_LAYERS
 from graphir.backends.cpu_simd.planning.partition import plan_partition
 from graphir.backends.cpu_simd.planning.rows import row_length

@@ -19,6 +19,7 @@ from graphir.backends.cpu_simd.target import Target
 from graphir.backends.exporting import Exporter, ObjectCode
 from graphir.graph import Graph, Value
 from graphir.layers import Input
+from graphir.multiples import round_up
 from graphir.tensor import Array
 
 _ALIGNMENT = 64
@@ -112,7 +113,7 @@ def _initial(state: Value) -> Array:
 
 def _offsets(sizes: Sequence[int]) -> list[int]:
     """Where each of some aligned blocks starts, and then where the last ends."""
-    return list(itertools.accumulate((n + -n % _ALIGNMENT for n in sizes), initial=0))
+    return list(itertools.accumulate((round_up(n, _ALIGNMENT) for n in sizes), initial=0))
 
 
 def _bytes(address: Reg) -> Pointer:

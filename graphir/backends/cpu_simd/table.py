@@ -9,6 +9,7 @@ from graphir.backends.arena import Block, pack
 from graphir.backends.cpu_simd.native import calls
 from graphir.backends.cpu_simd.native.calls import Argument, Call, Kernel, Place, Task
 from graphir.kernel.views import Buffer
+from graphir.multiples import round_up
 from graphir.tensor import Array
 
 ARENA_SLOT = calls.FIRST_FREE_SLOT
@@ -67,7 +68,7 @@ class CallTable:
         for buffer, block in blocks.items():
             self._places[buffer] = (slot << calls.SLOT_SHIFT) + block.offset
         # Whole pages, so that one core's prefetcher does not pull lines from under another.
-        return -(-size // _PAGE) * _PAGE
+        return round_up(size, _PAGE)
 
     def _link(self, tasks: Sequence[Task]) -> Array:
         words = [len(tasks), 0, *itertools.accumulate(map(len, tasks))]

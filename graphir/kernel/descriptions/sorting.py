@@ -13,6 +13,7 @@ from graphir.kernel.formula import Expr, select
 from graphir.kernel.script import Move, Script, Tensor, held
 from graphir.kernel.views import View, row_major
 from graphir.layers import TopK
+from graphir.multiples import ceil_div
 from graphir.tensor import DType
 
 _SMALLEST_GROUP = 32
@@ -43,7 +44,7 @@ def best_indices(
     indices = script.constant(np.arange(count), DType.INT32)
     while True:
         size = min(count, max(4 * k, _SMALLEST_GROUP))
-        groups = -(-count // size)
+        groups = ceil_div(count, size)
         # The filler has the lowest key and comes last, so it loses every tie.
         key_groups = _grouped(script, keys, outer, count, groups, size, limits(keys.dtype)[0])
         index_groups = _grouped(script, indices, outer, count, groups, size, 0)

@@ -9,11 +9,12 @@ import attrs
 
 from graphir.backends.cl.device import Device
 from graphir.backends.cl.epilogue import Epilogue
-from graphir.backends.cl.heavy.text import all_of, ceil_div, fill, unravel, vector_width
+from graphir.backends.cl.heavy.text import all_of, fill, unravel, vector_width
 from graphir.backends.cl.heavy.windows import Slide
 from graphir.backends.cl.launch import Launch
 from graphir.backends.cl.syntax import load, offset
 from graphir.kernel.views import View
+from graphir.multiples import ceil_div
 
 _MOST_UNROLLED_TAPS = 49
 _MOST_UNROLLED_PRODUCTS = 200

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import attrs
 
-from graphir.backends.cl.heavy.text import all_of, ceil_div, fill, unravel, vector_width
+from graphir.backends.cl.heavy.text import all_of, fill, unravel, vector_width
 from graphir.backends.cl.heavy.windows import Slide
 from graphir.backends.cl.syntax import is_aligned, load, offset
 from graphir.kernel.views import View
+from graphir.multiples import ceil_div
 from graphir.tensor import DType, Shape
 
 CHUNK_BYTES = 16

@@ -38,7 +38,3 @@ def vector_width(view: View, most: int) -> int:
     """The widest aligned vectors, up to `most`, that the view's last axis divides into."""
     fitting = (n for n in (8, 4, 2) if n <= most and not view.shape[-1] % n)
     return next((n for n in fitting if is_aligned(view, n)), 1)
-
-
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)

@@ -14,6 +14,7 @@ from graphir.backends.cpu_simd.native.emitter import Int, Pointer, Reg, Variable
 from graphir.backends.cpu_simd.native.lanes import load_lanes, store_lanes, transposed
 from graphir.backends.cpu_simd.native.runs import Part, across_lanes, first_lanes
 from graphir.backends.cpu_simd.target import Target
+from graphir.multiples import round_up
 
 T = TypeVar("T")
 
@@ -69,7 +70,7 @@ class _Writer:
     def __init__(self, kernel: AttentionKernel, code: KernelEmitter) -> None:
         self.kernel, self.code, self.lanes = kernel, code, code.target.lanes
         self.height, self.panel = tile_rows(code.target), TILE_VECTORS * self.lanes
-        self.value_pitch = -(-kernel.width // self.lanes) * self.lanes
+        self.value_pitch = round_up(kernel.width, self.lanes)
         self.a = a = AttentionArguments(*code.integers(len(AttentionArguments._fields)))
         self.keys, self.values = code.pointer(a.packed_keys), code.pointer(a.packed_values)
         self.scores = code.pointer(a.scores)

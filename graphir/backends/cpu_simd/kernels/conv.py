@@ -15,6 +15,7 @@ from graphir.backends.cpu_simd.kernels.sliding import (
 from graphir.backends.cpu_simd.native.calls import Kernel, KernelEmitter
 from graphir.backends.cpu_simd.native.emitter import Int, Pointer, Reg, Variable
 from graphir.backends.cpu_simd.native.lanes import load_lanes
+from graphir.multiples import ceil_div
 
 T = TypeVar("T")
 
@@ -87,7 +88,7 @@ class ConvKernel(Kernel):
     """Stretches of memory that the next call needs, to ask for a line of in each iteration."""
 
     def vectors(self, lanes: int) -> int:
-        return -(-self.columns * self.fold // lanes)
+        return ceil_div(self.columns * self.fold, lanes)
 
     def unroll(self, lanes: int) -> int:
         if self.by_lane:
@@ -100,7 +101,7 @@ class ConvKernel(Kernel):
 
     def iterations(self, lanes: int) -> int:
         """Of the innermost loop, for one tile."""
-        return self.vertical.size * -(-self.depth // self.fold // self.unroll(lanes))
+        return self.vertical.size * ceil_div(self.depth // self.fold, self.unroll(lanes))
 
     def emit(self, code: KernelEmitter) -> None:
         a = ConvArguments(*code.integers(len(ConvArguments._fields)))

@@ -18,6 +18,7 @@ from graphir.backends.cpu_simd.native.dots import Dot, regrouped
 from graphir.backends.cpu_simd.native.emitter import Pointer, Reg, Variable, vector_type
 from graphir.backends.cpu_simd.native.lanes import load_lanes
 from graphir.kernel.integers import is_signed
+from graphir.multiples import round_up
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
@@ -59,7 +60,7 @@ class IntegerChannelwiseKernel(ChannelwiseKernel):
 
     def _width(self, near: Pointer) -> int:
         lanes = near.code.target.lanes
-        return -(-self.channels // lanes) * lanes
+        return round_up(self.channels, lanes)
 
     def _start(self, starts: Pointer) -> Reg:
         lanes = starts.code.target.lanes

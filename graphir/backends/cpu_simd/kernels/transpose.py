@@ -5,10 +5,7 @@ import attrs
 from graphir.backends.cpu_simd.kernels.formulas import render
 from graphir.backends.cpu_simd.kernels.loops import blocks, read_loops, read_places, walk
 from graphir.backends.cpu_simd.native.calls import Kernel, KernelEmitter
-from graphir.backends.cpu_simd.native.emitter import (
-    Pointer,
-    Reg,
-)
+from graphir.backends.cpu_simd.native.emitter import Pointer, Reg
 from graphir.backends.cpu_simd.native.lanes import load_lanes, transposed
 from graphir.kernel.formula import Formula
 from graphir.tensor import DType

@@ -25,6 +25,7 @@ from graphir.kernel.nest import Nest, copy
 from graphir.kernel.storage import Storage
 from graphir.kernel.views import View
 from graphir.layers import Attention, Layer, Transpose
+from graphir.multiples import ceil_div, round_up
 from graphir.tensor import DType, Shape
 
 _SOFTMAX_CYCLES = 8
@@ -46,11 +47,11 @@ class Heads(Standalone):
         cycles = heads * queries * keys / lanes * ((depth + width) / 2 + _SOFTMAX_CYCLES)
         threads = useful_threads(cycles, threads)
         shares = threads * chunks_per_thread(cycles, threads)
-        padded = _round_up(keys, TILE_VECTORS * lanes)
-        sizes = padded * depth, keys * _round_up(width, lanes), padded * height
+        padded = round_up(keys, TILE_VECTORS * lanes)
+        sizes = padded * depth, keys * round_up(width, lanes), padded * height
         scratch = [Place.of(View.new((size,), local=True)) for size in sizes]
         # A head's queries are split only when heads are few, as each part packs the keys anew.
-        tiles = even_ranges(range(-(-queries // height)), -(-threads // heads))
+        tiles = even_ranges(range(ceil_div(queries, height)), ceil_div(threads, heads))
         parts = [range(queries)[part.start * height : part.stop * height] for part in tiles]
         return [
             [
@@ -114,7 +115,3 @@ def _result(y: Value, storage: Storage) -> tuple[View, list[Nest]]:
         view = View.like(user.output.info).transpose(inverse)
         return view, storage.alias(y, view)
     return storage.write(y), []
-
-
-def _round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple

@@ -9,6 +9,7 @@ from graphir.backends.cpu_simd.planning.nests import nest_calls
 from graphir.backends.cpu_simd.planning.operation import RowOperation
 from graphir.kernel.nest import copy
 from graphir.kernel.views import Buffer, View
+from graphir.multiples import round_up
 
 
 @attrs.define
@@ -29,7 +30,7 @@ class _SlidingRows:
     def slide(self, wanted: range, multiple: int, lanes: int) -> tuple[range, list[Call]]:
         """Makes room for the wanted rows. Returns those to compute, and calls that keep others."""
         before, kept = self.view, range(wanted.start, self.held.stop)
-        stop = min(-(-wanted.stop // multiple) * multiple, self.image.shape[1])
+        stop = min(round_up(wanted.stop, multiple), self.image.shape[1])
         first = kept.start if kept else wanted.start // multiple * multiple
         missing = range(kept.stop if kept else first, stop)
         if kept and (not missing or first <= self.held.start):

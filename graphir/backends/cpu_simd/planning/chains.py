@@ -8,14 +8,12 @@ from graphir.backends.cpu_simd.native.calls import Task
 from graphir.backends.cpu_simd.planning.bands import chain_calls
 from graphir.backends.cpu_simd.planning.operation import RowOperation
 from graphir.backends.cpu_simd.planning.sharing import Sharing, best_sharing
-from graphir.backends.cpu_simd.planning.splitting import (
-    chunks_per_thread,
-    even_ranges,
-)
+from graphir.backends.cpu_simd.planning.splitting import chunks_per_thread, even_ranges
 from graphir.backends.cpu_simd.planning.standalone import Standalone
 from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.nest import Nest
 from graphir.kernel.views import Buffer, View
+from graphir.multiples import ceil_div
 
 Chain: TypeAlias = list[RowOperation]
 
@@ -79,7 +77,7 @@ def chain_tasks(chain: Chain, target: Target, threads: int) -> Iterator[Task]:
 def _task(chain: Chain, sharing: Sharing, target: Target) -> Task:
     last, multiple = chain[-1], chain[-1].row_multiple
     images, height = last.output.shape[:2]
-    units = -(-height // multiple)
+    units = ceil_div(height, multiple)
     shares = sharing.row_shares
     if (len(chain) == 1 and sharing.band < height / shares) or images >= 4 * shares:
         shares *= chunks_per_thread(sharing.cycles * shares, shares)
@@ -87,13 +85,13 @@ def _task(chain: Chain, sharing: Sharing, target: Target) -> Task:
     for parts in even_ranges(range(last.parts), sharing.part_shares):
         for share in even_ranges(range(images * units), shares):
             chunk = []
-            for number in range(share.start // units, -(-share.stop // units)):
+            for number in range(share.start // units, ceil_div(share.stop, units)):
                 mine = range(
                     max(share.start - number * units, 0), min(share.stop - number * units, units)
                 )
                 bands = [
                     range(band.start * multiple, min(band.stop * multiple, height))
-                    for band in even_ranges(mine, -(-len(mine) * multiple // sharing.band))
+                    for band in even_ranges(mine, ceil_div(len(mine) * multiple, sharing.band))
                 ]
                 if len(chain) > 1:
                     chunk += chain_calls(chain, number, bands, target.lanes)

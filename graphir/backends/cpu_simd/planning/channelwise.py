@@ -11,6 +11,7 @@ from graphir.backends.cpu_simd.planning.operation import Destination, RowOperati
 from graphir.backends.cpu_simd.planning.tiling import row_widths
 from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.views import View
+from graphir.multiples import ceil_div
 
 # Enough separate sums to hide the latency of a multiply-add.
 _SUMS = 8
@@ -62,7 +63,7 @@ class Channelwise(RowOperation):
             clipped=self.overhangs,
             pixels_per_vector=together,
         )
-        vectors = height * width * -(-channels // target.lanes) / together
+        vectors = height * width * ceil_div(channels, target.lanes) / together
         self.cycles = vectors * (0.6 * window.taps + 2)
         self.weight_bytes = weights.nbytes if weights else 0
 

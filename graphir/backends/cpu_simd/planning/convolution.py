@@ -28,6 +28,7 @@ from graphir.backends.cpu_simd.planning.tiling import (
 from graphir.backends.cpu_simd.planning.weights import WeightStore
 from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.views import View
+from graphir.multiples import ceil_div, round_up
 from graphir.tensor import Array
 
 # Beyond this many pixels in a run, its length no longer matters to the choice of a tile.
@@ -67,7 +68,7 @@ def pack_panels(
 
     result = []
     for panels in tiling.panels:
-        width = -(-panels.columns * fold // lanes) * lanes // fold
+        width = round_up(panels.columns * fold, lanes) // fold
         layout = (groups, panels.repeats, taps, depth // fold, width, fold)
         view = store.packed((identity, panels[:3]), layout, partial(fill, panels))
         result.append(PanelWeights(view, 0, view.strides[0], view.strides[1], 0))
@@ -94,7 +95,7 @@ def with_prefetch(
     steps = max(1, int(kernel.iterations(lanes) * (0.85 if kernel.clipped else 1)))
     lines = weights.panel / 16 / (tiles * steps)
     count = 4 if any_rows or lines > 2 else 2 if lines > 1 else 1
-    return attrs.evolve(kernel, prefetches=count), -(-weights.panel // (tiles * steps * count))
+    return attrs.evolve(kernel, prefetches=count), ceil_div(weights.panel, tiles * steps * count)
 
 
 class Convolution(RowOperation):

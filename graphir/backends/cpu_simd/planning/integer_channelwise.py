@@ -13,6 +13,7 @@ from graphir.backends.cpu_simd.planning.operation import Destination, Window
 from graphir.backends.cpu_simd.planning.weights import WeightStore
 from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.views import View
+from graphir.multiples import ceil_div, round_up
 from graphir.tensor import Array
 
 
@@ -47,7 +48,7 @@ class IntegerChannelwise(Channelwise):
             parts=max(1, len(parts)),
         )
         # The channel of each lane, in whole vectors.
-        lanes = np.arange(-(-shape.channels // target.lanes) * target.lanes) % shape.channels
+        lanes = np.arange(round_up(shape.channels, target.lanes)) % shape.channels
         totals = window.taps if weights is None else weights.sum((0, 1), dtype=np.int64)
         starts = np.broadcast_to(bias - (filler - recoding.shift) * totals, shape.channels)
         self._constants = [0, Place.of(store.constant(starts[lanes].astype(np.int32)))]
@@ -59,7 +60,7 @@ class IntegerChannelwise(Channelwise):
         row = (source.shape[2] - 1) * shape.x_pitch + shape.channels if self.overhangs else 1
         outside = store.constant(np.full(row, filler, codes))
         self._outside = Place.of(outside, -window.left * shape.x_pitch)
-        stacks = -(-window.vertical.size // dot.depth)
+        stacks = ceil_div(window.vertical.size, dot.depth)
         dots = window.horizontal.size * max(1, len(parts)) / 2
         vectors = self.output.size / shape.channels * len(lanes) / target.lanes
         self.cycles = (

@@ -23,6 +23,7 @@ from graphir.backends.cpu_simd.planning.weights import WeightStore
 from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.nest import Nest
 from graphir.kernel.views import Buffer, View
+from graphir.multiples import ceil_div
 
 # Staged rows are read once for each panel, so they should stay near.
 _MOST_STAGED_BYTES = 96 * 1024
@@ -178,8 +179,8 @@ class IntegerConvolution(RowOperation):
             return self._products(x, output, number, rows, parts)
         calls, dtype = [], staging.recoding.to
         room = max(_MOST_STAGED_BYTES, self.weight_bytes // 2) // dtype.itemsize
-        pieces = -(-len(rows) * down.stride * staging.row_size // room)
-        for band in even_ranges(rows, min(pieces, -(-len(rows) // down.reach))):
+        pieces = ceil_div(len(rows) * down.stride * staging.row_size, room)
+        for band in even_ranges(rows, min(pieces, ceil_div(len(rows), down.reach))):
             height = down.source(len(band) - 1, down.size - 1) + 1
             # The last dot may read past the last run, where its weights are 0.
             size = height * staging.row_size + self._layout.method.dot.depth

@@ -8,11 +8,7 @@ import numpy as np
 
 from graphir.backends.cpu_simd.planning.integer_convolution import Operands
 from graphir.backends.cpu_simd.planning.integer_lowering import IntegerLowering
-from graphir.backends.cpu_simd.planning.lowering import (
-    HEAVY_LAYERS,
-    Lowering,
-    fits_row_kernels,
-)
+from graphir.backends.cpu_simd.planning.lowering import HEAVY_LAYERS, Lowering, fits_row_kernels
 from graphir.backends.cpu_simd.planning.operation import Destination
 from graphir.graph import Node, Value
 from graphir.kernel.casts import limits

@@ -13,6 +13,7 @@ from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.describe import reshaped, surround
 from graphir.kernel.nest import Nest, copy
 from graphir.kernel.views import View
+from graphir.multiples import ceil_div, round_up
 from graphir.tensor import Array, DType, Shape
 
 # Enough output channels to judge a layer's weights by.
@@ -73,13 +74,13 @@ class Layout:
 
     @property
     def steps(self) -> int:
-        return -(-self.shape[3] // self.method.dot.depth)
+        return ceil_div(self.shape[3], self.method.dot.depth)
 
     @property
     def padded(self) -> Shape:
         """The shape with whole vectors of columns, and runs of whole dots."""
         matrices, columns, runs, _ = self.shape
-        return matrices, columns + -columns % self.lanes, runs, self.steps * self.method.dot.depth
+        return matrices, round_up(columns, self.lanes), runs, self.steps * self.method.dot.depth
 
     def pack(self, weights: Array, store: WeightStore) -> View:
         def fill(packed: Array) -> None:

@@ -35,6 +35,7 @@ from graphir.kernel.views import View
 from graphir.layers import Conv, FullyConnected, Layer, MatMul, Pool, TransposeConv
 from graphir.layers.products import Product
 from graphir.layers.spatial import Windowed
+from graphir.multiples import ceil_div
 from graphir.tensor import DType, Shape
 
 HEAVY_LAYERS = (Conv, TransposeConv, Pool, FullyConnected, MatMul)
@@ -68,7 +69,7 @@ def _unrolled_taps(layer: Conv | TransposeConv | Pool, inputs: Sequence[Value]) 
     if layer.groups == max(layer.dilations) == 1 and outputs * depth > 1:
         return _MOST_UNROLLED_TAPS
     if isinstance(layer, TransposeConv) and max(layer.dilations) == 1:
-        return max(-(-size // stride) for size, stride in zip(window, layer.strides, strict=True))
+        return max(map(ceil_div, window, layer.strides))
     return max(window)
 
 

@@ -15,6 +15,7 @@ from graphir.backends.cpu_simd.planning.splitting import (
 from graphir.kernel.formula import Formula
 from graphir.kernel.loops import Loop, loops_over
 from graphir.kernel.nest import Nest
+from graphir.multiples import ceil_div
 from graphir.tensor import DType
 
 # A float32 sum of more terms than this starts to lose digits.
@@ -88,7 +89,7 @@ class _Plan:
     def chunks(self, count: int) -> Task:
         if self._rows is not None:
             return [[call] for call in self._transposing_calls(self._rows, count)]
-        vectors = range(-(-self._vector.size // self._steps))
+        vectors = range(ceil_div(self._vector.size, self._steps))
         first = range(self._outer[0].size if self._outer else 1)
         if self._reduces_lanes or len(first) >= min(4 * count, len(vectors)):
             pieces = [(part, vectors) for part in even_ranges(first, count)]
@@ -99,7 +100,7 @@ class _Plan:
             [
                 self._call(outer, block)
                 for block in even_ranges(
-                    part, -(-len(part) * self._steps // _TRANSPOSE_BLOCK) if blocked else 1
+                    part, ceil_div(len(part) * self._steps, _TRANSPOSE_BLOCK) if blocked else 1
                 )
             ]
             for outer, part in pieces

@@ -6,10 +6,7 @@ from graphir.backends.cpu_simd.native.calls import Task
 from graphir.backends.cpu_simd.native.pool import MOST_THREADS
 from graphir.backends.cpu_simd.planning.chains import chain_tasks, link_chains
 from graphir.backends.cpu_simd.planning.detection import lower_detection
-from graphir.backends.cpu_simd.planning.integer_layers import (
-    lower_codes,
-    works_on_codes,
-)
+from graphir.backends.cpu_simd.planning.integer_layers import lower_codes, works_on_codes
 from graphir.backends.cpu_simd.planning.lowering import Lowering
 from graphir.backends.cpu_simd.planning.nests import nest_task
 from graphir.backends.cpu_simd.planning.recurrent import lower_recurrent

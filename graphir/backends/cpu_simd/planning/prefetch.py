@@ -7,6 +7,7 @@ from graphir.backends.cpu_simd.native.calls import Place
 from graphir.backends.cpu_simd.planning.operation import RowOperation
 from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.views import View
+from graphir.multiples import ceil_div
 
 _LINE_ELEMENTS = 16
 
@@ -45,5 +46,5 @@ def stream_arguments(stretches: Sequence[Stretch], iterations: int) -> list[int 
     return [
         word
         for start, length in stretches
-        for word in (Place.of(start), min(-(-length // iterations), _LINE_ELEMENTS))
+        for word in (Place.of(start), min(ceil_div(length, iterations), _LINE_ELEMENTS))
     ]

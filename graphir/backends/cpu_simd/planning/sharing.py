@@ -8,12 +8,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphir.backends.cpu_simd.planning.operation import RowOperation
-from graphir.backends.cpu_simd.planning.splitting import (
-    BARRIER_CYCLES,
-    even_ranges,
-    useful_threads,
-)
+from graphir.backends.cpu_simd.planning.splitting import BARRIER_CYCLES, even_ranges, useful_threads
 from graphir.backends.cpu_simd.target import Target
+from graphir.multiples import ceil_div, round_up
 
 _SHARED_CACHE_BYTES_PER_CYCLE = 20
 _OTHER_CORE_BYTES_PER_CYCLE = 6
@@ -52,7 +49,7 @@ def _rows_needed(chain: Sequence[RowOperation], rows: range) -> list[int]:
     counts = []
     for each in reversed(chain):
         multiple, height = each.row_multiple, each.output.shape[1]
-        stop = min(-(-rows.stop // multiple) * multiple, height)
+        stop = min(round_up(rows.stop, multiple), height)
         rows = range(rows.start // multiple * multiple, stop)
         counts.append(len(rows))
         rows = each.rows_read(rows)
@@ -65,11 +62,11 @@ def _estimate(
     """The time of the busiest thread."""
     last, multiple = chain[-1], chain[-1].row_multiple
     images, height = last.output.shape[:2]
-    units = range(-(-height // multiple))
+    units = range(ceil_div(height, multiple))
     shares = even_ranges(units, max(1, row_shares // images))
     mine = max(shares[len(shares) // 2 :], key=len)
     repeats = max(1, images / row_shares) if len(shares) == 1 else 1
-    fraction = -(-last.parts // part_shares) / last.parts
+    fraction = ceil_div(last.parts, part_shares) / last.parts
 
     views = [chain[0].source, *(each.output for each in chain)]
     row_bytes = [view.dtype.itemsize * view.shape[2] * view.shape[3] for view in views]
@@ -79,7 +76,7 @@ def _estimate(
     resident = fixed < 1.2 * room
 
     def footprint(bands: int) -> float:
-        band = mine[: -(-len(mine) // bands)]
+        band = mine[: ceil_div(len(mine), bands)]
         needed = _rows_needed(chain, range(band.start * multiple, band.stop * multiple))
         source, *inner, result = (n * size for n, size in zip(needed, row_bytes, strict=True))
         if inner:
@@ -118,4 +115,4 @@ def _estimate(
         + bands * repeats * len(chain) * _CALL_CYCLES
         + BARRIER_CYCLES * (row_shares * part_shares > 1)
     )
-    return Sharing(cycles, row_shares, part_shares, -(-len(mine) // bands) * multiple)
+    return Sharing(cycles, row_shares, part_shares, ceil_div(len(mine), bands) * multiple)

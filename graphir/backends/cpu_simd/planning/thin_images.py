@@ -8,6 +8,7 @@ import attrs
 from graphir.backends.cpu_simd.kernels.sliding import Axis
 from graphir.backends.cpu_simd.planning.operation import Destination, Window
 from graphir.kernel.views import View
+from graphir.multiples import ceil_div
 
 SWAP = (0, 2, 1, 3)
 
@@ -32,7 +33,7 @@ def fold_long_row(
 ) -> list[tuple[View, Window, Destination]]:
     """The same work in pieces: a long row's middle as many short rows, and its two ends."""
     axis, (_, height, width, _) = window.horizontal, to.image.shape
-    first = max(0, -(-window.left // axis.stride))
+    first = max(0, ceil_div(window.left, axis.stride))
     stop = min(width, (x.shape[2] + window.left - axis.reach) // axis.stride + 1)
     step = 1 if window == Window() else _FOLDED_WIDTH
     rows = (stop - first) // step

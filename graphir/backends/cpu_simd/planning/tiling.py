@@ -9,6 +9,7 @@ from functools import cache
 from typing import NamedTuple
 
 from graphir.backends.cpu_simd.target import MultiplyCost, Target
+from graphir.multiples import ceil_div
 
 _TALLEST_TILE = 14
 _WIDEST_TILE = 8
@@ -59,7 +60,7 @@ def choose_tiling(
         if fold > target.lanes or depth % fold:
             break
         per_vector = target.lanes // fold
-        for vectors in range(1, min(_WIDEST_TILE, -(-columns // per_vector)) + 1):
+        for vectors in range(1, min(_WIDEST_TILE, ceil_div(columns, per_vector)) + 1):
             width = min(columns, vectors * per_vector)
             full, rest = divmod(columns, width)
             panels, cycles = [], 0.0
@@ -69,7 +70,7 @@ def choose_tiling(
                     cost, pixels = _best_height(
                         target,
                         multiply,
-                        -(-size // per_vector) + extra,
+                        ceil_div(size, per_vector) + extra,
                         steps,
                         fold,
                         run,
@@ -106,7 +107,7 @@ def _best_height(
     tallest = max(1, min(tallest, free // (vectors + by_lane), run))
 
     def cost(height: int) -> float:
-        count = -(-run // height)
+        count = ceil_div(run, height)
         short, tall = divmod(run, count)
         return sum(
             n * _tile_cycles(target, multiply, pixels, vectors, steps, fold, by_lane)
@@ -139,14 +140,14 @@ def row_widths(pixels: int, widest: int) -> Sequence[int]:
     """Tile widths for an image row. The end tiles differ anyway, so they take up the slack."""
     if pixels <= widest:
         return [pixels]
-    middle = -(-pixels // widest) - 2
+    middle = ceil_div(pixels, widest) - 2
     ends = pixels - middle * widest
-    return [-(-ends // 2), *[widest] * middle, ends // 2]
+    return [ceil_div(ends, 2), *[widest] * middle, ends // 2]
 
 
 def run_widths(pixels: int, widest: int) -> dict[int, int]:
     """How many tiles of each width cover a run. Two widths cover nearly every length."""
-    count = -(-pixels // widest)
-    wide = widest if count * (widest - 1) <= pixels else -(-pixels // count)
+    count = ceil_div(pixels, widest)
+    wide = widest if count * (widest - 1) <= pixels else ceil_div(pixels, count)
     narrow_count = count * wide - pixels
     return {wide: count - narrow_count} | ({wide - 1: narrow_count} if wide > 1 else {})

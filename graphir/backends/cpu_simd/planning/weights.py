@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from graphir.kernel.views import View
+from graphir.multiples import round_up
 from graphir.tensor import Array, DType, Shape
 
 T = TypeVar("T")
@@ -67,7 +68,7 @@ class WeightStore:
         return self.packed(identity, data.shape, lambda to: np.copyto(to, data), dtype)
 
     def _allocate(self, count: int) -> Array:
-        lines = -(-count // 64) * 64
+        lines = round_up(count, 64)
         if lines > self._free.size:
             grown = _LARGEST_BLOCK if self._block_bytes else _FIRST_BLOCK
             self._block_bytes = max(grown, lines)

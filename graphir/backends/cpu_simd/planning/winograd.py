@@ -31,6 +31,7 @@ from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.formula import identity
 from graphir.kernel.views import View
 from graphir.kernel.winograd import TILE_SIZES, transforms
+from graphir.multiples import ceil_div, round_up
 from graphir.tensor import Array, Shape
 
 # Weights come from the shared cache on every run, or in a larger model from main memory.
@@ -66,10 +67,8 @@ class _Shape:
     def __init__(self, target: Target, m: int, depth: int, output: Shape) -> None:
         _, height, width, columns = output
         self.positions = (m + 2) ** 2
-        self.tile_rows, self.tile_columns = -(-height // m), -(-width // m)
-        self.x_pitch, self.y_pitch = (
-            -(-n // target.lanes) * target.lanes for n in (depth, columns)
-        )
+        self.tile_rows, self.tile_columns = ceil_div(height, m), ceil_div(width, m)
+        self.x_pitch, self.y_pitch = (round_up(n, target.lanes) for n in (depth, columns))
         self.weight_bytes = 4 * self.positions * depth * columns
         self.tile_bytes = 4 * (self.positions + 1) * max(self.x_pitch, self.y_pitch)
         room = 0.7 * target.cache_bytes - self.weight_bytes
@@ -79,7 +78,7 @@ class _Shape:
         else:
             self.block = min(max(int(room // self.tile_bytes), 14), 28)
         tiles = self.tile_rows * self.tile_columns
-        run = -(-tiles // -(-tiles // self.block))
+        run = ceil_div(tiles, ceil_div(tiles, self.block))
         self.tiling: Tiling = choose_tiling(
             target, depth, columns, 1, run, True, by_lane=target.multiplies_by_lane
         )
@@ -129,13 +128,13 @@ class Winograd(RowOperation):
         self, source: View, output: View, number: int, rows: range, parts: range
     ) -> list[Call]:
         shape, m = self._shape, self._m
-        tile_rows = range(rows.start // m, -(-rows.stop // m))
+        tile_rows = range(rows.start // m, ceil_div(rows.stop, m))
         rows_per_block = max(1, shape.block // shape.tile_columns)
         return [
             call
-            for down in even_ranges(tile_rows, -(-len(tile_rows) // rows_per_block))
+            for down in even_ranges(tile_rows, ceil_div(len(tile_rows), rows_per_block))
             for across in even_ranges(
-                range(shape.tile_columns), -(-shape.tile_columns // shape.block)
+                range(shape.tile_columns), ceil_div(shape.tile_columns, shape.block)
             )
             for call in self._block(source, output, number, down, across, parts)
         ]
@@ -145,7 +144,7 @@ class Winograd(RowOperation):
     ) -> list[Call]:
         shape, m, tiles = self._shape, self._m, len(down) * len(across)
         # An odd number of lines, so that the positions do not all fall in one cache set.
-        stride = (-(-tiles * max(shape.x_pitch, shape.y_pitch) // 16) | 1) * 16
+        stride = (ceil_div(tiles * max(shape.x_pitch, shape.y_pitch), 16) | 1) * 16
         kinds = list(panels_among(shape.tiling, parts))
         # One sweep can write each position's sums over the inputs of the position before.
         lead = 1 if len(kinds) == 1 else shape.positions
