@@ -16,7 +16,7 @@ test: .venv/has-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 # Options go in ARGS: make bench ARGS="my_models --threads 1"
 bench: .venv/has-bench

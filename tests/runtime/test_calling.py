@@ -217,7 +217,8 @@ def test_two_states_can_swap(backends):
     assert [model()[0] for _ in range(3)] == [1, 2, 1]
 
 
-def test_a_tensor_too_large_for_memory_is_a_graphir_error(backends):
+def test_a_tensor_too_large_for_memory_is_a_graphir_error(backends, monkeypatch):
+    monkeypatch.setattr("graphir.limits.LARGEST_TENSOR_BYTES", 1 << 60)
     graph = graph_of(lambda b, x: b.broadcast_to(x, (1 << 23, 1 << 23)), (1,))
     with pytest.raises(gi.GraphirError, match=r"memory|limit|large"):
         gi.compile(graph, backends)([1])

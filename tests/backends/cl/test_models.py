@@ -26,7 +26,7 @@ QUICK = [
     "tflite/mnist_lstm_float32.tflite",
     "tflite/mobilenet_v2_1.0_224_uint8.tflite",
 ]
-# PoCL takes from 5 to 25 seconds to build each of these.
+# PoCL takes from 5 to 25 seconds to build each of these. GRAPHIR_WHOLE_SUITES=1 runs them.
 SLOW = [
     "onnx/retinaface_qdq_opset12.onnx",
     "onnx/squeezenet_float16_opset7.onnx",
@@ -46,7 +46,7 @@ def test_no_model_is_left_out(shared):
     assert files == {*QUICK, *SLOW, WITH_POST_PROCESS}
 
 
-@pytest.mark.parametrize("file", QUICK + SLOW if os.environ.get("GRAPHIR_TEST_ALL") else QUICK)
+@pytest.mark.parametrize("file", QUICK + SLOW * bool(os.environ.get("GRAPHIR_WHOLE_SUITES")))
 def test_a_model_runs_on_cl_alone(shared, file):
     (case,) = cases_in(shared / "models" / file)
     model = gi.compile(case.path, backends=["cl"], exact=True)
