@@ -26,17 +26,27 @@ def read_file(path: Path) -> bytes:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole, and is dropped on any failure."""
-    partial = path.parent / PARTIAL_FILES.replace("*", secrets.token_hex(8))
+    """A file that takes the place of `path` once it is whole, and is dropped on any failure.
+
+    A link keeps leading to it. A pipe or a device, such as /dev/stdout, is only written to.
+    """
     try:
-        file = partial.open("xb")
-        try:
-            with file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        is_special = path.exists() and not path.is_file()
+        with path.open("wb") if is_special else _swapped_in(Path(os.path.realpath(path))) as file:
+            yield file
     except OSError as error:
         raise FileError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+@contextmanager
+def _swapped_in(path: Path) -> Iterator[BinaryIO]:
+    partial = path.parent / PARTIAL_FILES.replace("*", secrets.token_hex(8))
+    file = partial.open("xb")
+    try:
+        with file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
