@@ -7,8 +7,8 @@ import typer
 
 from graphir import tools
 from graphir.cli import options
+from graphir.cli.feeding import model_and_inputs
 from graphir.cli.terminal import say
-from graphir.cli.tools import open_model
 
 
 def export(
@@ -29,8 +29,8 @@ def export(
     exact: options.Exact = False,
 ) -> None:
     """Write a model as an object file and a C header, which need no Python and no heap."""
-    model, feeds = open_model(path, inputs, shape)
-    written = tools.export(model, output, feeds, name=name, target=target, exact=exact)
+    with model_and_inputs(path, inputs, shape) as (model, feeds):
+        written = tools.export(model, output, feeds, name=name, target=target, exact=exact)
     say(f"wrote {written.object_file} and {written.header} for {written.target}")
     say(f"{written.name}_run takes an arena of {written.arena_bytes:,} bytes, and")
     for role, tensors in (("input", written.inputs), ("output", written.outputs)):

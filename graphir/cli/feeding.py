@@ -1,14 +1,20 @@
 """Gathers a model's inputs from a command's options."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
+from graphir.cli.options import parse_shapes
 from graphir.cli.terminal import remark
+from graphir.errors import ShapeError
 from graphir.files import read_file
+from graphir.graph import Graph
+from graphir.template import Template
 from graphir.tensor import Array, Shape, TensorInfo
 from graphir.tools.images import Preprocessing
-from graphir.tools.samples import made_up, with_shapes
+from graphir.tools.samples import made_up, with_shapes_alike
+from graphir.tools.subject import input_infos, opened
 from graphir.tools.tensor_files import InputFile, read_inputs
 
 
@@ -23,10 +29,36 @@ def gather_inputs(
     feeds = read_inputs(files, declared, shapes, preprocessing)
     if files or not declared:
         return feeds
-    feeds = made_up(with_shapes(declared, shapes))
+    feeds = made_up(with_shapes_alike(declared, shapes))
     listing = ", ".join(f"{name!r} {TensorInfo(x.shape, x.dtype)}" for name, x in feeds.items())
     remark("note", f"no -i was given, so these inputs are made up: {listing}")
     return feeds
+
+
+@contextmanager
+def model_and_inputs(
+    path: Path,
+    arguments: list[str] | None,
+    shapes: list[str] | None,
+    preprocessing: Preprocessing | None = None,
+) -> Iterator[tuple[Graph | Template, dict[str, Array]]]:
+    """For the tools, which compile a model themselves."""
+    parsed, model = parse_shapes(shapes), opened(path)
+    declared = input_infos(model)
+    feeds = gather_inputs(declared, arguments, parsed, preprocessing or Preprocessing())
+    with suggesting_shape(declared):
+        yield model, feeds
+
+
+@contextmanager
+def suggesting_shape(declared: Mapping[str, TensorInfo]) -> Iterator[None]:
+    """A model with open sizes seldom takes all of them: many want multiples of 32."""
+    try:
+        yield
+    except ShapeError as error:
+        if not all(info.is_static for info in declared.values()):
+            error.args = (f"{error}; for a picture or made-up inputs, try another --shape",)
+        raise
 
 
 def _input_file(argument: str, inputs: Mapping[str, TensorInfo]) -> InputFile:

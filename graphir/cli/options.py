@@ -56,6 +56,10 @@ Precision = Annotated[
 Exact = Annotated[
     bool, typer.Option("--exact", help="Give quantized layers the same bits on every backend.")
 ]
+Json = Annotated[bool, typer.Option("--json", help="Print everything as JSON.")]
+Seconds = Annotated[
+    float, typer.Option(min=0, max=86400, metavar="S", help="How long to time it for.")
+]
 
 
 def for_compile(

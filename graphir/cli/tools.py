@@ -8,20 +8,10 @@ import typer
 
 from graphir import tools
 from graphir.cli import options
-from graphir.cli.feeding import gather_inputs
+from graphir.cli.feeding import model_and_inputs
 from graphir.cli.files import write_text
 from graphir.cli.terminal import remark, say
-from graphir.graph import Graph
-from graphir.template import Template
-from graphir.tensor import Array
-from graphir.tools.images import Preprocessing
-from graphir.tools.subject import input_infos, opened
 from graphir.tools.text import Report
-
-Json = Annotated[bool, typer.Option("--json", help="Print everything as JSON.")]
-Seconds = Annotated[
-    float, typer.Option(min=0, max=86400, metavar="S", help="How long to time it for.")
-]
 
 
 def explain(
@@ -31,8 +21,8 @@ def explain(
         Path | None,
         typer.Option(metavar="FILE", help="Write a page with a picture and a profile too."),
     ] = None,
-    seconds: Seconds = 1.0,
-    as_json: Json = False,
+    seconds: options.Seconds = 1.0,
+    as_json: options.Json = False,
     shape: options.Shapes = None,
     backends: options.Backends = None,
     threads: options.Threads = None,
@@ -41,8 +31,8 @@ def explain(
 ) -> None:
     """Show where each layer runs and why, what was fused, each copy, and the memory plan."""
     settings = options.for_compile(backends, threads, precision, exact)
-    report = tools.explain(*open_model(path, inputs, shape), **settings)
-    report = attrs.evolve(report, model=path.name)
+    with model_and_inputs(path, inputs, shape) as (model, feeds):
+        report = attrs.evolve(tools.explain(model, feeds, **settings), model=path.name)
     if html:
         _write(html, report.html(seconds))
     if as_json or not html:
@@ -52,14 +42,14 @@ def explain(
 def profile(
     path: options.ModelFile,
     inputs: options.Inputs = None,
-    seconds: Seconds = 1.0,
+    seconds: options.Seconds = 1.0,
     top: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Show only the slowest N layers.")
     ] = None,
     trace: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a trace for ui.perfetto.dev.")
     ] = None,
-    as_json: Json = False,
+    as_json: options.Json = False,
     shape: options.Shapes = None,
     backends: options.Backends = None,
     threads: options.Threads = None,
@@ -68,7 +58,8 @@ def profile(
 ) -> None:
     """Time each layer, and compare its speed with the machine's peak."""
     settings = options.for_compile(backends, threads, precision, exact)
-    report = tools.profile(*open_model(path, inputs, shape), seconds=seconds, **settings)
+    with model_and_inputs(path, inputs, shape) as (model, feeds):
+        report = tools.profile(model, feeds, seconds=seconds, **settings)
     if trace:
         _write(trace, report.trace())
     _show(report, as_json, report.lines(top))
@@ -78,7 +69,7 @@ def diff(
     path: options.ModelFile,
     other: Annotated[
         Path | None,
-        typer.Argument(metavar="[OTHER]", help="A file to check against MODEL, such as its int8."),
+        typer.Argument(metavar="OTHER", help="A file to check against MODEL, such as its int8."),
     ] = None,
     inputs: options.Inputs = None,
     against: Annotated[
@@ -96,7 +87,7 @@ def diff(
             help="A layer's allowed error, as a share of its largest value. Default: by type.",
         ),
     ] = None,
-    as_json: Json = False,
+    as_json: options.Json = False,
     mean: options.Mean = None,
     scale: options.Scale = None,
     bgr: options.Bgr = False,
@@ -107,15 +98,16 @@ def diff(
     exact: options.Exact = False,
 ) -> None:
     """Compare backends, precisions or files layer by layer, and name the first that departs."""
-    model, feeds = open_model(path, inputs, shape, options.parse_preprocessing(mean, scale, bgr))
-    report = tools.diff(
-        model,
-        other,
-        feeds if inputs or shape else None,
-        against=options.for_compile(against, threads, "float32", exact) if against else None,
-        tolerance=tolerance,
-        **options.for_compile(backends, threads, precision, exact),
-    )
+    preprocessing = options.parse_preprocessing(mean, scale, bgr)
+    with model_and_inputs(path, inputs, shape, preprocessing) as (model, feeds):
+        report = tools.diff(
+            model,
+            other,
+            feeds if inputs or shape else None,
+            against=options.for_compile(against, threads, "float32", exact) if against else None,
+            tolerance=tolerance,
+            **options.for_compile(backends, threads, precision, exact),
+        )
     if not other and precision == "float32" and report.found.keys() == report.expected.keys():
         remark("note", "both sides ran on the same backend; choose with --backends and --against")
     _show(report, as_json)
@@ -132,7 +124,7 @@ def draw(
     original: Annotated[
         bool, typer.Option("--original", help="Draw the graph as it is read, before any pass.")
     ] = False,
-    as_json: Json = False,
+    as_json: options.Json = False,
     inputs: options.Inputs = None,
     shape: options.Shapes = None,
     backends: options.Backends = None,
@@ -143,23 +135,14 @@ def draw(
     if output and output.suffix.lower() not in (".svg", ".dot"):
         raise typer.BadParameter("the name must end in .svg or .dot", param_hint="--output")
     settings = options.for_compile(backends, None, precision, exact)
-    picture = tools.draw(*open_model(path, inputs, shape), compiled=not original, **settings)
+    with model_and_inputs(path, inputs, shape) as (model, feeds):
+        picture = tools.draw(model, feeds, compiled=not original, **settings)
     if output:
         _write(output, picture.svg() if output.suffix.lower() == ".svg" else f"{picture}\n")
     if as_json:
         print(picture.to_json())
     elif not output:
         print(picture.svg().encode("ascii", "xmlcharrefreplace").decode())
-
-
-def open_model(
-    path: Path,
-    files: list[str] | None,
-    shape: list[str] | None,
-    preprocessing: Preprocessing | None = None,
-) -> tuple[Graph | Template, dict[str, Array]]:
-    shapes, model = options.parse_shapes(shape), opened(path)
-    return model, gather_inputs(input_infos(model), files, shapes, preprocessing or Preprocessing())
 
 
 def _show(report: Report, as_json: bool, lines: list[str] | None = None) -> None:

@@ -8,8 +8,9 @@ import typer
 import graphir as gi
 from graphir.backends import get_backend
 from graphir.cli import options
+from graphir.cli.feeding import suggesting_shape
 from graphir.cli.terminal import say
-from graphir.tools.samples import made_up, with_shapes
+from graphir.tools.samples import made_up, with_shapes_alike
 
 
 def tune(
@@ -30,5 +31,6 @@ def tune(
     backend = get_backend("cl", tuning=output, tuning_level=level)
     model = gi.compile(path, backends=[backend, "ref"], precision=precision, exact=exact)
     # A model with open sizes is compiled, and so tuned, by its first call.
-    model.run(made_up(with_shapes(model.inputs, shapes)))
+    with suggesting_shape(model.inputs):
+        model.run(made_up(with_shapes_alike(model.inputs, shapes)))
     say(f"Tuned. To use the tiles, set GRAPHIR_CL_TUNING={output}")

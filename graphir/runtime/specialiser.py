@@ -56,19 +56,25 @@ class Specialiser:
                 program.drop_idle_frames()
 
     def _compile(self, shapes: Mapping[str, Shape], values: Mapping[str, Array]) -> Program:
-        described = ", ".join(f"{name!r} of shape {shape}" for name, shape in shapes.items())
-        with error_context(f"with input {described}" if described else "with no input"):
+        with naming_shapes(shapes):
             # The values become constants, which must not change with the caller's arrays.
             graph = self.template.specialise(shapes, {n: x.copy() for n, x in values.items()})
         return self._build(graph)
+
+
+def naming_shapes(shapes: Mapping[str, Shape]) -> error_context:
+    """Says which shapes a graph was being built for."""
+    described = ", ".join(f"{name!r} of shape {shape}" for name, shape in shapes.items())
+    return error_context(f"with input {described}" if described else "with no input")
 
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """A graph is garbage once it is compiled. Collected only then, it never grows old enough to
     call for a sweep of the whole process, which takes longer than compiling does."""
-    was_on = gc.isenabled()
-    gc.disable()
+    # If another thread has paused it and is about to resume, pausing again would be for good.
+    if was_on := gc.isenabled():
+        gc.disable()
     try:
         yield
     finally:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 from typing import TYPE_CHECKING
 
 import attrs
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 
 MODES = {3: "RGB", 1: "L", 4: "RGBA"}
 """Pillow's mode for each number of channels, the likeliest first."""
+# Pillow takes its memory row by row, so with no limit the system would kill the process.
+_MOST_PIXELS = 1 << 26
 
 
 @attrs.frozen
@@ -96,6 +99,11 @@ def _resized(picture: Image, height: int | None, width: int | None) -> Array:
     from PIL.Image import Resampling
 
     size = (width or picture.width, height or picture.height)
+    if math.prod(size) > _MOST_PIXELS:
+        raise InputError(
+            f"a picture of {size[0]}x{size[1]} is over the limit of {_MOST_PIXELS:,} pixels; "
+            "give a smaller --shape, or pass a .npy file"
+        )
     return np.atleast_3d(np.asarray(picture.resize(size, Resampling.BILINEAR), np.float64))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from graphir.errors import InputError
+from graphir.limits import check_tensor
 from graphir.tensor import Array, Shape, TensorInfo
 
 IMAGE_SIDE = 320
@@ -31,7 +32,17 @@ def with_shapes(
         if not info.admits(shape):
             raise InputError(f"shape {shape} does not fit input {name!r}, which is {info}")
         settled[name] = info.with_shape(shape)
+        check_tensor(settled[name])
     return settled
+
+
+def with_shapes_alike(
+    inputs: Mapping[str, TensorInfo], shapes: Mapping[str, Shape]
+) -> dict[str, TensorInfo]:
+    """The same, and an input with no shape follows one that is declared alike, as a mask does."""
+    settled = with_shapes(inputs, shapes)
+    alike = {inputs[name].shape: info.shape for name, info in settled.items() if info.is_static}
+    return {name: x.with_shape(alike.get(x.shape, x.shape)) for name, x in settled.items()}
 
 
 def input_named(name: str, inputs: Mapping[str, TensorInfo]) -> TensorInfo:

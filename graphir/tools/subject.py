@@ -4,15 +4,16 @@ import os
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from graphir.errors import InputError, error_context
+from graphir.errors import InputError
 from graphir.frontends.loading import read_template
 from graphir.graph import Graph
 from graphir.graph.unsettled import OpenGraph, hints_of
 from graphir.runtime.arguments import as_input
 from graphir.runtime.model import Model
+from graphir.runtime.specialiser import naming_shapes
 from graphir.template import HasTemplate, Template, ValuesNeeded
 from graphir.tensor import Array, TensorInfo
-from graphir.tools.samples import input_named, made_up
+from graphir.tools.samples import input_named, made_up, with_shapes_alike
 
 ModelSource: TypeAlias = Graph | str | os.PathLike[str] | Template | HasTemplate
 """Whatever `compile` takes."""
@@ -42,8 +43,9 @@ def graph_and_inputs(model: ModelSource, inputs: Inputs = None) -> tuple[Graph, 
     source, given = opened(model), inputs or {}
     required = input_infos(source)
     known = required | (source.optional_inputs if isinstance(source, Template) else {})
-    arrays = made_up({name: info for name, info in required.items() if name not in given})
-    arrays |= {name: as_input(name, input_named(name, known), x) for name, x in given.items()}
+    arrays = {name: as_input(name, input_named(name, known), x) for name, x in given.items()}
+    settled = with_shapes_alike(known, {name: x.shape for name, x in arrays.items()})
+    arrays |= made_up({name: settled[name] for name in required if name not in given})
     arrays = {name: arrays[name] for name in known if name in arrays}
     if isinstance(source, Graph):
         return source.copy(), arrays
@@ -58,11 +60,10 @@ def graph_and_inputs(model: ModelSource, inputs: Inputs = None) -> tuple[Graph, 
 
 def _specialised(template: Template, arrays: Mapping[str, Array]) -> Graph:
     shapes = {name: x.shape for name, x in arrays.items()}
-    described = ", ".join(f"{name!r} of shape {shape}" for name, shape in shapes.items())
     values: dict[str, Array] = {}
     while True:
         try:
-            with error_context(f"with input {described}" if described else "with no input"):
+            with naming_shapes(shapes):
                 return template.specialise(shapes, values)
         except ValuesNeeded as need:
             values |= {name: arrays[name].copy() for name in need.names}

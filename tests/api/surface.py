@@ -166,7 +166,7 @@ def _records(kind, indent):
 
 def _option(parameter):
     if parameter.param_type_name == "argument":
-        return f"    {parameter.metavar}"
+        return f"    {parameter.metavar}" + " (optional)" * (not parameter.required)
     value = "" if parameter.is_flag else " VALUE" + "..." * parameter.multiple
     default = f" = {parameter.default}" if parameter.default else ""
     return f"    {', '.join(parameter.opts)}{value}{default}" + " (required)" * parameter.required

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import graphir as gi
+from graphir import tools
 
 DIGITS = Path(__file__).parents[2] / "examples" / "digits"
 REF = ("--backends", "ref")
@@ -121,11 +122,33 @@ def test_made_up_inputs_are_announced(graphir, one_operator, declared, options, 
     assert result.out.startswith(f"y: float32[{shape}]\n")
 
 
-def test_open_sizes_that_do_not_work_suggest_an_option(graphir, one_operator):
-    result = graphir("run", one_operator("Add", {"a": [1, "n"], "b": [1, 3]}), *REF)
+@pytest.mark.parametrize("command", ["run", "bench", "explain", "profile", "diff", "draw"])
+def test_open_sizes_that_do_not_work_suggest_an_option(graphir, one_operator, command):
+    result = graphir(command, one_operator("Add", {"a": [1, "n"], "b": [1, 3]}), *REF)
 
     assert result.status == 1
     assert result.err.endswith("try another --shape\n")
+
+
+def test_a_made_up_input_follows_the_shape_of_one_declared_alike(graphir, one_operator):
+    model = one_operator("Add", {"ids": ["n", "m"], "mask": ["n", "m"]})
+
+    result = graphir("run", model, "--shape", "ids=2,5", *REF)
+
+    assert result.status == 0
+    assert "'mask' float32[2, 5]" in result.err
+    assert tools.explain(model, {"ids": np.zeros((3, 4))}).inputs["mask"] == "float32[3, 4]"
+
+
+@pytest.mark.parametrize(("side", "limit"), [(9000, "pixels"), (40_000, "GiB")])
+def test_a_picture_is_not_resized_past_the_limits(graphir, one_operator, side, limit):
+    model = one_operator("Neg", {"x": [1, 3, "h", "w"]})
+    Image.new("RGB", (2, 2)).save("dot.png")
+
+    result = graphir("run", model, "-i", "dot.png", "--shape", f"1,3,{side},{side}", *REF)
+
+    assert result.status == 1
+    assert "over the limit" in result.err and limit in result.err
 
 
 def test_a_large_output_is_summed_up(graphir, one_operator):

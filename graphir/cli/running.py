@@ -1,0 +1,53 @@
+"""The command that runs a model once."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import graphir as gi
+from graphir.cli import options
+from graphir.cli.feeding import gather_inputs, suggesting_shape
+from graphir.cli.files import read_labels, write_outputs
+from graphir.cli.summary import show_outputs
+
+DEFAULT_TOP = 5
+
+
+def run(
+    path: options.ModelFile,
+    inputs: options.Inputs = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Save the outputs as .npz or .npy."),
+    ] = None,
+    labels: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Class names, one a line: show the top classes."),
+    ] = None,
+    top: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help=f"How many classes. Default: {DEFAULT_TOP}."),
+    ] = None,
+    mean: options.Mean = None,
+    scale: options.Scale = None,
+    bgr: options.Bgr = False,
+    shape: options.Shapes = None,
+    backends: options.Backends = None,
+    threads: options.Threads = None,
+    precision: options.Precision = "float32",
+    exact: options.Exact = False,
+) -> None:
+    """Run a model once, and show or save its outputs."""
+    shapes = options.parse_shapes(shape)
+    preprocessing = options.parse_preprocessing(mean, scale, bgr)
+    if output and output.suffix.lower() not in (".npz", ".npy"):
+        raise typer.BadParameter("the name must end in .npz or .npy", param_hint="--output")
+    names = read_labels(labels) if labels else None
+    model = gi.compile(path, **options.for_compile(backends, threads, precision, exact))
+    feeds = gather_inputs(model.inputs, inputs, shapes, preprocessing)
+    with suggesting_shape(model.inputs):
+        results = model.run(feeds)
+    if output:
+        write_outputs(output, results)
+    show_outputs(results, model.outputs, names, top or (DEFAULT_TOP if names else None))
