@@ -72,12 +72,20 @@ def _named_like(dtype: np.dtype[Any]) -> DType:
     return DType(dtype.name)
 
 
+def _numbers(what: str, given: npt.ArrayLike, dtype: npt.DTypeLike) -> Array:
+    try:
+        with np.errstate(over="raise", invalid="raise"):
+            return np.asarray(given, dtype).ravel()
+    except (ArithmeticError, TypeError, ValueError):
+        raise GraphError(f"{what} must fit in {np.dtype(dtype)}, not be {given!r:.80}") from None
+
+
 def _scales(scales: npt.ArrayLike) -> tuple[float, ...]:
-    return tuple(np.asarray(scales, np.float32).ravel().tolist())
+    return tuple(_numbers("scales", scales, np.float32).tolist())
 
 
 def _zero_points(zero_points: npt.ArrayLike) -> tuple[int, ...]:
-    return tuple(np.asarray(zero_points, np.int64).ravel().tolist())
+    return tuple(_numbers("zero points", zero_points, np.int64).tolist())
 
 
 @attrs.frozen

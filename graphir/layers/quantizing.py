@@ -1,13 +1,15 @@
 """Layers that work out a quantization for themselves."""
 
-import math
-
 import attrs
+import numpy as np
 
 from graphir.errors import GraphError, ShapeError
 from graphir.layers.base import Layer
 from graphir.layers.elementwise import Elementwise
 from graphir.tensor import DType, TensorInfo
+
+# A step of the range, and its reciprocal, must fit in float32.
+_NARROWEST = 2.0**-100
 
 
 @attrs.frozen(kw_only=True)
@@ -38,8 +40,12 @@ class FakeQuantize(Elementwise):
     narrow_range: bool = False
 
     def __attrs_post_init__(self) -> None:
-        if not -math.inf < self.low < self.high < math.inf:
-            raise GraphError(f"low ({self.low}) must be below high ({self.high}), and both finite")
+        with np.errstate(all="ignore"):
+            span = np.float32(self.high) - np.float32(self.low)
+        if not _NARROWEST <= span <= 1 / _NARROWEST:
+            raise GraphError(
+                f"low ({self.low}) must be below high ({self.high}), by 2**-100 to 2**100"
+            )
         if not 2 <= self.bits <= 16:
             raise GraphError(f"bits must be from 2 to 16, not {self.bits}")
 

@@ -70,6 +70,8 @@ class Recurrent(Layer):
         if spare or not units:
             raise ShapeError(f"w has {rows} rows, which {self.gate_count} gates cannot share")
         outputs = infos["projection"].dims("OU")[0] if "projection" in infos else units
+        if not outputs:
+            raise ShapeError("the projection has no rows")
         shapes: dict[str, Shape] = {
             "x": (steps, batch, features),
             "h": (batch, outputs),

@@ -22,6 +22,8 @@ CoupledGate: TypeAlias = Literal["input", "forget", None]
 
 GATES = ("input", "forget", "candidate", "output")
 NORM_EPSILON = 1e-8
+# Integer kernels divide a product of two scales by a third, in float32.
+_SCALE_BITS = 40
 
 
 @attrs.frozen(kw_only=True, slots=False)
@@ -141,6 +143,8 @@ class Int8Lstm(_LstmOptions):
             )
         if self.hidden is not None:
             TensorInfo((), DType.INT8, self.hidden)
+            _check_scales("hidden", [self.hidden.scale], are_divisors=True)
+        _check_scales("gate_scales", self.gate_scales, are_divisors=True)
 
     def _check_types(self, infos: Mapping[str, TensorInfo]) -> None:
         for name, info in infos.items():
@@ -200,9 +204,17 @@ def _quantization(name: str, info: TensorInfo, dtype: DType, by_row: bool = Fals
         raise ShapeError(f"{name} must be quantized {dtype}, not {info}")
     if quantization.axis is not None and (quantization.axis or not by_row):
         raise ShapeError(f"{name} cannot be quantized along axis {quantization.axis}")
+    _check_scales(name, quantization.scales, are_divisors=name == "h")
     return quantization
+
+
+def _check_scales(name: str, scales: Sequence[float], are_divisors: bool = False) -> None:
+    for scale in scales:
+        if scale > 2**_SCALE_BITS or (are_divisors and scale < 2**-_SCALE_BITS):
+            raise ShapeError(f"{name} has the scale {scale:g}, which is too far from 1")
 
 
 def _check_bias(name: str, info: TensorInfo) -> None:
     if info.dtype is not DType.INT32:
         raise ShapeError(f"{name} must be int32, not {info}")
+    _check_scales(name, info.quantization.scales if info.quantization else ())

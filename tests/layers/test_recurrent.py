@@ -1,4 +1,5 @@
 import itertools
+import warnings
 from typing import get_args
 
 import attrs
@@ -74,6 +75,18 @@ def test_no_steps_leave_the_state_as_it_was():
     np.testing.assert_array_equal([h, c], [operands["h"], operands["c"]])
 
 
+def test_a_clip_beyond_float32_bounds_nothing():
+    def outputs(layer):
+        b = gi.GraphBuilder()
+        (x, quantization), *others = operands_for(layer).values()
+        constants = (b.constant(data, quantization=q) for data, q in others)
+        b.output("y", b.layer(layer, b.input("x", x.shape, x.dtype, quantization), *constants)[0])
+        return gi.compile(b.build(), ["cpu_simd"])(x)
+
+    with warnings.catch_warnings(action="error"):
+        np.testing.assert_array_equal(outputs(Int8Lstm(cell_clip=3e38)), outputs(Int8Lstm()))
+
+
 def infos_for(layer):
     return {
         name: TensorInfo(data.shape, data.dtype, quantization)
@@ -95,6 +108,9 @@ def infos_for(layer):
         (Int8Lstm(), "w", {"quantization": Quantization([0.1] * 5, axis=1)}, "along axis 1"),
         (Int8Lstm(), "c", {"quantization": Quantization(0.001)}, "power of two"),
         (Int8Lstm(), "c", {"quantization": Quantization(0.25)}, r"from 2\*\*-15 to 2\*\*-9"),
+        (Int8Lstm(), "w", {"quantization": Quantization(3e38)}, "too far from 1"),
+        (Int8Lstm(), "h", {"quantization": Quantization(1e-30)}, "too far from 1"),
+        (Int8Lstm(projection=True), "projection", {"shape": (0, 7)}, "has no rows"),
         (Int8Lstm(), "bias", {"dtype": "int64"}, "bias must be int32"),
         (Uint8Lstm(), "x", {"quantization": Quantization(0.1, 128)}, "scale 1/128"),
         (Uint8Lstm(), "c", {"quantization": Quantization(2**-12)}, r"scale 2\*\*-11"),
@@ -121,6 +137,7 @@ def test_a_missing_input_lists_those_that_the_fields_announce():
         lambda: Lstm(coupled_gate="output"),
         lambda: Int8Lstm(layer_norm=True),
         lambda: Int8Lstm(hidden=Quantization(0.1, 200)),
+        lambda: Int8Lstm(layer_norm=True, gate_scales=(1, 1, 1, 1e-45)),
         lambda: Activation("clip"),
     ],
 )

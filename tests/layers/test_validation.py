@@ -106,12 +106,18 @@ def test_inputs_that_do_not_fit(layer, inputs, reason):
 @pytest.mark.parametrize(
     ("kind", "fields", "reason"),
     [
+        (gi.Quantization, {"scales": 1e300}, "scales must fit in float32"),
+        (gi.Quantization, {"scales": "half"}, "scales must fit in float32"),
+        (gi.Quantization, {"scales": 1, "zero_points": 2**63}, "zero points must fit in int64"),
+        (gi.Quantization, {"scales": 1, "zero_points": np.full(1, np.nan)}, "zero points must"),
         (layers.Unary, {"function": "relu"}, "function is one of"),
         (layers.Clip, {"low": 1, "high": 0}, "must not exceed"),
         (layers.Clip, {"low": math.nan}, "must not exceed"),
         (layers.Conv, window(stride=0), "strides must be positive"),
         (layers.Conv, window(4), "one to three axes"),
         (layers.FakeQuantize, {"low": 1, "high": 1}, "must be below"),
+        (layers.FakeQuantize, {"high": 1e300}, "must be below"),
+        (layers.FakeQuantize, {"low": 0, "high": 1e-45}, "must be below"),
         (layers.FakeQuantize, {"bits": 1}, "from 2 to 16"),
         (layers.Resize, {"shape": (1,), "method": "linear", "roi": ((0, 1),)}, "a roi needs"),
     ],

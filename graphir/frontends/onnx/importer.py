@@ -134,7 +134,8 @@ class Importer:
         )
         converter = find_converter(call.operator, call.opset)
         try:
-            results = converter(op, inputs) if converter else expand(inputs)
+            with np.errstate(all="raise", under="ignore"):
+                results = converter(op, inputs) if converter else expand(inputs)
         except (ArithmeticError, IndexError, ValueError) as error:
             # Python and numpy find the nonsense that no converter checks for by name.
             given = ", ".join("none" if x is None else str(x.info) for x in inputs)

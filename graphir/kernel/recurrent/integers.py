@@ -191,7 +191,8 @@ def _add(long: Expr, short: Expr) -> Expr:
 def _clipped(codes: Expr, bound: float, encoding: Encoding) -> Expr:
     """Keeps the codes themselves within the bound, whatever their zero point. A bound of less
     than one step is no bound."""
-    steps = float(np.float32(bound) / np.float32(encoding.scale))
+    with np.errstate(over="ignore"):
+        steps = float(np.float32(bound) / np.float32(encoding.scale))
     if math.isfinite(bound) and (limit := int(min(steps, limits(encoding.dtype)[1]))):
         codes = fn.clip(codes, -limit, limit)
     return codes.cast(encoding.dtype)

@@ -42,6 +42,10 @@ PORTS = "(float[1, 2, 4, 4] x) => (y)"
         ("y = Cast<to = 8>(x)", "string is not supported"),
         ('y = Einsum<equation = "ab->c">(x)', "does not fit shape"),
         (f'y = Einsum<equation = "{"abcd," * 40}!">(x)', "is not an equation"),
+        (
+            's = Constant<value_floats = [1.0, 1.0, 1.0, 3e38]>()  y = Resize(x, "", s)',
+            "do not fit: overflow",
+        ),
         ("y = Resize(x)", "either scales or sizes"),
         ("y = Celu<alpha = [1, 2]>(x)", "Mismatched attribute type"),
         ("y = Swish(x)", "opset 18 has no such operator"),
