@@ -16,7 +16,7 @@ from graphir.backends.cpu_simd.planning.operation import (
     Window,
     has_even_pixels,
 )
-from graphir.backends.cpu_simd.planning.prefetch import next_band, stream_arguments
+from graphir.backends.cpu_simd.planning.prefetch import LINE_ELEMENTS, next_band, stream_arguments
 from graphir.backends.cpu_simd.planning.tiling import (
     Panels,
     Tiling,
@@ -36,6 +36,7 @@ LONG_RUN = 840
 _FEWEST_BUSY_ROWS = 4
 # Weights smaller than this arrive quickly enough without being asked for.
 _PREFETCH_FROM_BYTES = 16 * 1024
+_MOST_PREFETCHES = 8
 
 
 class PanelWeights(NamedTuple):
@@ -86,16 +87,27 @@ def panels_among(tiling: Tiling, wanted: range) -> Iterator[tuple[int, range]]:
 
 
 def with_prefetch(
-    kernel: ConvKernel, weights: PanelWeights, tiles: int, lanes: int, any_rows: bool = False
+    kernel: ConvKernel,
+    weights: PanelWeights,
+    tiles: int,
+    pixels: int,
+    lanes: int,
+    any_rows: bool = False,
 ) -> tuple[ConvKernel, int]:
-    """Spreads a panel's worth of prefetches over a sweep of `tiles`. Returns their step too."""
+    """Spreads a panel's worth of prefetches over a sweep of `tiles`. Returns their step too.
+
+    It asks for every line or for none: gaps stall the CPU's own prefetcher, which also does
+    better alone where there is little arithmetic to hide the wait behind.
+    """
     if not kernel.packed or weights.view.nbytes < _PREFETCH_FROM_BYTES:
         return kernel, 0
     # Rows of padding are skipped, so a clipped sweep is over sooner.
-    steps = max(1, int(kernel.iterations(lanes) * (0.85 if kernel.clipped else 1)))
-    lines = weights.panel / 16 / (tiles * steps)
-    count = 4 if any_rows or lines > 2 else 2 if lines > 1 else 1
-    return attrs.evolve(kernel, prefetches=count), ceil_div(weights.panel, tiles * steps * count)
+    steps = tiles * max(1, int(kernel.iterations(lanes) * (0.85 if kernel.clipped else 1)))
+    lines = ceil_div(weights.panel, steps * LINE_ELEMENTS)
+    pays = lines <= _MOST_PREFETCHES and pixels >= _FEWEST_BUSY_ROWS
+    count = _MOST_PREFETCHES if any_rows else 1 << (lines - 1).bit_length() if pays else 0
+    step = ceil_div(weights.panel, steps * count) if pays else 0
+    return attrs.evolve(kernel, prefetches=count), step
 
 
 class Convolution(RowOperation):
@@ -237,12 +249,10 @@ class Convolution(RowOperation):
                 )
             kernel = self._kernel(columns=panels.columns, tiles=tiles, streams=streams)
             count = sum(repeats) * (1 if self._flat else rows)
-            self._sweeps[kind, rows, streams] = (
-                *with_prefetch(
-                    kernel, self._weights[kind], count, self._target.lanes, self._any_rows
-                ),
-                repeats,
+            kernel, step = with_prefetch(
+                kernel, self._weights[kind], count, rows * width, self._target.lanes, self._any_rows
             )
+            self._sweeps[kind, rows, streams] = kernel, step, repeats
         return self._sweeps[kind, rows, streams]
 
 

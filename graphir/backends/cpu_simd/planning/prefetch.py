@@ -9,7 +9,7 @@ from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.views import View
 from graphir.multiples import ceil_div
 
-_LINE_ELEMENTS = 16
+LINE_ELEMENTS = 16
 
 
 class Stretch(NamedTuple):
@@ -46,5 +46,5 @@ def stream_arguments(stretches: Sequence[Stretch], iterations: int) -> list[int 
     return [
         word
         for start, length in stretches
-        for word in (Place.of(start), min(ceil_div(length, iterations), _LINE_ELEMENTS))
+        for word in (Place.of(start), min(ceil_div(length, iterations), LINE_ELEMENTS))
     ]

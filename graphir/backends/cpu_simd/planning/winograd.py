@@ -208,7 +208,7 @@ class Winograd(RowOperation):
             by_lane=self._target.multiplies_by_lane and shape.tiling.fold == 1,
             streams=len(ahead),
         )
-        kernel, prefetch_step = with_prefetch(kernel, w, sum(repeats), self._target.lanes)
+        kernel, prefetch_step = with_prefetch(kernel, w, sum(repeats), tiles, self._target.lanes)
         arguments = ConvArguments[int | Place](
             x=x,
             w=Place.of(w.view, mine.start * w.panel),
