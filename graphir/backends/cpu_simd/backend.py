@@ -53,7 +53,8 @@ class CpuSimdBackend(Backend):
     def compile(self, partition: Partition, options: Options) -> Sequence[Step]:
         inspector = Inspector(self._target) if options.inspect else None
         table = plan_partition(partition, self._target, options, inspector)
-        executable = Executable(table, self._target, min(options.threads, MOST_THREADS))
+        threads = min(options.threads, MOST_THREADS)
+        executable = Executable(table, self._target, threads, paced=not options.inspect)
         step = Step(
             inputs=partition.inputs,
             outputs=partition.outputs,

@@ -1,6 +1,7 @@
 """Loads a table's kernels into this process, and runs the table with one native call."""
 
 import ctypes
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from graphir.backends.cpu_simd.native import calls
 from graphir.backends.cpu_simd.native.driver import LINE, Job, Run
 from graphir.backends.cpu_simd.native.jit import machine_code
 from graphir.backends.cpu_simd.native.pool import shared_pool
+from graphir.backends.cpu_simd.pacing import Pacer
 from graphir.backends.cpu_simd.table import ARENA_SLOT, FIRST_PORT_SLOT, CallTable
 from graphir.backends.cpu_simd.target import Target
 from graphir.backends.handles import HostHandle, TensorHandle, aligned_bytes
@@ -16,10 +18,13 @@ from graphir.errors import InputError
 
 
 class Executable:
-    """Code, weights and calls, which never change. `bind` adds the memory of one caller."""
+    """Code, weights and calls, which never change. `bind` adds the memory of one caller.
 
-    def __init__(self, table: CallTable, target: Target, threads: int) -> None:
-        self._table = table
+    If it is `paced`, a short table runs on one thread whenever that proves quicker.
+    """
+
+    def __init__(self, table: CallTable, target: Target, threads: int, paced: bool = False) -> None:
+        self._table, self._paced = table, paced
         self._code = [machine_code(kernel, target) for kernel in table.kernels]
         for code, positions in zip(self._code, table.kernels.values(), strict=True):
             table.words[positions] = code.address
@@ -38,8 +43,11 @@ class Executable:
         job[Job.TABLE], job[Job.BASES] = table.words.ctypes.data, bases.ctypes.data
         job[Job.LOCAL_BYTES], job[Job.THREADS] = table.local_bytes, self._threads
         job[Job.POOL] = self._pool.address if self._pool else 0
-        native = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._driver.address)
-        job_pointer, words = job.ctypes.data_as(ctypes.c_void_p), bases.data
+        driver = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._driver.address)
+        native: Workload = partial(driver, job.ctypes.data_as(ctypes.c_void_p))
+        if self._paced and self._threads > 1:
+            native = Pacer(native, partial(job.__setitem__, Job.THREADS), self._threads).call
+        words = bases.data
         # Most calls use the handles that it was bound to, and leave their addresses in place.
         usual, is_stale = handles.inputs + handles.outputs, True
 
@@ -50,7 +58,7 @@ class Executable:
                 for slot, handle in enumerate(ports, FIRST_PORT_SLOT):
                     words[slot] = _address(handle)
                 is_stale = ports != usual
-            native(job_pointer)
+            native()
             if fault := words[calls.FAULT_SLOT]:
                 words[calls.FAULT_SLOT] = 0
                 raise InputError(self._table.faults[fault - 1])
