@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,7 @@ import attrs
 import numpy as np
 
 from graphir.backends import HOST_MEMORY, Handles, TensorHandle
-from graphir.backends.handles import importable_array, transfer
+from graphir.backends.handles import HostHandle, importable_array, transfer
 from graphir.errors import BackendError
 from graphir.runtime.buffers import Buffer
 from graphir.tensor import Array, DType, TensorInfo
@@ -20,6 +21,10 @@ if TYPE_CHECKING:
 
 # Below this size, copying a caller's array is quicker than pointing the workloads at it.
 _IMPORT_FROM_BYTES = 32 * 1024
+
+
+def is_copied_on_host(slot: Slot) -> bool:
+    return slot.factory is HOST_MEMORY and slot.info.nbytes < _IMPORT_FROM_BYTES
 
 
 @attrs.define
@@ -90,16 +95,17 @@ class Frame:
         self._imports_arrays = any(port.imports_arrays for port in self._ports)
         self._writers = [(n, port.home.copy_in) for n, port in enumerate(self._inputs)]
         self._readers = [port.home.copy_out for port in self._outputs]
+        homes = (port.home for port in (*self._inputs, *self._outputs))
+        self.host_arrays = [home.array for home in homes if isinstance(home, HostHandle)]
 
     def run(self, arrays: Sequence[Any]) -> list[Array]:
-        """Most of a tiny model's time is spent here, so it does as little as it can."""
         if self._imports_arrays:
             return self.run_in_place(arrays, {})
         for index, write in self._writers:
             write(arrays[index])
         for workload in self.workloads:
             workload()
-        return [read() for read in self._readers]
+        return [*map(operator.call, self._readers)]
 
     def run_in_place(
         self, inputs: Sequence[Array | Buffer], targets: Mapping[int, Buffer]

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,23 +12,14 @@ from graphir.errors import GraphError, InputError, out_of_memory
 from graphir.runtime.arguments import as_input
 from graphir.runtime.buffers import Buffer, bind, is_foreign, kept_apart
 from graphir.runtime.program import Program, Slot
+from graphir.runtime.shortcuts import OneToOne, Shortcut, one_to_one
 from graphir.runtime.specialiser import Specialiser
 from graphir.runtime.state import State
 from graphir.template import ValuesNeeded
-from graphir.tensor import Array, Shape, TensorInfo
+from graphir.tensor import Array, TensorInfo
 
 # Stands in for open sizes when a model is asked for its placement before its first run.
 _TRIAL_SIZE = 64
-
-
-class _Shortcut(NamedTuple):
-    """The latest program, for the many calls whose arrays are just what that takes."""
-
-    expected: list[tuple[int, Shape, np.dtype[Any]]]
-    run: Callable[[Sequence[Array]], list[Array]]
-    output_names: list[str]
-    decided: list[tuple[int, bytes]]
-    """The contents of the inputs whose values the program was compiled for."""
 
 
 class Model:
@@ -52,7 +43,8 @@ class Model:
         self._factories = factories
         self._recompile: Callable[[], Model] | None = recompile
         self._latest: Program | None = None
-        self._shortcut: _Shortcut | None = None
+        self._shortcut: Shortcut | None = None
+        self._one_to_one: OneToOne | None = None
         if isinstance(source, Program):
             self.inputs = _infos(source.input_names, source.inputs)
             self.outputs = _infos(source.output_names, source.outputs)
@@ -75,9 +67,13 @@ class Model:
                 f"{type(inputs).__name__}; to pass arrays in order, call the model itself"
             )
         try:
+            if out is None and (direct := self._one_to_one) and len(inputs) == 1:
+                source, take, result = direct
+                if (y := take(inputs.get(source))) is not None:
+                    return {result: y}
             if out is None and len(inputs) == len(self.inputs) and (shortcut := self._shortcut):
                 arrays = [*map(inputs.get, self.inputs)]
-                if (results := _take(shortcut, arrays)) is not None:
+                if (results := shortcut.take(arrays)) is not None:
                     names = shortcut.output_names
                     if len(names) == 1:
                         return {names[0]: results[0]}
@@ -89,7 +85,11 @@ class Model:
     def __call__(self, *inputs: Any) -> Any:
         """The output, or a tuple of them, for inputs in order."""
         try:
-            if (shortcut := self._shortcut) is None or (results := _take(shortcut, inputs)) is None:
+            if (direct := self._one_to_one) and len(inputs) == 1:
+                _, take, _ = direct
+                if (y := take(inputs[0])) is not None:
+                    return y
+            if (shortcut := self._shortcut) is None or (results := shortcut.take(inputs)) is None:
                 results = list(self._run_checked(self._by_name(inputs), None).values())
         except MemoryError as error:
             raise out_of_memory("while running", error) from None
@@ -106,7 +106,7 @@ class Model:
 
     def close(self) -> None:
         """Frees the model's memory and threads, as soon as the calls under way have ended."""
-        self._source = self._latest = self._shortcut = self._recompile = None
+        self._source = self._latest = self._shortcut = self._one_to_one = self._recompile = None
 
     def __enter__(self) -> Self:
         return self
@@ -217,9 +217,10 @@ class Model:
             infos = [slot.info for slot in program.inputs[: len(names)]]
             expected = [(n, info.shape, info.dtype.numpy) for n, info in enumerate(infos)]
             decided = [(n, values[name]) for n, name in enumerate(names) if name in values]
-            self._shortcut = _Shortcut(
+            self._shortcut = Shortcut(
                 expected, self._runner(program), program.output_names, decided
             )
+            self._one_to_one = None if decided else one_to_one(program)
         if self._source is None:  # Another thread closed the model during this call.
             self.close()
 
@@ -238,21 +239,6 @@ class Model:
             raise InputError(
                 "this model's layers depend on its inputs: run it once first"
             ) from None
-
-
-def _take(shortcut: _Shortcut, arrays: Sequence[Any]) -> list[Array] | None:
-    """The outputs, or None if the arrays need a closer look."""
-    expected = shortcut.expected
-    if len(arrays) != len(expected):
-        return None
-    for index, shape, dtype in expected:
-        x = arrays[index]
-        if type(x) is not np.ndarray or x.shape != shape or x.dtype is not dtype:
-            return None
-    for index, contents in shortcut.decided:
-        if arrays[index].tobytes() != contents:
-            return None
-    return shortcut.run(arrays)
 
 
 def _infos(names: Sequence[str], slots: Sequence[Slot]) -> dict[str, TensorInfo]:

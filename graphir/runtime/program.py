@@ -56,7 +56,8 @@ class Program:
     """Whether float32 layers were moved to float16."""
     steps: Sequence[Step] = ()
     """One for each instruction, only under `Options.inspect`: they keep the graph alive."""
-    _idle: list[Frame] = attrs.field(init=False, factory=list)
+    idle: list[Frame] = attrs.field(init=False, factory=list)
+    """The frames that no call is using."""
 
     def run(
         self, inputs: Sequence[Array | Buffer], targets: Mapping[int, Buffer] | None = None
@@ -66,18 +67,18 @@ class Program:
         All must have the right shapes and types. Without `targets`, inputs are arrays.
         """
         try:
-            frame = self._idle.pop()
+            frame = self.idle.pop()
         except IndexError:
             frame = Frame(self)
         # A frame whose run fails may still point at the caller's arrays, so it is dropped.
         results = frame.run(inputs) if targets is None else frame.run_in_place(inputs, targets)
-        self._idle.append(frame)
+        self.idle.append(frame)
         if self.may_overflow:
             self._warn_of_overflow(results)
         return results
 
     def drop_idle_frames(self) -> None:
-        self._idle.clear()
+        self.idle.clear()
 
     def _warn_of_overflow(self, results: Sequence[Any]) -> None:
         for name, y in zip(self.output_names, results, strict=False):
