@@ -41,8 +41,8 @@ INTERNAL = {
 }
 # Of a layer, only its fields and these are public. The rest helps the built-in kernels.
 LAYER_MEMBERS = {"infer", "input_names", "taps"}
-# Special methods that libraries call, not users.
-HOOKS = {"__attrs_post_init__", "__setstate__"}
+# Special methods that Python and libraries call, not users.
+HOOKS = {"__annotate__", "__annotate_func__", "__attrs_post_init__", "__setstate__"}
 
 
 def public_modules():
