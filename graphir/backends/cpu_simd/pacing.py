@@ -4,13 +4,12 @@ That depends on how far apart the cores are, and on whether workers fall asleep 
 which no plan can know. Either way gives the same bits.
 """
 
-import statistics
 from collections.abc import Callable
 from time import perf_counter
 
 # With more work than this, in all threads together, sharing it always pays.
 _LONGEST_SECONDS = 1e-3
-# The first call after a change finds the caches cold, so the median of these counts.
+# The first call after a change finds the caches cold, so the quickest of these counts.
 _TRIAL_CALLS = 3
 # Calls between trials, times how much slower the loser was: trials cost about 1%.
 _PAUSE_CALLS = 250
@@ -34,12 +33,12 @@ class Pacer:
             self._call()
         elif len(self._shared) < _TRIAL_CALLS:
             self._shared.append(self._timed(self._threads))
-        elif statistics.median(self._shared) * self._threads > _LONGEST_SECONDS:
+        elif min(self._shared) * self._threads > _LONGEST_SECONDS:
             self._settle(self._threads, _PAUSE_CALLS)
         elif len(self._alone) < _TRIAL_CALLS:
             self._alone.append(self._timed(1))
         else:
-            shared, alone = map(statistics.median, (self._shared, self._alone))
+            shared, alone = min(self._shared), min(self._alone)
             ratio = max(shared, alone) / max(min(shared, alone), 1e-9)
             self._settle(1 if alone < shared else self._threads, int(_PAUSE_CALLS * ratio))
 

@@ -9,7 +9,7 @@ from typing import Generic, NamedTuple, TypeAlias, TypeVar
 import attrs
 
 from graphir.backends.cpu_simd.kernels.formulas import element_type
-from graphir.backends.cpu_simd.kernels.output import Output, Writer
+from graphir.backends.cpu_simd.kernels.output import Output
 from graphir.backends.cpu_simd.kernels.sliding import Tile, each_block, each_tile
 from graphir.backends.cpu_simd.native.calls import Kernel, KernelEmitter
 from graphir.backends.cpu_simd.native.dots import Dot, narrow_dot
@@ -140,7 +140,7 @@ class IntegerConvKernel(Kernel):
                     if excess:
                         mine = Excess(excess[0] + channel // lanes, *excess[1:])
                         sums = self._with_excess(sums, x, a.x_tap_row, mine)
-                    self._store(writer.moved(row, pixel, channel), sums)
+                    writer.moved(row, pixel, channel).store_tile(sums, self.columns)
 
     def _each_tap(self, x: Pointer, x_tap_row: Reg, streams: list[Pointer]) -> Taps:
         code = x.code
@@ -252,16 +252,3 @@ class IntegerConvKernel(Kernel):
             for total, weight in products:
                 w = weight if isinstance(weight, Reg) else load(weight)
                 total.set(dot.add(total.get(), inputs, w))
-
-    def _store(self, writer: Writer, sums: list[list[Reg]]) -> None:
-        code, lanes = sums[0][0].code, sums[0][0].lanes
-        if 2 * self.columns > lanes:
-            writer.store_tile(sums, self.columns)
-            return
-        # Two pixels share a vector, which halves the work of the formula.
-        for first in range(0, len(sums), 2):
-            pair = [vector for (vector,) in sums[first : first + 2]]
-            places = [(at, column) for at in range(len(pair)) for column in range(self.columns)]
-            picks = [at * lanes + column for at, column in places]
-            both = code.shuffle(pair[0], pair[-1], picks + [0] * (lanes - len(picks)))
-            writer.store(both, [(first + at, column) for at, column in places])

@@ -23,6 +23,8 @@ Lanes: TypeAlias = Sequence[tuple[int, int]]
 
 # A longer formula, repeated for every register of a tile, spills and compiles slowly.
 _MOST_UNROLLED_COST = 6
+# A shorter one is quicker than the shuffle that would save it.
+_MOST_UNPACKED_COST = 2
 
 
 @attrs.frozen(cache_hash=True)
@@ -83,6 +85,9 @@ class Writer:
     def store_tile(self, tile: Sequence[Sequence[Reg]], channels: int) -> None:
         """Stores the vectors that hold the first `channels` of each of some pixels in a row."""
         code, width = tile[0][0].code, len(tile[0])
+        if 2 * channels <= tile[0][0].lanes and self.output.formula.cost > _MOST_UNPACKED_COST:
+            self._store_packed([vector for (vector,) in tile], channels)
+            return
         pixels = max(1, vectors_together(self.output.formula, code.target) // width)
         if self.output.formula.cost <= _MOST_UNROLLED_COST or len(tile) <= pixels:
             self._store_pixels(tile, channels)
@@ -94,6 +99,19 @@ class Writer:
             rows = (parked + (first + pixel) * width for pixel in range(count))
             some = [[(row + at).load() for at in range(width)] for row in rows]
             self.moved(pixels=first)._store_pixels(some, channels)
+
+    def _store_packed(self, pixels: Sequence[Reg], channels: int) -> None:
+        """Pixels of few channels share a vector, and so the work of the formula."""
+        code, lanes = pixels[0].code, pixels[0].lanes
+        count, packed = lanes // channels, []
+        for first in range(0, len(pixels), count):
+            vector, *others = group = pixels[first : first + count]
+            for at, other in enumerate(others, start=1):
+                picks = [*range(at * channels), *range(lanes, lanes + channels)]
+                vector = code.shuffle(vector, other, [*picks, *range(len(picks), lanes)])
+            places = [(first + at, c) for at in range(len(group)) for c in range(channels)]
+            packed.append((vector, places))
+        self.store_all(packed)
 
     def _store_pixels(self, tile: Sequence[Sequence[Reg]], channels: int) -> None:
         lanes = tile[0][0].lanes

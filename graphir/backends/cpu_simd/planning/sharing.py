@@ -10,6 +10,7 @@ from typing import NamedTuple
 from graphir.backends.cpu_simd.planning.operation import RowOperation
 from graphir.backends.cpu_simd.planning.splitting import BARRIER_CYCLES, even_ranges, useful_threads
 from graphir.backends.cpu_simd.target import Target
+from graphir.kernel.views import View
 from graphir.multiples import ceil_div, round_up
 
 _SHARED_CACHE_BYTES_PER_CYCLE = 20
@@ -39,9 +40,17 @@ def best_sharing(chain: Sequence[RowOperation], target: Target, threads: int) ->
     best = min(choices)
     if useful == 1 < threads:
         # Its neighbours are likely shared, so half of its data changes cores, there and back.
-        moved = (chain[0].source.nbytes + chain[-1].output.nbytes) / _OTHER_CORE_BYTES_PER_CYCLE
+        ends = chain[0].source, chain[-1].output
+        moved = images * sum(_row_bytes(x) * x.shape[1] for x in ends) / _OTHER_CORE_BYTES_PER_CYCLE
         return min(best._replace(cycles=best.cycles + moved), _estimate(chain, target, 2, 1))
     return best
+
+
+def _row_bytes(image: View) -> int:
+    """Pixels overlap where a long window has been made one tap of many channels."""
+    (_, _, width, channels), (_, _, pitch, step) = image.shape, image.strides
+    fresh = min(abs(pitch), channels) if step == 1 else channels
+    return image.dtype.itemsize * ((width - 1) * fresh + channels)
 
 
 def _rows_needed(chain: Sequence[RowOperation], rows: range) -> list[int]:
@@ -69,7 +78,7 @@ def _estimate(
     fraction = ceil_div(last.parts, part_shares) / last.parts
 
     views = [chain[0].source, *(each.output for each in chain)]
-    row_bytes = [view.dtype.itemsize * view.shape[2] * view.shape[3] for view in views]
+    row_bytes = [_row_bytes(view) for view in views]
     weights = fraction * sum(each.weight_bytes for each in chain)
     fixed = weights + max(each.scratch_bytes for each in chain)
     room = target.cache_bytes / 2
