@@ -40,10 +40,13 @@ class Result:
         return statistics.median(self.rounds[engine])
 
     @property
+    def fastest_peer(self) -> str:
+        return min(self.rounds.keys() - {US}, key=self.seconds)
+
+    @property
     def ratio(self) -> float:
         """The fastest peer's time over ours."""
-        fastest = min(self.rounds.keys() - {US}, key=self.seconds)
-        pairs = zip(self.rounds[fastest], self.rounds[US], strict=True)
+        pairs = zip(self.rounds[self.fastest_peer], self.rounds[US], strict=True)
         return statistics.median(theirs / ours for theirs, ours in pairs)
 
     @property
