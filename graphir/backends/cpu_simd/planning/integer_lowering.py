@@ -83,3 +83,7 @@ class IntegerLowering(Lowering):
     @property
     def _sum_type(self) -> DType:
         return DType.INT64 if self.operands.wide else DType.INT32
+
+    @property
+    def _filler(self) -> int:
+        return self.operands.zero

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import attrs
 import numpy as np
@@ -12,6 +13,7 @@ from graphir.backends.cpu_simd.planning.attention import is_fused_attention, low
 from graphir.backends.cpu_simd.planning.channelwise import Channelwise
 from graphir.backends.cpu_simd.planning.convolution import Convolution
 from graphir.backends.cpu_simd.planning.operation import Destination, RowOperation, Window
+from graphir.backends.cpu_simd.planning.phases import phases, take
 from graphir.backends.cpu_simd.planning.rows import lower_rows, row_length
 from graphir.backends.cpu_simd.planning.standalone import Standalone
 from graphir.backends.cpu_simd.planning.thin_images import (
@@ -21,6 +23,7 @@ from graphir.backends.cpu_simd.planning.thin_images import (
     swap_axes,
 )
 from graphir.backends.cpu_simd.planning.tiling import row_widths
+from graphir.backends.cpu_simd.planning.volumes import depth_phases, slabs
 from graphir.backends.cpu_simd.planning.weights import WeightStore
 from graphir.backends.cpu_simd.planning.winograd import Winograd, best_tile_size
 from graphir.backends.cpu_simd.target import Target
@@ -56,9 +59,14 @@ def fits_row_kernels(layer: Layer, inputs: Sequence[Value]) -> bool:
         return False
     if isinstance(layer, TransposeConv) and math.prod(layer.strides) > _MOST_PHASES:
         return False
-    if isinstance(layer, Conv | TransposeConv | Pool):
-        return len(layer.strides) <= 2 and _unrolled_taps(layer, inputs) <= _WIDEST_WINDOW
-    return True
+    if not isinstance(layer, Conv | TransposeConv | Pool):
+        return True
+    # With its planes stacked, a depthwise convolution would fill one lane of each vector.
+    if len(layer.strides) == 3 and (
+        isinstance(layer, Pool) or inputs[1].shape[0] == layer.groups > 1
+    ):
+        return False
+    return _unrolled_taps(layer, inputs) <= _WIDEST_WINDOW
 
 
 def _unrolled_taps(layer: Conv | TransposeConv | Pool, inputs: Sequence[Value]) -> int:
@@ -114,6 +122,8 @@ class Lowering:
             self._fully_connected(destination, x, *parameters)
         elif isinstance(layer, MatMul):
             self._matmul(destination, x, *parameters)
+        elif not isinstance(layer, Pool) and len(layer.strides) == 3:
+            self._volume(layer, destination, x, *parameters)
         else:
             if len(layer.strides) == 1:
                 destination = destination.map(lambda view: view.insert_axes(1))
@@ -175,21 +185,43 @@ class Lowering:
     def _transpose_conv(
         self, layer: TransposeConv, to: Destination, x: View, w: View, bias: View | None = None
     ) -> None:
-        """Outputs a stride apart use the same taps, so each such lattice is a plain convolution."""
         full = _window(layer, w.shape[1:3])
         x = self._with_adjacent_channels(x)
-        for down in _phases(full.vertical, full.top, to.image.shape[1]):
-            for across in _phases(full.horizontal, full.left, to.image.shape[2]):
-                part = to.map(
-                    lambda v, d=down, a=across: _take(_take(v, 1, d.outputs), 2, a.outputs)
-                )
+        for down in phases(full.vertical, full.top, to.image.shape[1]):
+            for across in phases(full.horizontal, full.left, to.image.shape[2]):
+                part = to.map(lambda v, d=down, a=across: take(take(v, 1, d.outputs), 2, a.outputs))
                 if down.taps and across.taps:
                     window = Window(down.axis, across.axis, down.padding, across.padding)
-                    taps = _take(_take(w, 1, down.taps), 2, across.taps)
+                    taps = take(take(w, 1, down.taps), 2, across.taps)
                     self._conv(window, layer.groups, part, x, taps, bias)
                 else:
-                    sums = bias or View.of(np.zeros((), self._sum_type))
-                    self.work.append(compute(part.image, part.formula, sums, *part.operands))
+                    self._bias_alone(part, bias)
+
+    def _volume(
+        self, layer: Conv | TransposeConv, to: Destination, x: View, w: View, *bias: View
+    ) -> None:
+        flat = attrs.evolve(
+            layer,
+            strides=layer.strides[1:],
+            dilations=layer.dilations[1:],
+            padding=layer.padding[1:],
+        )
+        for phase in depth_phases(layer, w.shape[1], to.image.shape[1]):
+            if not phase.taps:
+                self._bias_alone(to.map(partial(take, axis=1, indices=phase.outputs)), *bias)
+                continue
+            taps = self._dense(take(w, 1, phase.taps).transpose((0, 2, 3, 1, 4)))
+            taps = self._reshape(taps, (*taps.shape[:3], math.prod(taps.shape[3:])))
+            for slab in slabs(phase, x, to.image):
+                nests, images = slab.stack(x, layer.groups, self._filler)
+                self.work += nests
+                shape = (images.shape[0], *to.image.shape[2:])
+                part = to.map(slab.of).map(partial(self._reshape, shape=shape))
+                self.heavy(flat, part, images, taps, *bias)
+
+    def _bias_alone(self, to: Destination, bias: View | None = None) -> None:
+        sums = bias or View.of(np.zeros((), self._sum_type))
+        self.work.append(compute(to.image, to.formula, sums, *to.operands))
 
     def _pool(self, layer: Pool, window: Window, to: Destination, x: View) -> None:
         if layer.function == "max":
@@ -240,6 +272,11 @@ class Lowering:
     @property
     def _sum_type(self) -> DType:
         return DType.FLOAT32
+
+    @property
+    def _filler(self) -> int:
+        """The input that adds nothing to a sum."""
+        return 0
 
     def _repeat_channels(self, x: View, outputs: int) -> View:
         """With a channel for each output of a depthwise convolution."""
@@ -295,32 +332,3 @@ def _window(layer: Windowed, sizes: Sequence[int]) -> Window:
         for size, stride, dilation in zip(sizes, strides, dilations, strict=True)
     )
     return Window(vertical, horizontal, top, left)
-
-
-@attrs.frozen
-class _Phase:
-    """Along one axis of a transposed convolution: outputs that share their taps."""
-
-    outputs: range
-    taps: range
-    """Last first, which is the order in which a convolution meets their inputs."""
-    axis: Axis
-    padding: int
-
-
-def _phases(axis: Axis, padding: int, outputs: int) -> list[_Phase]:
-    common = math.gcd(axis.stride, axis.dilation)
-    phases = []
-    for first in range(min(axis.stride, outputs)):
-        hits = [
-            t for t in range(axis.size) if (first + padding - t * axis.dilation) % axis.stride == 0
-        ]
-        taps = range(hits[-1], -1, -(axis.stride // common)) if hits else range(0)
-        start = (first + padding - taps.start * axis.dilation) // axis.stride
-        plain = Axis(len(taps), 1, axis.dilation // common if len(taps) > 1 else 1)
-        phases.append(_Phase(range(first, outputs, axis.stride), taps, plain, -start))
-    return phases
-
-
-def _take(view: View, axis: int, indices: range) -> View:
-    return view.slice(axis, indices.start, len(indices), indices.step)
