@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from graphir.backends.cpu_simd.native.emitter import Emitter, Reg, vector_type
-from graphir.backends.cpu_simd.native.tables import look_up
-from graphir.backends.cpu_simd.target import Target
+from graphir.backends.cpu_simd.native.tables import look_up, look_up_together
 from graphir.kernel import casts
 from graphir.kernel.formula import Formula, Statement, operand
 from graphir.kernel.integers import is_signed
@@ -43,9 +42,10 @@ def render(code: Emitter, formula: Formula, operands: Sequence[Reg]) -> Reg:
     return render_together(code, formula, [operands])[0]
 
 
-def vectors_together(formula: Formula, target: Target) -> int:
+def vectors_together(formula: Formula) -> int:
     """How many are worth rendering together. A core overlaps short formulas by itself."""
-    return 4 if formula.cost >= _FEWEST_STEPS_TO_INTERLEAVE else 1
+    is_long = formula.cost >= _FEWEST_STEPS_TO_INTERLEAVE
+    return 4 if is_long or any(map(_looks_up_bytes, formula.statements)) else 1
 
 
 def render_together(code: Emitter, formula: Formula, sets: Sequence[Sequence[Reg]]) -> list[Reg]:
@@ -65,6 +65,8 @@ def render_together(code: Emitter, formula: Formula, sets: Sequence[Sequence[Reg
         return result.convert("zext", "i8") if statement.dtype is DType.BOOL else result
 
     def steps(statement: Statement, arguments: list[list[Reg]]) -> list[Reg]:
+        if _looks_up_bytes(statement):
+            return look_up_together(statement.table, arguments[0])
         return [step(statement, [each[at] for each in arguments]) for at in range(len(sets))]
 
     return formula.evaluate([list(each) for each in zip(*sets, strict=True)], steps)
@@ -100,6 +102,10 @@ def _operation(code: Emitter, statement: Statement, source: DType, x: Reg, *othe
         case "exponent":
             return (((x.convert("bitcast", "i32") >> 23) & 255) - 127).convert("sitofp", "float")
     raise AssertionError(f"{statement} is not an operation")
+
+
+def _looks_up_bytes(statement: Statement) -> bool:
+    return statement.operation == "table" and statement.dtype in (DType.INT8, DType.UINT8)
 
 
 def _can_trap(statement: Statement) -> bool:

@@ -72,7 +72,7 @@ class Writer:
 
     def store_all(self, vectors: Sequence[tuple[Reg, Lanes]]) -> None:
         code, (image, *others) = vectors[0][0].code, range(len(self.pointers))
-        together = vectors_together(self.output.formula, code.target)
+        together = vectors_together(self.output.formula)
         for group in (vectors[at : at + together] for at in range(0, len(vectors), together)):
             operands = [
                 [sums, *(load_lanes(*self._places(other, lanes)) for other in others)]
@@ -88,7 +88,7 @@ class Writer:
         if 2 * channels <= tile[0][0].lanes and self.output.formula.cost > _MOST_UNPACKED_COST:
             self._store_packed([vector for (vector,) in tile], channels)
             return
-        pixels = max(1, vectors_together(self.output.formula, code.target) // width)
+        pixels = max(1, vectors_together(self.output.formula) // width)
         if self.output.formula.cost <= _MOST_UNROLLED_COST or len(tile) <= pixels:
             self._store_pixels(tile, channels)
             return

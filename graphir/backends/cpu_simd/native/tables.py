@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -35,6 +35,22 @@ def look_up(entries: Array, index: Reg) -> Reg:
     return _gather(code.data(entries.tobytes(), element), index)
 
 
+def look_up_together(entries: Array, indices: Sequence[Reg]) -> list[Reg]:
+    """A register holds the bytes of several vectors of indices, and costs as much as one."""
+    code, lanes, count = indices[0].code, indices[0].lanes, len(indices)
+    padding = [indices[0]] * ((1 << (count - 1).bit_length()) - count)
+    found = look_up(entries, _joined([*indices, *padding]))
+    return [code.shuffle(found, None, range(at * lanes, (at + 1) * lanes)) for at in range(count)]
+
+
+def _joined(parts: Sequence[Reg]) -> Reg:
+    """Their number is a power of two."""
+    while len(parts) > 1:
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [low.code.shuffle(low, high, range(2 * low.lanes)) for low, high in pairs]
+    return parts[0]
+
+
 def _in_parts(index: Reg, lanes: int, part: Callable[[Reg], Reg]) -> Reg:
     """Runs `part`, which takes that many lanes, on a vector of any width."""
     code, width = index.code, index.lanes
@@ -42,10 +58,7 @@ def _in_parts(index: Reg, lanes: int, part: Callable[[Reg], Reg]) -> Reg:
         part(code.shuffle(index, None, [(start + lane) % width for lane in range(lanes)]))
         for start in range(0, width, lanes)
     ]
-    while len(parts) > 1:
-        pairs = zip(parts[::2], parts[1::2], strict=True)
-        parts = [code.shuffle(low, high, range(2 * low.lanes)) for low, high in pairs]
-    return code.shuffle(parts[0], None, range(width))
+    return code.shuffle(_joined(parts), None, range(width))
 
 
 def _permute_bytes(table: Pointer, index: Reg) -> Reg:
