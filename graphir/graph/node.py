@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, cast
 
 import attrs
+import numpy as np
 import numpy.typing as npt
 
 from graphir.errors import ShapeError
-from graphir.layers import Binary, Constant, Layer, MatMul, Reshape, Slice, Transpose, Unary
+from graphir.layers import Binary, Constant, Input, Layer, MatMul, Reshape, Slice, Transpose, Unary
 from graphir.layers.elementwise import BinaryFunction
 from graphir.tensor import Array, Shape, TensorInfo
 
@@ -195,3 +196,10 @@ def _basic_index(shape: Shape, key: tuple[Any, ...]) -> tuple[Slice, Shape]:
         steps=tuple(pick.step if len(pick) > 1 else 1 for pick in picks),
     )
     return layer, tuple(result)
+
+
+def initial_value(state: Value) -> Array:
+    """A copy of what a state holds before the first call."""
+    source = state.made_by(Input)
+    assert source is not None
+    return np.array(source.layer.initial, state.info.dtype, order="C")

@@ -5,19 +5,18 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
-import numpy as np
 
 from graphir.backends import Backend, HandBack, Handles, Options, Partition, Step, Workload
 from graphir.backends.handles import transfer
 from graphir.errors import BackendError
-from graphir.graph import Graph, Node, Value
+from graphir.graph import Graph, Node
+from graphir.graph.node import initial_value
 from graphir.graph.snapshot import Snapshot
-from graphir.layers import Boundary, Copy, Input, Layer
+from graphir.layers import Boundary, Copy, Layer
 from graphir.passes.assignment import Refusals, assign_backends, fuse
 from graphir.passes.tensor_handles import choose_factories
 from graphir.runtime.memory import MemoryPlan
 from graphir.runtime.program import Program
-from graphir.tensor import Array
 
 
 def schedule(graph: Graph, backends: Sequence[Backend], options: Options) -> Program:
@@ -127,7 +126,7 @@ def _link(graph: Graph, steps: Sequence[tuple[Step, Backend]], plan: MemoryPlan)
         outputs=outputs,
         input_names=list(graph.inputs),
         output_names=list(graph.outputs),
-        initial_state={name: _initial(start) for name, (start, _) in states.items()},
+        initial_state={name: initial_value(start) for name, (start, _) in states.items()},
         placement={node.name: str(node.backend) for node in nodes},
         refusals={node.name: node.refusals for node in nodes if node.refusals},
     )
@@ -139,9 +138,3 @@ def _copy_workload(handles: Handles) -> Workload:
 
 def _await_workload(handles: Handles) -> Workload:
     return lambda: handles.inputs[0].wait()
-
-
-def _initial(state: Value) -> Array:
-    source = state.made_by(Input)
-    assert source is not None
-    return np.array(source.layer.initial, state.info.dtype)

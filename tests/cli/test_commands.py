@@ -269,7 +269,9 @@ def test_bench_reports_as_text(graphir, one_operator):
 
 
 def test_backends_are_listed(graphir):
-    assert ["ref", "available"] in [line.split() for line in graphir("backends").out.splitlines()]
+    listing = graphir("backends").out
+    assert ["ref", "available"] in [line.split() for line in listing.splitlines()]
+    assert "this CPU can also run" in listing
 
 
 def test_version(graphir):

@@ -12,7 +12,7 @@ from graphir.backends.cpu_simd.planning.integer_layers import works_on_codes
 from graphir.backends.cpu_simd.planning.lowering import HEAVY_LAYERS
 from graphir.backends.cpu_simd.planning.partition import plan_partition
 from graphir.backends.cpu_simd.planning.rows import row_length
-from graphir.backends.cpu_simd.target import export_target, host_target
+from graphir.backends.cpu_simd.target import export_target, host_instruction_sets, host_target
 from graphir.backends.exporting import Exporter
 from graphir.graph import Node
 from graphir.kernel.describe import why_not_described
@@ -36,6 +36,10 @@ class CpuSimdBackend(Backend):
 
     def __init__(self, target: str | None = None) -> None:
         self._target = host_target(target)
+
+    def details(self) -> Sequence[str]:
+        others = (name for name in host_instruction_sets() if name != self._target.name)
+        return [f"target {self._target.name}; this CPU can also run {', '.join(others)}"]
 
     def why_not(self, node: Node[Layer]) -> str | None:
         layer = node.layer

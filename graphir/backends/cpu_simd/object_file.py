@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import llvmlite.binding as llvm
-import numpy as np
 
 from graphir.backends.base import Options, Partition, Step
 from graphir.backends.cpu_simd.backend import CpuSimdBackend
@@ -17,8 +16,8 @@ from graphir.backends.cpu_simd.planning.partition import plan_partition
 from graphir.backends.cpu_simd.table import ARENA_SLOT, FIRST_PORT_SLOT, CallTable
 from graphir.backends.cpu_simd.target import Target
 from graphir.backends.exporting import Exporter, ObjectCode
-from graphir.graph import Graph, Value
-from graphir.layers import Input
+from graphir.graph import Graph
+from graphir.graph.node import initial_value
 from graphir.multiples import round_up
 from graphir.tensor import Array
 
@@ -43,7 +42,7 @@ class ObjectFileBackend(CpuSimdBackend, Exporter):
         *offsets, state_bytes = _offsets([x.info.nbytes for x, _ in graph.states.values()])
         *starts, _ = _offsets([constant.nbytes for constant in table.constants])
         kernels = {f"gi.kernel{number}": kernel for number, kernel in enumerate(table.kernels)}
-        initial = [_initial(start) for start, _ in graph.states.values()]
+        initial = [initial_value(start) for start, _ in graph.states.values()]
         run, status = self._run(graph, offsets, state_bytes, starts)
         entries = [
             run.module(f"{name}_run", status),
@@ -103,12 +102,6 @@ class ObjectFileBackend(CpuSimdBackend, Exporter):
 
 def _nothing() -> None:
     pass
-
-
-def _initial(state: Value) -> Array:
-    source = state.made_by(Input)
-    assert source is not None
-    return np.ascontiguousarray(source.layer.initial, state.info.dtype)
 
 
 def _offsets(sizes: Sequence[int]) -> list[int]:
