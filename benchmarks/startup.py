@@ -1,8 +1,9 @@
-"""Measures compile time, peak memory and the cost of a call, each in a fresh process."""
+"""Measures compile time, memory, and the cost of a call and of a new shape, in fresh processes."""
 
 import multiprocessing
 import os
 import resource
+import statistics
 import sys
 import tempfile
 import time
@@ -38,8 +39,37 @@ def compile_and_run(path: Path) -> tuple[float, int]:
     model = gi.compile(path)
     seconds = time.perf_counter() - start
     model(*(np.ones(info.shape, info.dtype) for info in model.inputs.values()))
+    return seconds, peak_bytes()
+
+
+def peak_bytes() -> int:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return seconds, peak if sys.platform == "darwin" else peak * 1024
+    return peak if sys.platform == "darwin" else peak * 1024
+
+
+def new_lengths() -> tuple[list[float], float]:
+    """What MiniLM's first call takes at each of 100 lengths, and how its memory grows over them."""
+    from benchmarks.files import MINILM, MINILM_FILES, fetch
+
+    model = gi.compile(fetch(MINILM, MINILM_FILES["minilm"]))
+
+    def first_call(tokens: int) -> float:
+        feeds = dict.fromkeys(model.inputs, np.ones((1, tokens), np.int64))
+        start = time.perf_counter()
+        model.run(feeds)
+        return time.perf_counter() - start
+
+    first_call(16)
+    before = resident_bytes()
+    return [first_call(tokens) for tokens in range(17, 117)], resident_bytes() / before - 1
+
+
+def resident_bytes() -> int:
+    """Or the peak so far, where the system does not say."""
+    statm = Path("/proc/self/statm")
+    if not statm.exists():
+        return peak_bytes()
+    return int(statm.read_text().split()[1]) * resource.getpagesize()
 
 
 def call_costs(path: Path) -> dict[str, float]:
@@ -68,6 +98,11 @@ def main() -> None:
             )
         for form, seconds in in_fresh_process(call_costs, small).items():
             print(f"one-layer model, {form}: {seconds * 1e6:.2f} µs")
+        times, growth = in_fresh_process(new_lengths)
+        print(
+            f"MiniLM, 100 new lengths: {statistics.median(times):.3f} s for each, "
+            f"{max(times):.3f} s at most; memory grows by {growth:.0%}"
+        )
 
 
 if __name__ == "__main__":
