@@ -13,7 +13,7 @@ from typing import Any, TypeAlias, overload
 import attrs
 import numpy as np
 
-from graphir.errors import GraphError, error_context
+from graphir.errors import GraphError, GraphirError, error_context
 from graphir.graph import Graph, Node, Value
 from graphir.layers import Constant, Layer
 from graphir.pattern import Match, Pattern, scalar_in
@@ -172,32 +172,45 @@ def rewrites(
             continue
         if (kind := type(node.layer)) not in rules_for:
             rules_for[kind] = [each for each in rules if isinstance(node.layer, each.kinds)]
-        for each in rules_for[kind]:
-            if (touched := try_rule(node, each)) is not None:
-                fresh = [near for near in dict.fromkeys(touched) if near not in queued]
-                pending.extendleft(reversed(fresh))
-                queued.update(fresh)
-                if (budget := budget - 1) < 0:
-                    raise GraphError(f"rule {each.name} never settles: it keeps rewriting {node}")
-                yield each, node
-                break
+        if rules_for[kind] and (applied := try_rules(node, rules_for[kind])):
+            each, touched = applied
+            fresh = [near for near in dict.fromkeys(touched) if near not in queued]
+            pending.extendleft(reversed(fresh))
+            queued.update(fresh)
+            if (budget := budget - 1) < 0:
+                raise GraphError(f"rule {each.name} never settles: it keeps rewriting {node}")
+            yield each, node
 
 
-def try_rule(node: Node[Layer], each: Rule) -> list[Node[Layer]] | None:
-    """Applies one rule to one node. Returns the nodes worth another look, or None if no match."""
-    graph = node.graph
-    with error_context(f"{each.name} at layer {node.name!r}"):
-        with graph.scope(node.name, node.origins) as added:
-            offer = each.function(node, Rewriter(graph))
-        if offer is None and not added:
-            return None
-        values = [offer] if isinstance(offer, Value) else offer
-        if values is not None and not _are_values(values):
-            raise GraphError(f"a rule returns a Value, several or None, not {offer!r}")
-        if values is None or tuple(values) == node.outputs:
-            graph.prune(added)
-            return None
-        return substitute(node, values, added)
+def try_rules(node: Node[Layer], rules: Sequence[Rule]) -> tuple[Rule, list[Node[Layer]]] | None:
+    """Applies the first rule that matches. Returns it, with the nodes worth another look."""
+    graph, edit = node.graph, Rewriter(node.graph)
+    with graph.scope(node.name, node.origins) as added:
+        for each in rules:
+            try:
+                offer = each.function(node, edit)
+                if offer is None and not added:
+                    continue
+                if (touched := _accept(offer, node, added)) is not None:
+                    return each, touched
+            except (GraphirError, MemoryError):
+                # Most attempts end at once, and so are cheaper than entering this would be.
+                with error_context(f"{each.name} at layer {node.name!r}"):
+                    raise
+            added.clear()
+    return None
+
+
+def _accept(
+    offer: Replacement, node: Node[Layer], added: Sequence[Node[Layer]]
+) -> list[Node[Layer]] | None:
+    values = [offer] if isinstance(offer, Value) else offer
+    if values is not None and not _are_values(values):
+        raise GraphError(f"a rule returns a Value, several or None, not {offer!r}")
+    if values is None or tuple(values) == node.outputs:
+        node.graph.prune(added)
+        return None
+    return substitute(node, values, added)
 
 
 def _are_values(offer: object) -> bool:

@@ -25,7 +25,7 @@ def ancestors_first(
         elif node not in seen and (within is None or within(node)):
             seen.add(node)
             stack.append((node, True))
-            stack += [(value.node, False) for value in reversed(node.inputs)]
+            stack += [(x.node, False) for x in reversed(node.inputs) if x.node not in seen]
     return order
 
 

@@ -9,7 +9,7 @@ from graphir.errors import BackendError, UnsupportedError
 from graphir.graph import Graph, Node, Value
 from graphir.layers import Boundary, Layer, Movement
 from graphir.passes.evaluation import run_on_ref
-from graphir.rewrite import Rewriter, apply_rules, rule, substitute, try_rule
+from graphir.rewrite import Rewriter, apply_rules, rule, substitute, try_rules
 
 Refusals: TypeAlias = dict[str, dict[str, str]]
 """By a layer's name, each backend's reason."""
@@ -95,7 +95,7 @@ def _hand_over(whole: Node[Layer], backend: Backend) -> None:
         node = pending.popleft()
         if node not in node.graph or isinstance(node.layer, Boundary):
             continue
-        if node is not whole and try_rule(node, _fold) is not None:
+        if node is not whole and try_rules(node, [_fold]):
             continue
         if backend.why_not(node) is not None:
             with node.graph.scope(node.name, node.origins) as parts:
