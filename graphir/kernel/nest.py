@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
+from functools import cache
 
 import attrs
 
+from graphir.kernel import functions
 from graphir.kernel.casts import limits
 from graphir.kernel.formula import Expr, Formula, identity, operand
 from graphir.kernel.views import View
@@ -61,6 +64,13 @@ def neutral(function: ReduceFunction, dtype: DType) -> float:
     if function in ("max", "min"):
         return limits(dtype)[function == "min"]
     return int(function == "prod")
+
+
+@cache
+def combining(function: ReduceFunction, dtype: DType) -> Formula:
+    """A reduction's next total, from its total so far and one more term."""
+    ways = {"max": functions.maximum, "min": functions.minimum, "prod": operator.mul}
+    return Formula.of(ways.get(function, operator.add)(operand(0, dtype), operand(1, dtype)))
 
 
 def compute(output: View, expr: Expr | Formula, *operands: View) -> Nest:

@@ -1,8 +1,7 @@
 """Renders a nest as kernels, in which neighbouring work-items touch neighbouring elements."""
 
 import math
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import attrs
 
@@ -10,6 +9,7 @@ from graphir.backends.cl.device import Device
 from graphir.backends.cl.formulas import render, tables
 from graphir.backends.cl.launch import Launch
 from graphir.backends.cl.syntax import (
+    declare_index,
     literal,
     load,
     load_run,
@@ -17,13 +17,11 @@ from graphir.backends.cl.syntax import (
     store,
     store_run,
     stored_type,
-    unravel,
     value_type,
 )
-from graphir.kernel import functions as fn
-from graphir.kernel.formula import Expr, Formula, identity, operand
+from graphir.kernel.formula import identity
 from graphir.kernel.loops import Loop, loops_over
-from graphir.kernel.nest import OUTPUT, Nest, neutral, reduce
+from graphir.kernel.nest import OUTPUT, Nest, combining, neutral, reduce
 from graphir.kernel.views import View
 from graphir.layers.reduction import ReduceFunction
 from graphir.multiples import ceil_div, round_up
@@ -38,11 +36,6 @@ _LONGEST_SUM = 1024
 _SHORT_SUM = 32
 # A longer formula is not held up by memory, so vectors would only make more code.
 _LONGEST_VECTORISED = 24
-_COMBINATIONS: dict[str, Callable[[Expr, Expr], Expr]] = {
-    "max": fn.maximum,
-    "min": fn.minimum,
-    "prod": operator.mul,
-}
 
 
 def nest_launches(nest: Nest, device: Device) -> list[Launch]:
@@ -57,9 +50,7 @@ def nest_launches(nest: Nest, device: Device) -> list[Launch]:
 
 def combination(function: ReduceFunction, dtype: DType, total: str, term: str) -> str:
     """A C block that takes one more term into the variable `total`."""
-    x, y = operand(0, dtype), operand(1, dtype)
-    combined = _COMBINATIONS.get(function, operator.add)(x, y)
-    lines = render(Formula.of(combined), [total, term], "combined")
+    lines = render(combining(function, dtype), [total, term], "combined")
     return "\n".join(["{", *lines, f"{total} = combined;", "}"])
 
 
@@ -92,10 +83,14 @@ class _Walk:
         )
 
     def outer_index(self, number: str) -> list[str]:
-        return unravel(number, self.index[: len(self.outer)], [each.size for each in self.outer])
+        return declare_index(
+            number, self.index[: len(self.outer)], [each.size for each in self.outer]
+        )
 
     def inner_index(self, number: str) -> list[str]:
-        return unravel(number, self.index[len(self.outer) :], [each.size for each in self.inner])
+        return declare_index(
+            number, self.index[len(self.outer) :], [each.size for each in self.inner]
+        )
 
     def compute(self, width: int = 1) -> tuple[list[str], list[str]]:
         """Statements for `width` results along the last axis, and those results' names.

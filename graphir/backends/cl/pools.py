@@ -7,11 +7,11 @@ import numpy as np
 
 from graphir.backends.cl.epilogue import Epilogue
 from graphir.backends.cl.formulas import render
-from graphir.backends.cl.heavy.windows import Slide
 from graphir.backends.cl.nests import combination
 from graphir.backends.cl.plan import Plan
 from graphir.backends.cl.sliding import Tiling
 from graphir.backends.cl.syntax import literal, load_run, value_type
+from graphir.backends.cl.windows import Slide
 from graphir.kernel import functions as fn
 from graphir.kernel.casts import convert, widen
 from graphir.kernel.descriptions.sliding import window_counts

@@ -11,11 +11,11 @@ import numpy as np
 
 from graphir.backends.cl.device import Device
 from graphir.backends.cl.epilogue import Epilogue
-from graphir.backends.cl.heavy.windows import slides
 from graphir.backends.cl.launch import Launch
 from graphir.backends.cl.plan import Plan
 from graphir.backends.cl.sliding import Tiling
 from graphir.backends.cl.syntax import literal, load_run, value_type
+from graphir.backends.cl.windows import slides
 from graphir.kernel.casts import convert, widened
 from graphir.kernel.formula import Expr, operand
 from graphir.kernel.quantized.codes import Encoding, has_one_scale, steps_type

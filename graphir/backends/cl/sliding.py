@@ -7,9 +7,9 @@ import attrs
 
 from graphir.backends.cl.device import Device
 from graphir.backends.cl.epilogue import Epilogue
-from graphir.backends.cl.heavy.windows import Slide
 from graphir.backends.cl.launch import Launch
-from graphir.backends.cl.syntax import unravel
+from graphir.backends.cl.syntax import declare_index
+from graphir.backends.cl.windows import Slide
 from graphir.kernel.views import View
 from graphir.multiples import ceil_div, round_up
 
@@ -72,7 +72,7 @@ class Tiling:
         count, group = math.prod(tiles), min(_GROUP, device.largest_group)
         lines = [
             f"if (get_global_id(0) >= {count}) return;",
-            *unravel("get_global_id(0)", [*self._origin[:-2], "tile", "run"], tiles),
+            *declare_index("get_global_id(0)", [*self._origin[:-2], "tile", "run"], tiles),
             f"const int column = tile * {self.pixels}, channel = run * {self.width};",
             f"{kind} totals[{self.pixels}][{self.width}];",
             f"{self.pixel_loop} {' = '.join(totals)} = {start};",

@@ -123,10 +123,18 @@ def store_run(pointer: str, view: View, index: Sequence[str], values: Sequence[s
     ]
 
 
-def unravel(number: str, names: Sequence[str], sizes: Sequence[int]) -> list[str]:
-    """Statements that declare the index of element `number` in a row-major array."""
-    lines = []
-    for axis, name in enumerate(names):
-        quotient = f"(uint)({number}) / {max(math.prod(sizes[axis + 1 :]), 1)}"
-        lines.append(f"const int {name} = {quotient}{f' % {max(sizes[axis], 1)}' * (axis > 0)};")
-    return lines
+def unravel(flat: str, sizes: Sequence[int]) -> list[str]:
+    """The index along each axis of the row-major position `flat`, which is in range."""
+    index = []
+    if sum(size > 1 for size in sizes) == 1:
+        return [f"({flat})" if size > 1 else "0" for size in sizes]
+    for axis, size in enumerate(sizes):
+        quotient = f"(uint)({flat}) / {math.prod(sizes[axis + 1 :])}"
+        index.append("0" if size == 1 else f"(int)({quotient}{f' % {size}' if axis else ''})")
+    return index
+
+
+def declare_index(flat: str, names: Sequence[str], sizes: Sequence[int]) -> list[str]:
+    """Statements that give the index of `unravel` these names. An empty axis counts as 1."""
+    index = unravel(flat, [max(size, 1) for size in sizes])
+    return [f"const int {name} = {at};" for name, at in zip(names, index, strict=True)]

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 from graphir.backends.cl.device import Device
 from graphir.backends.cl.epilogue import Epilogue
-from graphir.backends.cl.heavy.text import constants, fill, unravel
+from graphir.backends.cl.heavy.text import constants, fill
 from graphir.backends.cl.launch import Launch
-from graphir.backends.cl.syntax import literal, load, offset
+from graphir.backends.cl.syntax import literal, load, offset, unravel
 from graphir.kernel.views import View
 from graphir.multiples import ceil_div
 

@@ -9,10 +9,10 @@ import attrs
 
 from graphir.backends.cl.device import Device
 from graphir.backends.cl.epilogue import Epilogue
-from graphir.backends.cl.heavy.text import all_of, fill, unravel, vector_width
-from graphir.backends.cl.heavy.windows import Slide
+from graphir.backends.cl.heavy.text import all_of, fill, vector_width
 from graphir.backends.cl.launch import Launch
-from graphir.backends.cl.syntax import load, offset
+from graphir.backends.cl.syntax import load, offset, unravel
+from graphir.backends.cl.windows import Slide
 from graphir.kernel.views import View
 from graphir.multiples import ceil_div
 

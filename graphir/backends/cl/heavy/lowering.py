@@ -13,9 +13,9 @@ from graphir.backends.cl.heavy.depthwise import Depthwise
 from graphir.backends.cl.heavy.jobs import tunable
 from graphir.backends.cl.heavy.matrices import Matrix
 from graphir.backends.cl.heavy.product import Product
-from graphir.backends.cl.heavy.windows import Phase, Slide, phases, slides
 from graphir.backends.cl.heavy.winograd import Winograd, transform_weights
 from graphir.backends.cl.plan import Plan
+from graphir.backends.cl.windows import Phase, Slide, phases, slides
 from graphir.kernel.formula import Formula, identity, operand
 from graphir.kernel.views import View
 from graphir.layers import Attention, Conv, FullyConnected, Layer, MatMul, TransposeConv

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import attrs
 
-from graphir.backends.cl.heavy.text import all_of, fill, unravel, vector_width
-from graphir.backends.cl.heavy.windows import Slide
-from graphir.backends.cl.syntax import is_aligned, load, offset
+from graphir.backends.cl.heavy.text import all_of, fill, vector_width
+from graphir.backends.cl.syntax import is_aligned, load, offset, unravel
+from graphir.backends.cl.windows import Slide
 from graphir.kernel.views import View
 from graphir.multiples import ceil_div
 from graphir.tensor import DType, Shape

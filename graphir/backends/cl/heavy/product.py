@@ -16,9 +16,10 @@ from graphir.backends.cl.epilogue import Epilogue
 from graphir.backends.cl.heavy.costs import Work, ranked_tiles
 from graphir.backends.cl.heavy.matrices import Matrix, Stage
 from graphir.backends.cl.heavy.multipliers import ITEMS, WARPS, Multiplier
-from graphir.backends.cl.heavy.text import all_of, constants, fill, unravel, vector_width
+from graphir.backends.cl.heavy.text import all_of, constants, fill, vector_width
 from graphir.backends.cl.heavy.tiles import Tile, has_ptx
 from graphir.backends.cl.launch import Launch
+from graphir.backends.cl.syntax import unravel
 from graphir.multiples import ceil_div
 from graphir.tensor import DType
 

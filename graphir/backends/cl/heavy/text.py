@@ -1,6 +1,5 @@
 """Pieces of OpenCL C that the kernels here are put together from."""
 
-import math
 from collections.abc import Sequence
 from string import Template
 
@@ -16,17 +15,6 @@ def fill(template: str, **parts: object) -> str:
 
 def constants(**values: int) -> str:
     return f"enum {{ {', '.join(f'{name} = {int(each)}' for name, each in values.items())} }};"
-
-
-def unravel(flat: str, sizes: Sequence[int]) -> list[str]:
-    """The index along each axis of the row-major position `flat`, which is in range."""
-    index = []
-    if sum(size > 1 for size in sizes) == 1:
-        return [f"({flat})" if size > 1 else "0" for size in sizes]
-    for axis, size in enumerate(sizes):
-        quotient = f"(uint)({flat}) / {math.prod(sizes[axis + 1 :])}"
-        index.append("0" if size == 1 else f"(int)({quotient}{f' % {size}' if axis else ''})")
-    return index
 
 
 def all_of(conditions: Sequence[str]) -> str:

@@ -8,10 +8,10 @@ import numpy as np
 
 from graphir.backends.cl.device import Device
 from graphir.backends.cl.epilogue import Epilogue
-from graphir.backends.cl.heavy.text import all_of, unravel
-from graphir.backends.cl.heavy.windows import Slide
+from graphir.backends.cl.heavy.text import all_of
 from graphir.backends.cl.launch import Launch
-from graphir.backends.cl.syntax import literal, load, offset
+from graphir.backends.cl.syntax import literal, load, offset, unravel
+from graphir.backends.cl.windows import Slide
 from graphir.kernel.views import View
 from graphir.kernel.winograd import transforms
 from graphir.multiples import ceil_div

@@ -1,7 +1,6 @@
 """Any nest of the kernel language, as loops around one vectorised axis."""
 
-import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -19,20 +18,11 @@ from graphir.backends.cpu_simd.native.emitter import (
 )
 from graphir.backends.cpu_simd.native.lanes import load_lanes, store_lanes
 from graphir.backends.cpu_simd.native.runs import Part, first_lanes
-from graphir.kernel import functions
-from graphir.kernel.formula import Expr, Formula, operand
+from graphir.kernel.formula import Formula
 from graphir.kernel.integers import is_signed
-from graphir.kernel.nest import neutral
+from graphir.kernel.nest import combining, neutral
 from graphir.layers.reduction import ReduceFunction
 from graphir.tensor import DType
-
-_COMBINATIONS: dict[str, Callable[[Expr, Expr], Expr]] = {
-    "sum": operator.add,
-    "mean": operator.add,
-    "prod": operator.mul,
-    "max": functions.maximum,
-    "min": functions.minimum,
-}
 
 
 class Access(NamedTuple):
@@ -228,8 +218,8 @@ class _Writer:
         total.set(self._combine(total.get(), term))
 
     def _combine(self, x: Reg, y: Reg) -> Reg:
-        dtype, combine = self.kernel.total_type, _COMBINATIONS[str(self.kernel.reduce)]
-        return render(self.code, Formula.of(combine(operand(0, dtype), operand(1, dtype))), [x, y])
+        assert self.kernel.reduce is not None
+        return render(self.code, combining(self.kernel.reduce, self.kernel.total_type), [x, y])
 
     def _folded(self, totals: list[Reg]) -> Reg:
         """A lane for each vector. The order of the terms is the same for any number of them."""
