@@ -91,7 +91,8 @@ def _quantization(table: Any, shape: Shape, dtype: DType) -> Quantization | None
         raise UnsupportedError(
             "is quantized by blocks or by a custom scheme; export it with a scale for each channel"
         )
-    if not table.ScaleLength() or not (scales := table.ScaleAsNumpy()).any():
+    # Compared, since numpy warns when it turns a signalling NaN into a bool.
+    if not table.ScaleLength() or ((scales := table.ScaleAsNumpy()) == 0).all():
         return None
     zero_points = table.ZeroPointAsNumpy() if table.ZeroPointLength() else 0
     if scales.size == 1:

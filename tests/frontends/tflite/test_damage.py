@@ -88,6 +88,15 @@ def test_the_malformed_part_is_named(tmp_path, part, field, value, message):
         compile_file(pack(w.model), tmp_path)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_signalling_nan_as_a_scale_is_refused_without_a_warning(count):
+    w = small_network()
+    w.graph.tensors[1].quantization.scale = np.full(count, 0x7F800001, np.uint32).view(np.float32)
+    with pytest.raises(gi.GraphirError, match="scales must be positive"):
+        build(pack(w.model))
+
+
 def test_unknown_operators_are_listed_at_once(tmp_path):
     w = Writer()
     x = w.input([2], "string")
