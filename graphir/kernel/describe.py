@@ -22,7 +22,7 @@ from graphir.kernel.elementwise import (
     real_result,
     rounding_of,
 )
-from graphir.kernel.fusion import Fused
+from graphir.kernel.fusion import Fused, FusedReduce
 from graphir.kernel.nest import Nest, compute, copy
 from graphir.kernel.quantized import tables
 from graphir.kernel.script import Move, Script, Tensor
@@ -44,6 +44,7 @@ _DESCRIPTIONS: dict[type[Layer], Callable[..., None]] = {
     layers.ScatterNd: indexing.scatter,
     layers.Resize: resize.resize,
     layers.Reduce: reduction.reduce,
+    FusedReduce: reduction.fused_reduce,
     layers.ArgReduce: reduction.arg_reduce,
     layers.Softmax: reduction.softmax,
     layers.CumSum: reduction.cumulative_sum,

@@ -1,4 +1,4 @@
-"""Fuses element-wise layers with each other, and into the layer that feeds them."""
+"""Fuses element-wise layers with each other, into the layer before, or into a reduction."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from graphir.graph import Node, Value
 from graphir.kernel.elementwise import elementwise_expression
 from graphir.kernel.formula import Expr, Formula, identity, operand
 from graphir.kernel.quantized import tables
-from graphir.layers import Elementwise, Layer
+from graphir.layers import Elementwise, Layer, Reduce
 from graphir.rewrite import Rewriter, Rule, rule
 from graphir.tensor import Array, DType, TensorInfo
 
@@ -60,6 +60,22 @@ class Fused(Layer):
     @property
     def kind(self) -> str:
         return self.name
+
+
+@attrs.frozen(kw_only=True)
+class FusedReduce(Layer):
+    """Reduces a formula of its inputs, whose values are never stored."""
+
+    formula: Formula = attrs.field(repr=False)
+    reduce: Reduce
+    result: TensorInfo = attrs.field(repr=False)
+
+    def infer(self, *inputs: TensorInfo) -> tuple[TensorInfo]:
+        return (self.result,)
+
+    @property
+    def kind(self) -> str:
+        return self.reduce.kind
 
 
 def anchor_of(node: Node[Layer]) -> tuple[Layer, Sequence[Value]]:
@@ -115,6 +131,24 @@ def epilogue_fusion(takes_epilogue: Callable[[Layer], bool]) -> Rule:
         return None
 
     return fuse_epilogue
+
+
+@rule
+def fuse_into_reduction(node: Node[Reduce], edit: Rewriter) -> Value | None:
+    """For float32, as in the variance of a norm."""
+    (terms,) = node.inputs
+    source = terms.node
+    if not isinstance(source.layer, Elementwise | Fused) or source.backend != node.backend:
+        return None
+    if terms.sole_user is not node or terms.info.dtype is not DType.FLOAT32 or terms.info.size < 2:
+        return None
+    inner = as_fused(source)
+    if inner.anchor or inner.quick != inner.formula or node.output.info.dtype is not DType.FLOAT32:
+        return None
+    if terms.shape not in (x.shape for x in source.inputs):
+        return None
+    fused = FusedReduce(formula=inner.formula, reduce=node.layer, result=node.output.info)
+    return edit.add(fused, *source.inputs)
 
 
 def _entries(source: Node[Layer], node: Node[Layer]) -> Array | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import attrs
@@ -18,7 +19,7 @@ from graphir.layers.base import (
     positive,
 )
 from graphir.layers.composing import cast, unary, widen
-from graphir.layers.elementwise import Clip
+from graphir.layers.elementwise import Binary, Clip
 from graphir.layers.movement import Pad
 from graphir.layers.reduction import reduce_keeping_dims
 from graphir.tensor import Shape, TensorInfo
@@ -68,6 +69,17 @@ class BatchNorm(Arithmetic):
         return cast(widen(x) * gain.reshape(shape) + shift.reshape(shape), x.info.dtype)
 
 
+def standardized(
+    x: Value, mean: Callable[[Value], Value], epsilon: float, center: bool = True
+) -> Value:
+    """Each difference has one reader, so that it can be fused into that."""
+    if not center:
+        return x * unary("rsqrt", mean(x * x) + epsilon)
+    middle = mean(x)
+    variance = mean(x.graph.add(Binary(function="squared_difference"), x, middle))
+    return (x - middle) * unary("rsqrt", variance + epsilon)
+
+
 @attrs.frozen(kw_only=True)
 class Normalize(Arithmetic):
     """scale * (x - mean) / sqrt(variance + epsilon) + offset, by the statistics along `axes`.
@@ -91,10 +103,8 @@ class Normalize(Arithmetic):
         return self.result(x, x.shape)
 
     def decompose(self, x: Value, scale: Value | None = None, offset: Value | None = None) -> Value:
-        y = widen(x)
-        if self.center:
-            y = y - reduce_keeping_dims("mean", y, self.axes)
-        y = y * unary("rsqrt", reduce_keeping_dims("mean", y * y, self.axes) + self.epsilon)
+        mean = functools.partial(reduce_keeping_dims, "mean", axes=self.axes)
+        y = standardized(widen(x), mean, self.epsilon, self.center)
         if scale is not None:
             y = y * widen(scale)
         if offset is not None:

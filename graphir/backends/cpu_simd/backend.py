@@ -16,7 +16,7 @@ from graphir.backends.cpu_simd.target import export_target, host_instruction_set
 from graphir.backends.exporting import Exporter
 from graphir.graph import Node
 from graphir.kernel.describe import why_not_described
-from graphir.kernel.fusion import epilogue_fusion
+from graphir.kernel.fusion import epilogue_fusion, fuse_into_reduction
 from graphir.kernel.recurrent import has_recurrence
 from graphir.layers import DetectionPostProcess, Layer, NonMaxSuppression
 from graphir.layers.products import CodeProduct
@@ -52,7 +52,7 @@ class CpuSimdBackend(Backend):
         return why_not_described(node)
 
     def fusion_rules(self) -> Sequence[Rule]:
-        return (widen_halves, _FUSION)
+        return (widen_halves, _FUSION, fuse_into_reduction)
 
     def compile(self, partition: Partition, options: Options) -> Sequence[Step]:
         inspector = Inspector(self._target) if options.inspect else None

@@ -10,10 +10,22 @@ from graphir.frontends.onnx.indexing import counting
 from graphir.frontends.onnx.movement import flatten
 from graphir.frontends.onnx.windows import channels_first, channels_last, image_size
 from graphir.graph import Value
-from graphir.layers import ArgReduce, BatchNorm, LocalResponseNorm, Normalize, Softmax
+from graphir.layers import (
+    ArgReduce,
+    BatchNorm,
+    BroadcastTo,
+    LocalResponseNorm,
+    Normalize,
+    Reshape,
+    Softmax,
+)
 from graphir.layers.composing import widen
+from graphir.layers.normalization import standardized
 from graphir.layers.reduction import reduce_keeping_dims
 from graphir.tensor import DType
+
+# With fewer, each channel's means are hardly smaller than the image.
+_FEWEST_PIXELS = 16
 
 
 @converts("BatchNormalization", since=7)
@@ -48,6 +60,12 @@ def batch_norm(
 def instance_norm(
     op: Operator, x: Value, scale: Value, offset: Value, *, epsilon: float = 1e-5
 ) -> Value:
+    # PyTorch writes a group norm as an instance norm of its image reshaped to [N, groups, rest].
+    if (reshape := x.made_by(Reshape)) and x.info.rank == 3:
+        (image,), (batch, groups, _) = reshape.inputs, x.shape
+        fits = image.shape[:1] == (batch,) and scale.shape == offset.shape == (groups,)
+        if fits and _has_large_groups(image, groups):
+            return _normalize_groups(op, image, groups, epsilon, scale, offset).reshape(x.shape)
     layer = Normalize(axes=tuple(range(1, x.info.rank - 1)), epsilon=epsilon)
     return channels_first(op.add(layer, channels_last(op, x), scale, offset))
 
@@ -66,10 +84,47 @@ def group_norm(
     batch, channels = x.shape[:2]
     if num_groups < 1 or channels % num_groups:
         raise ShapeError(f"{num_groups} groups do not divide {channels} channels")
+    if _has_large_groups(x, num_groups) and {scale.shape, offset.shape} <= {
+        (channels,),
+        (num_groups,),
+    }:
+        return _normalize_groups(op, x, num_groups, epsilon, scale, offset)
     groups = x.reshape((batch, num_groups, channels // num_groups, math.prod(x.shape[2:])))
     # Opset 18 has a scale for each group, and opset 21 one for each channel.
     parameters = (p.reshape((num_groups, -1, 1)) for p in (scale, offset))
     return op.add(Normalize(axes=(2, 3), epsilon=epsilon), groups, *parameters).reshape(x.shape)
+
+
+def _has_large_groups(x: Value, groups: int) -> bool:
+    if x.info.dtype is not DType.FLOAT32 or x.info.rank < 3 or not x.info.size:
+        return False
+    return x.shape[1] % groups == 0 and math.prod(x.shape[2:]) >= _FEWEST_PIXELS
+
+
+def _normalize_groups(
+    op: Operator, x: Value, groups: int, epsilon: float, scale: Value, offset: Value
+) -> Value:
+    """By way of each channel's means, since a reshape would keep the image channels-first."""
+    (batch, channels), pixel_axes = x.shape[:2], tuple(range(2, x.info.rank))
+
+    def by_channel(numbers: Value, rows: int) -> Value:
+        """From one number for each group, or for each channel."""
+        count = numbers.info.size // rows
+        shape = rows, count, channels // count
+        spread = op.add(BroadcastTo(shape=shape), numbers.reshape((rows, count, 1)))
+        return spread.reshape((rows, channels, *[1] * len(pixel_axes)))
+
+    def mean(terms: Value) -> Value:
+        means = reduce_keeping_dims("mean", terms, pixel_axes).reshape((batch, groups, -1))
+        return by_channel(reduce_keeping_dims("mean", means, (2,)), batch)
+
+    y = standardized(x, mean, epsilon)
+    # PyTorch's are idle, and would keep its real ones from fusing.
+    if scale.constant is None or (scale.constant != 1).any():
+        y *= by_channel(scale, 1)
+    if offset.constant is None or offset.constant.any():
+        y += by_channel(offset, 1)
+    return y
 
 
 @converts("LayerNormalization")

@@ -8,6 +8,7 @@ import numpy as np
 from graphir.kernel import functions as fn
 from graphir.kernel import integers
 from graphir.kernel.formula import Expr, select
+from graphir.kernel.fusion import FusedReduce
 from graphir.kernel.quantized import reduction as quantized
 from graphir.kernel.quantized.codes import has_one_scale
 from graphir.kernel.script import Script, Tensor, along
@@ -38,6 +39,12 @@ def reduce(script: Script, layer: Reduce, y: Tensor, x: Tensor) -> None:
         totals = View.new(y.info.shape, terms.dtype)
         script.reduce(function, axes, terms, totals.reshape(view.shape))
         script.store_real(y, script.load(totals), layer.rounding)
+
+
+def fused_reduce(script: Script, layer: FusedReduce, y: Tensor, *xs: Tensor) -> None:
+    function, axes = layer.reduce.function, layer.reduce.axes
+    view = y.view if layer.reduce.keep_dims else _restore_axes(y.view, axes)
+    script.reduce(function, axes, layer.formula(*(script.load(x.view) for x in xs)), into=view)
 
 
 def arg_reduce(script: Script, layer: ArgReduce, y: Tensor, x: Tensor) -> None:
