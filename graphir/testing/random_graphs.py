@@ -360,4 +360,6 @@ class _Maker:
         # A large epsilon keeps nearly equal elements from magnifying their rounding errors.
         layer = layers.Normalize(axes=self.some_axes(x), epsilon=0.1, center=self.chance(0.8))
         affine = [self.positive(x.shape[-1:]), self.constant(x.shape[-1:], 0.3)]
-        return self.graph.add(layer, x, *affine[: self.size(0, 2)])
+        y = self.graph.add(layer, x, *affine[: self.size(0, 2)])
+        # Without an offset, a later mean would be nothing but rounding error.
+        return y + 0.25 if layer.center and len(y.node.inputs) < 3 else y
