@@ -98,6 +98,8 @@ class History:
         )
 
     def _fused(self, node: Node[Layer], running: Collection[str]) -> str:
+        if len(node.origins) == 1 and not isinstance(node.layer, Fused):
+            return ""  # Other parts of the same layer may have been fused, but not into this one.
         kinds = [
             each.kind
             for origin in node.origins

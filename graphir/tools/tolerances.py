@@ -58,7 +58,8 @@ class Tolerances:
             return max(_SHORT_FLOATS, _GAIN * sum(steps) / magnitude)
         if info.dtype.is_float:
             # Terms that cancel, as in the mean of normalised values, leave only rounding errors.
-            terms = [magnitudes.get(n.inputs[0], 0) for n in makers if isinstance(n.layer, Reduce)]
+            reduces = any(isinstance(node.layer, Reduce) for node in makers)
+            terms = [magnitudes.get(x, 0) for node in makers for x in node.inputs if reduces]
             return self._floats * max(1, _CANCELLING * max(terms, default=0) / magnitude)
         if not (info.quantization or steps):
             return 0.0
