@@ -1,18 +1,18 @@
 """docs/layers.md and docs/operators.md say what the code does."""
 
 import os
-import platform
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from tests.machines import IS_X86
+
 CHECK = """
 from docs.generate_tables import pages
 print(*(path.name for path, text in pages().items() if path.read_text() != text))
 """
-IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 
 
 # With the oldest instruction set too: the pages must not depend on the CPU that wrote them.

@@ -1,7 +1,6 @@
 """Links exported models into a C program, and runs that here or under qemu."""
 
 import os
-import platform
 import shutil
 import subprocess
 
@@ -9,8 +8,7 @@ import numpy as np
 import pytest
 
 from graphir import tools
-
-HOST_IS_ARM = platform.machine() in ("aarch64", "arm64")
+from tests.machines import IS_ARM
 
 # Each tensor ends at a page that nothing may touch.
 PRELUDE = """
@@ -35,7 +33,7 @@ def require(program):
 
 def toolchain(target):
     """The compiler's command, and what goes before the program's."""
-    if HOST_IS_ARM or not (target or "").startswith(("neon", "aarch64")):
+    if IS_ARM or not (target or "").startswith(("neon", "aarch64")):
         return [require("cc")], []
     return [require("aarch64-linux-gnu-gcc"), "-static"], [require("qemu-aarch64"), "-cpu", "max"]
 

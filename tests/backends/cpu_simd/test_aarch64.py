@@ -13,7 +13,8 @@ from graphir.backends.cpu_simd.target import export_target, host_instruction_set
 from graphir.testing import assert_close, random_graph
 from graphir.testing.layer_cases import CASES
 from tests.backends.cpu_simd.integer_cases import MAKERS, case
-from tests.tools.native import HOST_IS_ARM, run_exported
+from tests.machines import IS_ARM
+from tests.tools.native import run_exported
 
 ARM_TARGETS = {"neon": "smlal", "neon_dot": "sdot", "neon_i8mm": "usmmla"}
 # One layer case in this many; a prime, so that the sample goes through all the types.
@@ -22,7 +23,7 @@ PARTS = 4
 
 
 def on_arm_and_ref(folder, cases, target):
-    if HOST_IS_ARM and target not in host_instruction_sets():
+    if IS_ARM and target not in host_instruction_sets():
         pytest.skip(f"this CPU lacks {target}")
     jobs = [(graph, [feeds]) for graph, feeds in cases.values()]
     results = run_exported(folder, jobs, target, exact=True)

@@ -15,6 +15,7 @@ from tests.frontends.onnx.files import (
     one_operator,
     parse,
 )
+from tests.machines import skip_unless_x86
 
 IMAGE = noise(2, 4, 7, 9)
 SCALE, ZERO = np.float32(0.05), np.uint8(120)
@@ -201,8 +202,9 @@ def test_products_of_codes(check, dtype):
     gemm = x[0, 0], SCALE, ZERO, matrix.T, *rest[:2], bias
     check("com.microsoft.QGemm", *gemm, transB=1, alpha=0.5)
     check("com.microsoft.QGemm", *gemm, *rest[2:], transB=1, steps=1)
-    check("com.microsoft.DynamicQuantizeMatMul", IMAGE, matrix, *rest[:2], noise(6))
     check("com.microsoft.MatMulIntegerToFloat", x, matrix, SCALE, scales, ZERO, rest[1])
+    skip_unless_x86(dtype is np.int8)
+    check("com.microsoft.DynamicQuantizeMatMul", IMAGE, matrix, *rest[:2], noise(6))
 
 
 def test_a_product_may_change_the_sign_of_its_codes(tmp_path):

@@ -7,6 +7,7 @@ from PIL import Image
 import graphir as gi
 from tests.frontends.tflite.cases import assert_same
 from tests.frontends.tflite.writer import LiteRT
+from tests.machines import skip_unless_x86
 
 FLOAT = [
     "face_detection_back_float16",
@@ -84,4 +85,5 @@ def test_an_open_batch(shared, name):
 @pytest.mark.parametrize("name", DYNAMIC_RANGE)
 def test_dynamic_range_models_differ_by_litert_s_rounding_of_activations(shared, name, reference):
     """LiteRT's two sets of kernels are as far from each other."""
+    skip_unless_x86(not reference)
     assert_same(*both(shared, name, reference=reference), tolerance=0.03)

@@ -5,6 +5,7 @@ import pytest
 
 import graphir as gi
 from tests.frontends.tflite.writer import LiteRT, Writer, compile_file
+from tests.machines import skip_unless_x86
 
 TANH = 4
 SEQUENCE = "UNIDIRECTIONAL_SEQUENCE_LSTM"
@@ -156,6 +157,7 @@ def test_hybrid_lstm_is_within_litert_s_rounding_of_activations(matrices, mix, t
 
 @pytest.mark.parametrize("mix", MIXES, ids="+".join)
 def test_int8_lstm_sequences_have_litert_s_bits(mix, tmp_path):
+    skip_unless_x86(mix)
     seed = MIXES.index(mix)
     time_major = len(mix) % 2 == 1
     shape = (5, 2, 9) if time_major else (2, 5, 9)
@@ -165,11 +167,13 @@ def test_int8_lstm_sequences_have_litert_s_bits(mix, tmp_path):
 
 @pytest.mark.parametrize("mix", [(), PARTS], ids="+".join)
 def test_int8_lstm_steps_have_litert_s_bits(mix, tmp_path):
+    skip_unless_x86(mix)
     assert_calls_agree(int8_lstm(Integers(), "LSTM", mix, (3, 9), 3), tmp_path, calls=6)
 
 
 @pytest.mark.parametrize("quantized", [False, True])
 def test_basic_kernel(quantized, tmp_path):
+    skip_unless_x86(quantized)
     w, batch, features, units = Floats(), 3, 5, 8
     if quantized:
         signal, cell = {"dtype": "uint8", "scale": 1 / 128, "zero_point": 128}, {"dtype": "int16"}

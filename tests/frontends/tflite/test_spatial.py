@@ -6,6 +6,7 @@ from flatbuffers import flexbuffers
 
 from tests.frontends.tflite.cases import assert_same, typed
 from tests.frontends.tflite.writer import run_graphir
+from tests.machines import skip_unless_x86
 
 SAME, VALID = 0, 1
 
@@ -123,6 +124,7 @@ def test_resize_nearest(cases, corners, centres, dtype):
 @pytest.mark.parametrize("flags", [{}, {"align_corners": True}, {"half_pixel_centers": True}])
 @pytest.mark.parametrize("dtype", ["float32", "uint8", "int8"])
 def test_resize_bilinear(cases, flags, dtype):
+    skip_unless_x86(dtype == "uint8")
     for c in cases:
         inputs = [c.random(c.shape(4), dtype), c.integers([c.between(1, 12), c.between(1, 12)])]
         c.check("RESIZE_BILINEAR", inputs, "ResizeBilinearOptions", gives=dtype, **flags)

@@ -5,9 +5,12 @@ import pytest
 
 from tests.backends.ref.quantized.one_operator import OPERATORS, Case, every_code
 from tests.frontends.tflite.writer import run_graphir, run_litert
+from tests.machines import skip_unless_x86
 
 CASES = [(name, dtype) for name, (_, dtypes) in OPERATORS.items() for dtype in dtypes]
 INT16_GELU = ("gelu", "int16")
+# LiteRT works these out in floats, and on Arm fuses their multiplications and additions.
+IN_FLOATS = [("log", "int16"), ("resize_bilinear", "uint8")]
 
 
 def both_results(data, inputs, folder):
@@ -17,6 +20,7 @@ def both_results(data, inputs, folder):
 
 @pytest.mark.parametrize(("name", "dtype"), [case for case in CASES if case != INT16_GELU])
 def test_operator_gives_the_same_bits(name, dtype, tmp_path):
+    skip_unless_x86((name, dtype) in IN_FLOATS)
     make, _ = OPERATORS[name]
     for seed in range(12):
         actual, expected = both_results(*make(Case(dtype, seed)), tmp_path)
