@@ -101,3 +101,17 @@ def test_the_arm_kernels_compile_and_call_no_helper(monkeypatch, name, instructi
 
     assert re.search(rf"\t{instruction}\t", "".join(listings))
     assert not re.search(r"\tbl\t", "".join(listings))
+
+
+@pytest.mark.parametrize("target", host_instruction_sets())
+def test_weights_may_lie_in_any_order(target):
+    rng, b = np.random.default_rng(0), gi.GraphBuilder()
+    x = b.input("x", (3, 4), "int8", gi.Quantization(0.02, 10))
+    weights = b.constant(codes(rng, (4, 7), "int8", "any"), "int8", gi.Quantization(0.01))
+    b.output(
+        "y", b.fully_connected(x, weights.transpose((1, 0)), quantization=gi.Quantization(0.1))
+    )
+
+    found, expected = both(b.build(), {"x": codes(rng, (3, 4), "int8", "any")}, target, exact=True)
+
+    np.testing.assert_array_equal(found, expected)

@@ -28,7 +28,7 @@ def excess_dots(excess: Array) -> tuple[Array, Array, Array]:
 
     Returns their vectors in rising order, their steps and their weights.
     """
-    vectors, steps = np.nonzero(excess.view(np.int64)[..., 0].any(axis=2))
+    vectors, steps = np.nonzero(np.ascontiguousarray(excess).view(np.int64).any(axis=(2, 3)))
     rest = excess[vectors, steps]
     rounds = [(vectors[:0], steps[:0], rest[:0])]
     while len(rest):
