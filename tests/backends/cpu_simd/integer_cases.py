@@ -93,6 +93,9 @@ MAKERS = {
     "pointwise/bell": conv((1, 3, 5, 72), (59, 1, 1, 72), "uint8", **BELL),
     "conv/bell": conv((1, 4, 9, 16), (8, 3, 3, 16), "int8", padding=1, **BELL),
     "conv/bell_groups": conv((1, 5, 6, 24), (20, 2, 3, 12), "uint8", dilation=2, groups=2, **BELL),
+    "matmul/int16_few_columns": partial(
+        product, layer=layers.MatMul, x_shape=(2, 14, 100), w_shape=(100, 4), kind="int16"
+    ),
     "dense/bell": dense((1, 104), (70, 104), "int8", **BELL),
     "pointwise/uint8": conv((2, 3, 5, 16), (35, 1, 1, 16), "uint8"),
     "pointwise/odd_depth": conv((1, 2, 5, 7), (9, 1, 1, 7), "int8", **ENDS),

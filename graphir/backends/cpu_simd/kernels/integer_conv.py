@@ -12,7 +12,7 @@ from graphir.backends.cpu_simd.kernels.formulas import element_type
 from graphir.backends.cpu_simd.kernels.output import Output
 from graphir.backends.cpu_simd.kernels.sliding import Tile, each_block, each_tile
 from graphir.backends.cpu_simd.native.calls import Kernel, KernelEmitter
-from graphir.backends.cpu_simd.native.dots import Dot, narrow_dot
+from graphir.backends.cpu_simd.native.dots import Dot, narrow_dot, unfenced
 from graphir.backends.cpu_simd.native.emitter import Emitter, Pointer, Reg, Variable, vector_type
 from graphir.backends.cpu_simd.target import Target
 from graphir.tensor import DType
@@ -193,7 +193,7 @@ class IntegerConvKernel(Kernel):
                 self._multiply(sums, block, self._advanced(streams, first), count)
                 for row, parts in zip(totals, sums.results(), strict=True):
                     for total, part in zip(row, parts, strict=True):
-                        total.set(total.get() + part.convert("sext", "i64"))
+                        total.set(total.get() + unfenced(part).convert("sext", "i64"))
         return [[total.get() for total in row] for row in totals]
 
     def _multiply(self, sums: _Sums, x: Pointer, streams: list[Pointer], steps: int) -> None:

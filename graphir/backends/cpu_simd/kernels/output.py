@@ -14,6 +14,7 @@ from graphir.backends.cpu_simd.kernels.formulas import (
 )
 from graphir.backends.cpu_simd.kernels.sliding import each_block
 from graphir.backends.cpu_simd.native.calls import KernelEmitter
+from graphir.backends.cpu_simd.native.dots import unfenced
 from graphir.backends.cpu_simd.native.emitter import Int, Pointer, Reg
 from graphir.backends.cpu_simd.native.lanes import load_lanes, store_lanes
 from graphir.kernel.formula import Formula
@@ -36,6 +37,11 @@ class Output:
 
     formula: Formula
     strides: tuple[tuple[int, int], ...]
+
+    @property
+    def widens_integers(self) -> bool:
+        statements = self.formula.statements
+        return any(s.dtype.is_integer and s.dtype.itemsize == 8 for s in statements)
 
     def writer(self, code: KernelEmitter) -> Writer:
         words = code.integers(2 * len(self.strides))
@@ -72,6 +78,8 @@ class Writer:
 
     def store_all(self, vectors: Sequence[tuple[Reg, Lanes]]) -> None:
         code, (image, *others) = vectors[0][0].code, range(len(self.pointers))
+        if self.output.widens_integers:
+            vectors = [(unfenced(sums), lanes) for sums, lanes in vectors]
         together = vectors_together(self.output.formula)
         for group in (vectors[at : at + together] for at in range(0, len(vectors), together)):
             operands = [

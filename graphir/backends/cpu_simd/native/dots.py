@@ -127,6 +127,12 @@ def _fenced(sums: Reg) -> Reg:
     return fenced.convert("bitcast", "i32")
 
 
+def unfenced(sums: Reg) -> Reg:
+    """By way of memory. LLVM aborts when it widens some lanes of fenced sums to 64 bits."""
+    (slot := sums.code.stack(sums.element, sums.lanes)).store(sums)
+    return slot.load_in_order(sums.lanes)
+
+
 def _has_vnni(target: Target) -> bool:
     return target.has("avx512vnni") or target.has("avxvnni")
 
