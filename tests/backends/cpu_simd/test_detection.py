@@ -31,6 +31,16 @@ def test_detection_post_process(settings, anchors, quantized):
     assert_agrees(*one_layer(layer, codes, scores, priors))
 
 
+def test_a_winner_that_scores_minus_infinity_keeps_its_class():
+    codes, priors = np.zeros((1, 1, 4), np.float32), np.full((1, 4), 0.5, np.float32)
+    scores = np.array([[[0.5, -np.inf]]], np.float32)
+    layer = layers.DetectionPostProcess(
+        classes=2, max_detections=3, detections_per_class=2, score_threshold=-np.inf
+    )
+
+    assert_agrees(*one_layer(layer, codes, scores, priors))
+
+
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("sigma", [0, 0.3])
 @pytest.mark.parametrize("count", [0, 1, 16, 150])

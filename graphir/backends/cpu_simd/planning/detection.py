@@ -129,10 +129,8 @@ class _Detection:
         winners = self._suppress(
             boxes, self._passed(values), (images, 1, count), layer.max_detections
         )
-        chosen, shape = (
-            winners.indices.transpose((0, 2, 1)),
-            (images, layer.max_detections, classes),
-        )
+        chosen = winners.indices.transpose((0, 2, 1))
+        shape = (images, layer.max_detections, classes)
         codes = script.load(
             held(scores.view, [1], shape), Move(chosen, scores.view.strides[1], count)
         )
@@ -150,18 +148,20 @@ class _Detection:
         values = script.real(Tensor(scores.view.transpose((0, 2, 1)), scores.info))
         winners = self._suppress(boxes, self._passed(values), (images, classes, count), limit)
         used = script.constant(np.arange(limit), DType.INT32) < script.load(winners.counts)
-        ranked = script.keep(select(used, script.load(winners.scores), -math.inf))
+        # NaN is above every cost, so an unused place comes after even a score of -inf.
+        costs = script.keep(select(used, -script.load(winners.scores), math.nan))
         shape = (images, classes * limit)
-        anchors, ranked = (x.with_layout(shape, (shape[1], 1)) for x in (winners.indices, ranked))
-        order = best_indices(
-            script, script.load(ranked), shape, min(layer.max_detections, shape[1])
+        anchors, found, costs = (
+            x.with_layout(shape, (shape[1], 1)) for x in (winners.indices, winners.scores, costs)
         )
+        wanted = min(layer.max_detections, shape[1])
+        order = best_indices(script, script.load(costs), shape, wanted, largest=False)
         chosen, labels, confidences = (
             script.keep(each).insert_axes(2)
             for each in (
                 pick_from_rows(script, anchors, order),
                 script.load(order) / limit,
-                pick_from_rows(script, ranked, order),
+                pick_from_rows(script, found, order),
             )
         )
         total = script.total("sum", [1], script.load(winners.counts))
