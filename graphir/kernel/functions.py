@@ -13,10 +13,11 @@ import numpy as np
 from graphir.kernel.formula import Expr, Term, apply, select
 from graphir.tensor import DType
 
-# Adding this leaves no bits for a fraction, so the sum is rounded to a whole number.
-_ROUNDER = 1.5 * 2**23
+# A float32 this large has steps of 1, so adding it rounds, and leaves the integer in the low bits.
+ROUNDER = 1.5 * 2**23
+ROUNDER_BITS = int(np.float32(ROUNDER).view(np.int32))
 # With this one, the low bits of the sum are the exponent field of a power of two.
-_BIASED_ROUNDER = _ROUNDER + 127
+_BIASED_ROUNDER = ROUNDER + 127
 # ln 2 in two parts; the first is short enough that its product with an exponent is exact.
 _LN2 = {
     DType.FLOAT32: (2839 / 2**12, 3.1946184945309415e-05),
@@ -76,7 +77,7 @@ def to_int32_half_even(x: Expr) -> Expr:
     """The nearest integer to a float of at most 2**22."""
     if x.dtype is DType.FLOAT64:
         return round_half_even(x).cast(DType.INT32)
-    return (x + _ROUNDER).bitcast(DType.INT32) - int(np.float32(_ROUNDER).view(np.int32))
+    return (x + ROUNDER).bitcast(DType.INT32) - ROUNDER_BITS
 
 
 def to_int32_half_away(x: Expr) -> Expr:

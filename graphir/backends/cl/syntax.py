@@ -125,9 +125,9 @@ def store_run(pointer: str, view: View, index: Sequence[str], values: Sequence[s
 
 def unravel(flat: str, sizes: Sequence[int]) -> list[str]:
     """The index along each axis of the row-major position `flat`, which is in range."""
-    index = []
     if sum(size > 1 for size in sizes) == 1:
         return [f"({flat})" if size > 1 else "0" for size in sizes]
+    index = []
     for axis, size in enumerate(sizes):
         quotient = f"(uint)({flat}) / {math.prod(sizes[axis + 1 :])}"
         index.append("0" if size == 1 else f"(int)({quotient}{f' % {size}' if axis else ''})")

@@ -1,4 +1,4 @@
-"""Kernels of the layers that work out their own quantization, in float32 as their homes do."""
+"""Kernels of the layers that work out their own quantization, in float32."""
 
 import numpy as np
 

@@ -42,9 +42,9 @@ class Steps(NamedTuple):
 def exact_codes(
     layer: Layer, xs: Sequence[Expr], inputs: Sequence[TensorInfo], output: TensorInfo
 ) -> Expr | None:
-    if {info.quantization for info in inputs[-2:]} == {
-        output.quantization
-    } and output.dtype.itemsize <= 2:
+    # The last two inputs leave out Select's condition.
+    same_encoding = {info.quantization for info in inputs[-2:]} == {output.quantization}
+    if same_encoding and output.dtype.itemsize <= 2:
         match layer:
             case Select():
                 return select(*xs)
@@ -57,9 +57,8 @@ def exact_codes(
         return None
     y, steps = Encoding.of(output), list(map(Steps.of, xs, inputs))
     if isinstance(layer, Clip):
-        return _clip(
-            layer, xs[0] if Encoding.of(inputs[0]) == y else y.codes(steps[0].rescaled(y.scale)), y
-        )
+        codes = xs[0] if Encoding.of(inputs[0]) == y else y.codes(steps[0].rescaled(y.scale))
+        return _clip(layer, codes, y)
     result = _BINARY[layer.function](*steps, y) if layer.function in _BINARY else None
     return None if result is None else y.codes(result)
 
@@ -73,7 +72,8 @@ def quick_codes(
     y, (a, b) = Encoding.of(output), map(Steps.of, xs, inputs)
     u, v = (each.number.cast(DType.FLOAT32) for each in (a, b))
     if layer.function == "mul" and y.dtype.itemsize <= 2:
-        factors, steps = [a.scale * b.scale / y.scale], u * v * (a.scale * b.scale / y.scale)
+        factors = [a.scale * b.scale / y.scale]
+        steps = u * v * factors[0]
     elif layer.function in ("add", "sub") and y.dtype.itemsize <= 2:
         factors = [a.scale / y.scale, b.scale / y.scale]
         steps = fn.multiply_add(
@@ -115,12 +115,10 @@ def _add(a: Steps, b: Steps, y: Encoding, subtract: bool = False) -> Expr | None
 
 
 def _squared_difference(a: Steps, b: Steps, y: Encoding) -> Expr | None:
+    if y.dtype is not DType.INT8:
+        return None
     u, v, scale = _in_finer_steps(a, b, 7)
-    return (
-        Multiplier.of(scale * scale / y.scale).rescale((u - v) * (u - v))
-        if y.dtype is DType.INT8
-        else None
-    )
+    return Multiplier.of(scale * scale / y.scale).rescale((u - v) * (u - v))
 
 
 def _mul(a: Steps, b: Steps, y: Encoding) -> Expr:

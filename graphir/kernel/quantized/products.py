@@ -12,9 +12,6 @@ from graphir.kernel.views import View
 from graphir.layers import Arithmetic, FullyConnected, Pool
 from graphir.tensor import Array, DType, TensorInfo
 
-# A float32 this large has steps of 1, so its last bits are the nearest integer.
-_ROUNDER = 1.5 * 2**23
-
 
 @attrs.define
 class Parameters:
@@ -39,14 +36,11 @@ def nearly_requantized(sums: Expr, scales: Array, y: Encoding, parameters: Param
     """Within a step of `requantized`, in a few instructions. `scales` is input's times weights'."""
     factors = np.minimum(scales / y.scale, 2.0**24).astype(np.float32)
     rounded = fn.multiply_add(
-        sums.cast(DType.FLOAT32), parameters.table(factors), _ROUNDER + y.zero
+        sums.cast(DType.FLOAT32), parameters.table(factors), fn.ROUNDER + y.zero
     )
     # As integers, the bits of all floats are in order but for the negative ones, which are lowest.
-    origin = int(np.float32(_ROUNDER).view(np.int32))
-    low, high = limits(y.dtype)
-    return (fn.clip(rounded.bitcast(DType.INT32), origin + low, origin + high) - origin).cast(
-        y.dtype
-    )
+    low, high = (fn.ROUNDER_BITS + limit for limit in limits(y.dtype))
+    return (fn.clip(rounded.bitcast(DType.INT32), low, high) - fn.ROUNDER_BITS).cast(y.dtype)
 
 
 def requantized(

@@ -54,10 +54,8 @@ class GruCell(_FloatCell):
         else:
             recalled = self.keep(gate(reset) * self.read(h))
             past = self.read(self.product(recalled, part(r, 0, candidate)))
-        new, kept = (
-            self.activate(layer.activation, self.read(projected, candidate) + past),
-            gate(update),
-        )
+        new = self.activate(layer.activation, self.read(projected, candidate) + past)
+        kept = gate(update)
         self.store(next_h, self.unless_masked((1 - kept) * new + kept * self.read(h), h))
 
 

@@ -59,8 +59,8 @@ class IntegerChannelwiseKernel(ChannelwiseKernel):
                     self._store(writer.moved(row, pixel, channel), tile, count, results)
 
     def _width(self, near: Pointer) -> int:
-        lanes = near.code.target.lanes
-        return round_up(self.channels, lanes)
+        """The channels, in whole vectors."""
+        return round_up(self.channels, near.code.target.lanes)
 
     def _start(self, starts: Pointer) -> Reg:
         lanes = starts.code.target.lanes

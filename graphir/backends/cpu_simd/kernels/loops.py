@@ -5,12 +5,7 @@ from typing import NamedTuple
 
 from graphir.backends.cpu_simd.kernels.formulas import element_type
 from graphir.backends.cpu_simd.native.calls import KernelEmitter
-from graphir.backends.cpu_simd.native.emitter import (
-    Emitter,
-    Int,
-    Pointer,
-    Reg,
-)
+from graphir.backends.cpu_simd.native.emitter import Emitter, Int, Pointer, Reg
 from graphir.tensor import DType
 
 

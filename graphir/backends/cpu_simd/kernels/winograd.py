@@ -1,7 +1,6 @@
-"""Winograd's transforms, which compute an m x m tile of a 3 x 3 convolution in (m + 2)**2 products.
+"""Kernels that apply the matrices of `graphir.kernel.winograd`: B to the input, A to the sums.
 
-Y = A' [(G g G') * (B' d B)] A. The kernels here apply B to the input and A to the sums; the
-products in between are a batch of ordinary matrix products.
+The products in between are a batch of ordinary matrix products.
 """
 
 from collections.abc import Sequence

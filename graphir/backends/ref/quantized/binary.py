@@ -72,7 +72,7 @@ def _mul(a: Tensor, b: Tensor, y: Encoding) -> Array:
     return Multiplier.of(scale_of(a) * scale_of(b) / y.scale).rescale(centred(a) * centred(b))
 
 
-def _div(a: Tensor, b: Tensor, y: Encoding) -> Array | None:
+def _div(a: Tensor, b: Tensor, y: Encoding) -> Array:
     divisor = centred(b)
     dividend = np.where(divisor < 0, -centred(a), centred(a))
     inverse = reciprocal(np.maximum(np.abs(divisor), 1), 31)
