@@ -84,10 +84,8 @@ def group_norm(
     batch, channels = x.shape[:2]
     if num_groups < 1 or channels % num_groups:
         raise ShapeError(f"{num_groups} groups do not divide {channels} channels")
-    if _has_large_groups(x, num_groups) and {scale.shape, offset.shape} <= {
-        (channels,),
-        (num_groups,),
-    }:
+    fits = {scale.shape, offset.shape} <= {(channels,), (num_groups,)}
+    if fits and _has_large_groups(x, num_groups):
         return _normalize_groups(op, x, num_groups, epsilon, scale, offset)
     groups = x.reshape((batch, num_groups, channels // num_groups, math.prod(x.shape[2:])))
     # Opset 18 has a scale for each group, and opset 21 one for each channel.

@@ -6,6 +6,7 @@ from graphir.backends.cpu_simd.native.emitter import Emitter, Reg, vector_type
 from graphir.backends.cpu_simd.native.tables import look_up, look_up_together
 from graphir.kernel import casts
 from graphir.kernel.formula import Formula, Statement, operand
+from graphir.kernel.functions import ROUNDER, ROUNDER_BITS
 from graphir.kernel.integers import is_signed
 from graphir.tensor import DType
 
@@ -146,7 +147,7 @@ def _ldexp(code: Emitter, x: Reg, n: Reg) -> Reg:
         name = "llvm.x86.avx512.mask.scalef.ps.512"
         return code.call(x.type, name, x, n, x, everywhere, usual_rounding)
     # Adding this puts the integer in the low bits, and unlike fptosi is defined for NaN.
-    whole = (n + 1.5 * 2**23).convert("bitcast", "i32") - 0x4B400000
+    whole = (n + ROUNDER).convert("bitcast", "i32") - ROUNDER_BITS
     # In two halves, since 2**n itself may be beyond float32 when the result is not.
     half = whole >> 1
     for exponent in (half, whole - half):

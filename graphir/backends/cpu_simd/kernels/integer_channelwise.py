@@ -16,7 +16,7 @@ from graphir.backends.cpu_simd.kernels.staging import Recoding
 from graphir.backends.cpu_simd.native.calls import KernelEmitter
 from graphir.backends.cpu_simd.native.dots import Dot, regrouped
 from graphir.backends.cpu_simd.native.emitter import Pointer, Reg, Variable, vector_type
-from graphir.backends.cpu_simd.native.lanes import load_lanes
+from graphir.backends.cpu_simd.native.lanes import joined, load_lanes
 from graphir.kernel.integers import is_signed
 from graphir.multiples import round_up
 
@@ -115,13 +115,9 @@ class IntegerChannelwiseKernel(ChannelwiseKernel):
             # AVX2 cannot move bytes between the halves of a register.
             shifted = (row.convert("zext", "i32") << 8 * at for at, row in enumerate(rows))
             return regrouped(reduce(Reg.__or__, shifted), "i8")
-        joined = [*rows, *[rows[0].like(0)] * (depth - len(rows))]
-        while len(joined) > 1:
-            both = range(2 * joined[0].lanes)
-            pairs = zip(joined[::2], joined[1::2], strict=True)
-            joined = [code.shuffle(upper, lower, both) for upper, lower in pairs]
+        whole = joined([*rows, *[rows[0].like(0)] * (depth - len(rows))])
         picks = [row * lanes + lane for lane in range(lanes) for row in range(depth)]
-        return code.shuffle(joined[0], None, picks)
+        return code.shuffle(whole, None, picks)
 
     def _weights(self, w: Pointer, column: int, height: int) -> list[Reg]:
         code, depth = w.code, self.dot.depth

@@ -58,6 +58,14 @@ def store_lanes(at: Pointer, offsets: Offsets, vector: Reg) -> None:
         code.call("void", name, part, (at + low).address, code.constant("i32", 1), mask)
 
 
+def joined(parts: Sequence[Reg]) -> Reg:
+    """The vectors end to end. Their number is a power of two."""
+    while len(parts) > 1:
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [low.code.shuffle(low, high, range(2 * low.lanes)) for low, high in pairs]
+    return parts[0]
+
+
 def transposed(square: list[Reg]) -> list[Reg]:
     """Interleaving the upper half's rows with the lower half's, log2(n) times, transposes."""
     code, size, half = square[0].code, len(square), len(square) // 2

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from graphir.backends.cpu_simd.native.emitter import Pointer, Reg, mangle, vector_type
+from graphir.backends.cpu_simd.native.lanes import joined
 from graphir.tensor import Array
 
 _FLOATS = {"float32": "float", "float64": "double"}
@@ -39,16 +40,8 @@ def look_up_together(entries: Array, indices: Sequence[Reg]) -> list[Reg]:
     """A register holds the bytes of several vectors of indices, and costs as much as one."""
     code, lanes, count = indices[0].code, indices[0].lanes, len(indices)
     padding = [indices[0]] * ((1 << (count - 1).bit_length()) - count)
-    found = look_up(entries, _joined([*indices, *padding]))
+    found = look_up(entries, joined([*indices, *padding]))
     return [code.shuffle(found, None, range(at * lanes, (at + 1) * lanes)) for at in range(count)]
-
-
-def _joined(parts: Sequence[Reg]) -> Reg:
-    """Their number is a power of two."""
-    while len(parts) > 1:
-        pairs = zip(parts[::2], parts[1::2], strict=True)
-        parts = [low.code.shuffle(low, high, range(2 * low.lanes)) for low, high in pairs]
-    return parts[0]
 
 
 def _in_parts(index: Reg, lanes: int, part: Callable[[Reg], Reg]) -> Reg:
@@ -58,7 +51,7 @@ def _in_parts(index: Reg, lanes: int, part: Callable[[Reg], Reg]) -> Reg:
         part(code.shuffle(index, None, [(start + lane) % width for lane in range(lanes)]))
         for start in range(0, width, lanes)
     ]
-    return code.shuffle(_joined(parts), None, range(width))
+    return code.shuffle(joined(parts), None, range(width))
 
 
 def _permute_bytes(table: Pointer, index: Reg) -> Reg:

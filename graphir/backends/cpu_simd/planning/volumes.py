@@ -30,11 +30,8 @@ class Slab(NamedTuple):
 
     def stack(self, x: View, groups: int, filler: float) -> tuple[list[Nest], View]:
         """The nests, and their result: [images, rows, columns, groups x taps x channels]."""
-        axis, count, (_, depth, height, width, channels) = (
-            self.phase.axis,
-            len(self.planes),
-            x.shape,
-        )
+        axis, count = self.phase.axis, len(self.planes)
+        _, depth, height, width, channels = x.shape
         shape = len(self.volumes) * count, height, width, axis.size * channels
         size, step = channels // groups, x.strides[-1]
         x = take(x, 0, self.volumes)
