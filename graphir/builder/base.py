@@ -9,6 +9,7 @@ import numpy.typing as npt
 
 from graphir.errors import GraphError, ShapeError
 from graphir.graph import Graph, Operand, Value
+from graphir.graph.equality import Equality
 from graphir.layers import Arithmetic, Input, Layer, Output
 from graphir.layers.base import Rounding
 from graphir.tensor import Array, DType, Quantization, TensorInfo
@@ -113,6 +114,8 @@ class BuilderBase:
 
     def _tensor(self, x: Operand, dtype: DType | None = None) -> Value:
         """A value of this graph as it is, or numbers as a constant."""
+        if isinstance(x, Equality):
+            x = x.as_value()
         if not isinstance(x, Value):
             return self.constant(x, dtype)
         if x.graph is not self._graph:
@@ -164,6 +167,8 @@ def _layer_name(name: str | None) -> str | None:
 
 def _private_array(data: npt.ArrayLike, dtype: npt.DTypeLike | None) -> Array:
     """`data` as a read-only array that nobody else can write to."""
+    if isinstance(data, Equality):
+        raise GraphError(f"a comparison of {data.left.name!r} is not a constant")
     try:
         given = np.asarray(data)
     except (TypeError, ValueError) as error:

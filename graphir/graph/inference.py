@@ -1,14 +1,14 @@
 """Asks a layer for its outputs' types, whatever its fields hold and whoever wrote it."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 
-from graphir.errors import GraphError
-from graphir.graph.node import L
+from graphir.errors import GraphError, error_context
+from graphir.graph.node import L, Node
 from graphir.layers import Layer
 from graphir.tensor import TensorInfo
 
@@ -27,6 +27,24 @@ def inferred(layer: Layer, inputs: Sequence[TensorInfo]) -> tuple[TensorInfo, ..
     if not isinstance(outputs, tuple | list) or any(type(y) is not TensorInfo for y in outputs):
         raise GraphError(f"infer() must return a tuple of TensorInfo, not {outputs!r}")
     return tuple(outputs)
+
+
+def check_types(node: Node[Layer]) -> None:
+    """Refuses a node whose layer does not give the tensors that it declares."""
+    infos = inferred(node.layer, [value.info for value in node.inputs])
+    if infos != (declared := tuple(value.info for value in node.outputs)):
+        found, wanted = (", ".join(map(str, each)) for each in (infos, declared))
+        raise GraphError(f"now gives {found}, where its users expect {wanted}")
+
+
+def check_reassigned(nodes: Iterable[Node[Layer]]) -> None:
+    """Checks the nodes that were changed by assignment, which no method of the graph has seen."""
+    for node in nodes:
+        if node._is_reassigned:
+            with error_context(f"layer {node.name!r} ({node.layer.kind})"):
+                node.layer = with_tuples(node.layer)
+                check_types(node)
+            node._is_reassigned = False
 
 
 def with_tuples(layer: L) -> L:

@@ -11,6 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from graphir.errors import ShapeError
+from graphir.graph.equality import Equality
 from graphir.layers import Binary, Constant, Input, Layer, MatMul, Reshape, Slice, Transpose, Unary
 from graphir.layers.elementwise import BinaryFunction
 from graphir.tensor import Array, Shape, TensorInfo
@@ -20,6 +21,17 @@ if TYPE_CHECKING:
 
 L = TypeVar("L", bound=Layer)
 L_co = TypeVar("L_co", bound=Layer, covariant=True)
+T = TypeVar("T")
+
+
+def _note_assignment(owner: Node[Layer] | Value, field: attrs.Attribute[T], new: T) -> T:
+    """A new layer or type is an edit, whose fit is checked once the graph is used."""
+    node = owner.node if isinstance(owner, Value) else owner
+    if new is not getattr(owner, field.name) and node in node.graph:
+        for each in [node, *owner.users] if isinstance(owner, Value) else [node]:
+            each._is_reassigned = True
+        node.graph._note_edit()
+    return new
 
 
 @attrs.define(eq=False, repr=False)
@@ -28,7 +40,7 @@ class Node(Generic[L_co]):
 
     graph: Graph
     name: str
-    layer: L_co
+    layer: L_co = attrs.field(on_setattr=_note_assignment)
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...] = ()
     origins: tuple[str, ...] = ()
@@ -38,6 +50,8 @@ class Node(Generic[L_co]):
     backend: str | None = None
     refusals: dict[str, str] = attrs.Factory(dict)
     """Why each backend that was asked before `backend` declined."""
+    _is_reassigned: bool = False
+    """Whether its layer or a tensor's type was set by hand, so that they may disagree."""
 
     @property
     def output(self) -> Value:
@@ -55,7 +69,7 @@ class Value:
 
     node: Node[Layer]
     slot: int
-    info: TensorInfo
+    info: TensorInfo = attrs.field(on_setattr=_note_assignment)
     label: str | None = None
     """The tensor's name in the user's file, if it has one."""
 
@@ -100,7 +114,7 @@ class Value:
         successors = self.graph.dag.successors(self.node)
         if len(self.node.outputs) == 1:
             return successors
-        return (user for user in successors if self in user.inputs)
+        return (user for user in successors if any(x is self for x in user.inputs))
 
     def reshape(self, shape: Sequence[int]) -> Value:
         """This value in another shape, of which one size may be -1."""
@@ -127,7 +141,16 @@ class Value:
         return (self if whole else self.graph.add(layer, self)).reshape(shape)
 
     def _binary(self, function: BinaryFunction, x: Operand, y: Operand) -> Value:
+        x, y = (each.as_value() if isinstance(each, Equality) else each for each in (x, y))
         return self.graph.add(Binary(function=function), *self.graph.operands(x, y, like=self))
+
+    def __eq__(self, other: Any) -> Any:
+        return Equality("equal", self, other) if _is_operand(other) else NotImplemented
+
+    def __ne__(self, other: Any) -> Any:
+        return Equality("not_equal", self, other) if _is_operand(other) else NotImplemented
+
+    __hash__ = object.__hash__
 
     def __add__(self, other: Operand) -> Value:
         return self._binary("add", self, other)
@@ -168,6 +191,10 @@ class Value:
 
 Operand: TypeAlias = Value | npt.ArrayLike
 """A tensor of the graph, or numbers that become a constant."""
+
+
+def _is_operand(x: object) -> bool:
+    return isinstance(x, Value | int | float | list | tuple | np.ndarray | np.generic)
 
 
 def _basic_index(shape: Shape, key: tuple[Any, ...]) -> tuple[Slice, Shape]:

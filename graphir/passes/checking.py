@@ -14,7 +14,7 @@ import numpy.typing as npt
 from graphir.closeness import TOLERANCES, mismatch
 from graphir.errors import GraphError, InputError, error_context
 from graphir.graph import Graph, Value
-from graphir.graph.inference import inferred
+from graphir.graph.inference import check_types
 from graphir.passes.evaluation import every_tensor
 from graphir.rewrite import Pass, RewritePass, rewrites, run_pass
 from graphir.tensor import Array, TensorInfo
@@ -142,10 +142,7 @@ def _validate(graph: Graph, original: Graph) -> None:
             edges = {(slot, source) for source, _, slot in graph.dag.in_edges(node, keys=True)}
             if node not in graph or edges != {(i, x.node) for i, x in enumerate(node.inputs)}:
                 raise GraphError("was changed behind the graph's back; use set_input and rename")
-            infos = inferred(node.layer, [value.info for value in node.inputs])
-            if infos != (declared := tuple(value.info for value in node.outputs)):
-                found, wanted = (", ".join(map(str, each)) for each in (infos, declared))
-                raise GraphError(f"now gives {found}, where its users expect {wanted}")
+            check_types(node)
     if not nx.is_directed_acyclic_graph(graph.dag):
         raise GraphError("leaves a cycle")
     if (now := _interface(graph)) != (then := _interface(original)):
