@@ -37,6 +37,10 @@ class Template(ABC):
     """Inputs that have a default. They are constants unless they are fed."""
     stored_shapes: dict[str, Shape] = attrs.Factory(dict)
     """Shapes that the file suggests for inputs with open sizes."""
+    metadata: dict[str, str] = attrs.Factory(dict)
+    """The notes that the file's author left in it."""
+    signatures: tuple[str, ...] = ()
+    """The names of the entry points that the file offers."""
     origin: HasTemplate | None = None
     """The file that this was read from, which stands in for it in a pickle."""
 

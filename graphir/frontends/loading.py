@@ -5,7 +5,7 @@ import mmap
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import attrs
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from graphir.errors import FileError, InputError, error_context
 from graphir.files import LFS_POINTER
 from graphir.frontends import gir
+from graphir.frontends.in_memory import InMemory, bytes_of, path_of
 from graphir.frontends.source import Source, SourceTemplate, check_shapes
 from graphir.graph import Graph
 from graphir.graph.unsettled import OpenGraph
@@ -35,9 +36,20 @@ _FOREIGN = {
 _ONNX_TAGS = b"\x08\x12\x1a\x22\x28\x32\x3a\x42"
 _HEAD_BYTES = 64
 
+Loadable: TypeAlias = str | os.PathLike[str] | InMemory
+"""A model's file: its path, or its content."""
 
-def load(path: str | os.PathLike[str], shapes: Mapping[str, Sequence[int]] | None = None) -> Graph:
+
+def load(
+    path: Loadable,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    *,
+    signature: str | None = None,
+) -> Graph:
     """Reads a TFLite, ONNX or .gir file into a Graph.
+
+    In place of its path, it takes the file's bytes, a binary file object or an onnx.ModelProto.
+    `signature` picks one of a TFLite file's signatures, whose names the inputs and outputs get.
 
     `shapes` settles inputs that have dynamic dimensions. Without it, an open batch size reads
     as 1, and stays open for `compile` and `save` as long as the graph is not edited.
@@ -47,8 +59,8 @@ def load(path: str | os.PathLike[str], shapes: Mapping[str, Sequence[int]] | Non
     """
     if not isinstance(shapes, Mapping | None):
         raise InputError(f"shapes must be a dict by the inputs' names, not {shapes!r}")
-    template = read_template(path)
-    with error_context(str(path)):
+    template, where = read_template(path, signature), _described(path)
+    with error_context(where):
         given = {name: TensorInfo(shape).shape for name, shape in (shapes or {}).items()}
         check_shapes(template, given)
         known, settled = template.inputs | template.optional_inputs, template.usual_shapes() | given
@@ -59,7 +71,7 @@ def load(path: str | os.PathLike[str], shapes: Mapping[str, Sequence[int]] | Non
             )
             if given:
                 raise InputError(reason)
-            return OpenGraph(template, f"{path}: {reason}")
+            return OpenGraph(template, f"{where}: {reason}")
         try:
             graph = template.specialise({n: settled[n] for n in known if n in settled}, {})
         except ValuesNeeded as need:
@@ -67,19 +79,28 @@ def load(path: str | os.PathLike[str], shapes: Mapping[str, Sequence[int]] | Non
                 f"the values of {sorted(need.names)} decide the graph, so there is no single one; "
                 "compile() builds it for the values that are fed"
             )
-            return OpenGraph(_narrowed(template, given), f"{path}: {reason}")
+            return OpenGraph(_narrowed(template, given), f"{where}: {reason}")
+    graph.metadata = dict(template.metadata)
     if not given and not template.is_static:
         graph.template = template
     return graph
 
 
-def read_template(path: str | os.PathLike[str]) -> Template:
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"a model is a Graph or the path of a file, not a {type(path).__name__}")
-    file = Path(path)
+def read_template(model: Loadable, signature: str | None = None) -> Template:
+    if not isinstance(model, str | os.PathLike):
+        data = bytes_of(model)
+        with error_context(_described(model)):
+            return _ModelFile(path_of(model), None, data, signature=signature).template()
+    file = Path(model)
     with error_context(str(file)):
-        origin = _ModelFile(file.absolute(), _stamp(file))
+        origin = _ModelFile(file.absolute(), _stamp(file), signature=signature)
         return origin.parse(_read(file))
+
+
+def _described(model: Loadable) -> str:
+    if isinstance(model, str | os.PathLike):
+        return str(model)
+    return str(path_of(model) or "the model in memory")
 
 
 def _narrowed(template: Template, shapes: dict[str, Shape]) -> Template:
@@ -93,30 +114,36 @@ def _narrowed(template: Template, shapes: dict[str, Shape]) -> Template:
 
 @attrs.frozen
 class _ModelFile:
-    """Holds a file's bytes only once it has been pickled, when it reads them again."""
+    """Holds a file's bytes only if they were given, or once a pickle has read them again."""
 
-    path: Path
+    path: Path | None
     stamp: tuple[int, int] | None
     data: bytes | None = attrs.field(default=None, repr=False)
     shapes: dict[str, Shape] = attrs.Factory(dict)
+    signature: str | None = None
 
     def template(self) -> Template:
         return _narrowed(self.parse(memoryview(self._bytes())), self.shapes)
 
     def parse(self, data: memoryview) -> Template:
-        if (kind := _format(bytes(data[:_HEAD_BYTES]))) == "gir":
+        kind = _format(bytes(data[:_HEAD_BYTES]))
+        if self.signature is not None and kind != "tflite":
+            raise InputError(f"only TFLite files have signatures, and this is a .{kind} file")
+        if kind == "gir":
             template = gir.read(data)
         else:
-            template = Source(format=kind, data=np.frombuffer(data, np.uint8)).read(self.path)
+            content = np.frombuffer(data, np.uint8)
+            template = Source(format=kind, data=content, signature=self.signature).read(self.path)
         template.origin = self
         return template
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _ModelFile, (self.path, self.stamp, self._bytes(), self.shapes)
+        return _ModelFile, (self.path, self.stamp, self._bytes(), self.shapes, self.signature)
 
     def _bytes(self) -> bytes:
         if self.data is not None:
             return self.data
+        assert self.path is not None
         with error_context(f"a model is pickled with its file, {self.path}"):
             data = bytes(_read(self.path))
             if _stamp(self.path) != self.stamp:

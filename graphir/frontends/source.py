@@ -24,11 +24,16 @@ class Source:
     shapes: dict[str, Shape] = attrs.Factory(dict)
     """The inputs whose open sizes have been settled."""
     hints: dict[str, str] = attrs.Factory(dict)
+    signature: str | None = None
+    """Which of a TFLite file's signatures is meant."""
 
     def read(self, path: Path | None) -> "SourceTemplate":
         """With the model's `path`, external data is fetched from beside it, and kept."""
         frontend = importlib.import_module(f"graphir.frontends.{self.format}")
-        template = frontend.read(self.data.data, path, self.external_data)
+        if self.format == "tflite" and self.signature is not None:
+            template = frontend.read_signature(self.data.data, self.signature)
+        else:
+            template = frontend.read(self.data.data, path, self.external_data)
         return SourceTemplate.of(template, self)
 
 
@@ -52,6 +57,8 @@ class SourceTemplate(Template):
             optional_inputs={n: x for n, x in base.optional_inputs.items() if n not in shapes},
             outputs=base.outputs,
             stored_shapes={n: shape for n, shape in base.stored_shapes.items() if n not in shapes},
+            metadata=base.metadata,
+            signatures=base.signatures,
             base=base,
             source=source,
         )

@@ -51,6 +51,8 @@ class Graph:
         self.dag: nx.MultiDiGraph[Node[Layer]] = nx.MultiDiGraph()
         self.template: Template | None = None
         """What builds this graph for other input shapes. Any edit drops it."""
+        self.metadata: dict[str, str] = {}
+        """Notes on the model, such as its file's. `save` and `compile` keep them."""
         self._by_name: dict[str, Node[Layer]] = {}
         self._name_counts: Counter[str] = Counter()
         self._ports: dict[tuple[bool, str], Node[Layer]] = {}
@@ -215,6 +217,7 @@ class Graph:
     def copy(self) -> Graph:
         """A graph that can be edited apart from this one. Layers and weights are shared."""
         graph = Graph()
+        graph.metadata = dict(self.metadata)
         twins: dict[Node[Layer], Node[Layer]] = {}
         for node in self:
             inputs = tuple(twins[value.node].outputs[value.slot] for value in node.inputs)

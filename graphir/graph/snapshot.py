@@ -24,6 +24,7 @@ class Snapshot:
     """An unplaced graph as a flat list, which pickles at any depth. Weights are shared."""
 
     def __init__(self, graph: Graph) -> None:
+        self._metadata = dict(graph.metadata)
         position = {node: index for index, node in enumerate(graph)}
         self._records = [
             _Record(
@@ -39,7 +40,7 @@ class Snapshot:
 
     def restore(self, graph: Graph) -> Graph:
         """Puts the recorded nodes in the place of all that `graph` holds, and returns it."""
-        vars(graph).update(vars(Graph()))
+        vars(graph).update(vars(Graph()), metadata=dict(self._metadata))
         nodes: list[Node[Layer]] = []
         for name, layer, wiring, outputs, origins, hint in self._records:
             inputs = tuple(nodes[index].outputs[slot] for index, slot in wiring)

@@ -18,6 +18,7 @@ class OpenGraph(Graph):
 
     def __init__(self, template: Template, reason: str) -> None:
         self.template = self._template = template
+        self.metadata = dict(template.metadata)
         self._reason = reason
 
     def __getattr__(self, name: str) -> object:
@@ -26,7 +27,9 @@ class OpenGraph(Graph):
         raise AttributeError(name)
 
     def copy(self) -> OpenGraph:
-        return OpenGraph(self._template, self._reason)
+        twin = OpenGraph(self._template, self._reason)
+        twin.metadata = dict(self.metadata)
+        return twin
 
     def __bool__(self) -> bool:
         return True

@@ -2,7 +2,6 @@
 
 import contextlib
 import difflib
-import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, TypeAlias
@@ -11,7 +10,7 @@ import attrs
 
 from graphir.backends import Backend, Options
 from graphir.errors import FallbackWarning, GraphError, InputError, memory_errors, warn_caller
-from graphir.frontends.loading import read_template
+from graphir.frontends.loading import Loadable, read_template
 from graphir.graph import Graph
 from graphir.graph.snapshot import Snapshot
 from graphir.graph.unsettled import hints_of
@@ -32,7 +31,7 @@ Recipe: TypeAlias = Snapshot | Template | HasTemplate
 
 
 def compile(
-    model: Graph | str | os.PathLike[str] | Template | HasTemplate,
+    model: Graph | Loadable | Template | HasTemplate,
     backends: Sequence[str | Backend] | Literal["auto"] | None = None,
     *,
     threads: int | None = None,
@@ -40,10 +39,12 @@ def compile(
     precision: Literal["float32", "float16"] = "float32",
     exact: bool = False,
     hints: Mapping[str, str] | None = None,
+    signature: str | None = None,
 ) -> Model:
-    """Optimises a Graph, or the model file at a path, and makes it ready to run.
+    """Optimises a model, and makes it ready to run.
 
     Args:
+        model: A Graph, a file's path or bytes, a binary file object, or an onnx.ModelProto.
         backends: Names or Backend objects, in order of preference. The default is `cpu_simd`,
             then `ref` with a warning. "auto" times the installed ones, and picks the fastest mix.
         threads: By default, the physical cores that this process may use.
@@ -52,6 +53,7 @@ def compile(
         precision: "float16" lets backends compute float32 layers in half precision.
         exact: Gives quantized layers the same bits on every backend, and turns Winograd off.
         hints: For some layers, by name, a backend to try before the others.
+        signature: One of a TFLite file's signatures, whose names the inputs and outputs get.
     """
     given = {
         "threads": threads,
@@ -62,17 +64,19 @@ def compile(
     }
     with memory_errors("while compiling"), collector_paused():
         compiler = _new_compiler(backends, given)
-        recipe, source = _prepared(model, compiler)
+        opened = _opened(model, signature)
+        recipe, source = _prepared(opened, compiler)
         factories = [each for backend in compiler.backends for each in backend.handle_factories()]
         recompile = partial(_recompile, recipe, backends, given)
-        return Model(source, list(dict.fromkeys(factories)), recompile)
+        signatures = opened.signatures if isinstance(opened, Template) else ()
+        return Model(source, list(dict.fromkeys(factories)), recompile, opened.metadata, signatures)
 
 
 def compile_for_inspection(
     graph: Graph, backends: Any = None, **options: Any
 ) -> tuple[Program, list[Backend], Options]:
     """Compiles `graph` in place, with `compile`'s options, into steps that report on themselves."""
-    defaults = compile.__kwdefaults__ or {}
+    defaults = {k: v for k, v in (compile.__kwdefaults__ or {}).items() if k != "signature"}
     if unknown := sorted(options.keys() - defaults.keys()):
         raise InputError(f"there is no option {unknown[0]!r}; compile takes {list(defaults)}")
     compiler = _new_compiler(backends, defaults | options)
@@ -100,7 +104,17 @@ def _recompile(recipe: Recipe, backends: Any, given: dict[str, Any]) -> Model:
     return compile(model, backends, **given)
 
 
-def _prepared(model: Any, compiler: "_Compiler") -> tuple[Recipe, Program | Specialiser]:
+def _opened(model: Any, signature: str | None) -> Graph | Template:
+    if not isinstance(model, Graph | Template | HasTemplate):
+        return read_template(model, signature)
+    if signature is not None:
+        raise InputError("signature= picks from a file; pass it to load(), or compile the file")
+    return model if isinstance(model, Graph | Template) else model.template()
+
+
+def _prepared(
+    model: Graph | Template, compiler: "_Compiler"
+) -> tuple[Recipe, Program | Specialiser]:
     if isinstance(model, Graph):
         if model.template is None:
             snapshot = Snapshot(model)
@@ -108,8 +122,6 @@ def _prepared(model: Any, compiler: "_Compiler") -> tuple[Recipe, Program | Spec
         # A hint is no edit, so it must reach the graphs that the template builds.
         compiler.graph_hints = hints_of(model)
         model = model.template
-    if not isinstance(model, Template):
-        model = model.template() if isinstance(model, HasTemplate) else read_template(model)
     if model.is_static:
         with contextlib.suppress(ValuesNeeded):
             graph = model.specialise({name: x.shape for name, x in model.inputs.items()}, {})

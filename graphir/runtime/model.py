@@ -29,6 +29,10 @@ class Model:
     """The inputs that must be fed, in order, with None for each open size."""
     outputs: dict[str, TensorInfo]
     """The outputs, in order, with None for each size that depends on the inputs."""
+    metadata: dict[str, str]
+    """The notes in the model's file: ONNX's `metadata_props`, or TFLite's that are text."""
+    signatures: tuple[str, ...]
+    """The signatures of a TFLite file, any of which `compile` takes by name."""
     state: State
     """What lasts from one call to the next, by name. It can be read and set."""
 
@@ -37,7 +41,10 @@ class Model:
         source: Program | Specialiser,
         factories: Sequence[TensorHandleFactory],
         recompile: Callable[[], "Model"],
+        metadata: Mapping[str, str] | None = None,
+        signatures: tuple[str, ...] = (),
     ) -> None:
+        self.metadata, self.signatures = dict(metadata or {}), signatures
         self.state = State()
         self._source: Program | Specialiser | None = source
         self._factories = factories

@@ -35,13 +35,17 @@ def read(file: memoryview) -> Template:
     with _senseless_values():
         description: Description = decoder.record(Description, text)
     if description.source is not None and description.nodes is None:
-        return _embedded(description.source)
+        template = _embedded(description.source)
+        if description.metadata is not None:
+            template.metadata = description.metadata
+        return template
     if description.source is not None or description.nodes is None:
         raise FileError("a .gir file holds either nodes or a source")
     graph = _graph(description.nodes, decoder)
     return GirTemplate(
         inputs={name: value.info for name, value in graph.inputs.items()},
         outputs={name: value.info for name, value in graph.outputs.items()},
+        metadata=description.metadata or {},
         graph=graph,
     )
 

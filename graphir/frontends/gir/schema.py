@@ -56,6 +56,7 @@ class Description:
 
     nodes: tuple[StoredNode, ...] | None = None
     source: Source | None = None
+    metadata: dict[str, str] | None = None
 
 
 def stored_name(cls: type[Layer]) -> str:

@@ -38,9 +38,9 @@ def encoded(graph: Graph) -> list[memoryview]:
     """The pieces of the graph's file, in order. Most weights among them are not copies."""
     encoder = Encoder()
     if graph.template is None:
-        description = Description(nodes=_nodes(graph, encoder))
+        description = Description(nodes=_nodes(graph, encoder), metadata=graph.metadata)
     else:
-        description = Description(source=_source(graph))
+        description = Description(source=_source(graph), metadata=graph.metadata)
     return container.pack(encoder.record(Description, description), encoder.arrays.pieces)
 
 

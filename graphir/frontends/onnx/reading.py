@@ -89,6 +89,7 @@ def read(data: memoryview, path: Path | None, external_data: dict[str, Array]) -
             if name in defaults
         },
         outputs={text(y.name): _info("output", y) for y in model.graph.output},
+        metadata={text(entry.key): text(entry.value) for entry in model.metadata_props},
         main=main,
         functions={name: decoder.function(function) for name, function in functions.items()},
     )

@@ -88,7 +88,9 @@ class TensorReader:
 
     def _load(self, location: str) -> Array:
         if self._path is None:
-            raise FileError(f"its external data {location!r} was not stored with it")
+            raise FileError(
+                f"its external data {location!r} was not stored with it; pass the model's path"
+            )
         path = self._path.parent / location
         try:
             if not _is_beside(self._path, location):

@@ -28,5 +28,10 @@ def read(data: memoryview, path: Path | None, external_data: dict[str, Array]) -
     return read_template(File(data))
 
 
+def read_signature(data: memoryview, name: str) -> Template:
+    """One of the file's entry points, under its own names for inputs and outputs."""
+    return read_template(File(data), name)
+
+
 def operator_names() -> list[str]:
     return sorted(CONVERTERS)

@@ -6,7 +6,7 @@ import functools
 import re
 import struct
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import attrs
@@ -46,6 +46,15 @@ class Subgraph:
         return self.tensors[operator.outputs[0]].name if operator.outputs else operator.kind.lower()
 
 
+@attrs.frozen(kw_only=True)
+class Signature:
+    """An entry point: a subgraph, with names for its inputs' and outputs' indices."""
+
+    subgraph: int
+    inputs: dict[str, int]
+    outputs: dict[str, int]
+
+
 class File:
     """Reads each subgraph when it is first asked for. Weights stay in `data`."""
 
@@ -65,6 +74,33 @@ class File:
                 _check_index("subgraph", index, self._model.SubgraphsLength())
                 self._subgraphs[index] = self._read_subgraph(self._model.Subgraphs(index))
         return self._subgraphs[index]
+
+    def signatures(self) -> dict[str, Signature]:
+        def ports(getter: Callable[[int], Any], count: int) -> dict[str, int]:
+            return {_text(port.Name()): port.TensorIndex() for port in self._tables(getter, count)}
+
+        with damage_reported():
+            tables = self._tables(self._model.SignatureDefs, self._model.SignatureDefsLength())
+            return {
+                _text(table.SignatureKey()): Signature(
+                    subgraph=table.SubgraphIndex(),
+                    inputs=ports(table.Inputs, table.InputsLength()),
+                    outputs=ports(table.Outputs, table.OutputsLength()),
+                )
+                for table in tables
+            }
+
+    def metadata(self) -> dict[str, str]:
+        """The entries that are text. Others hold flatbuffers, each with a schema of its own."""
+        entries = {}
+        with damage_reported():
+            for entry in self._tables(self._model.Metadata, self._model.MetadataLength()):
+                # Tools that strip a file leave entries behind whose buffers are gone.
+                with suppress(FileError, UnicodeDecodeError):
+                    text = self._buffer(entry.Buffer()).tobytes().decode().rstrip("\0")
+                    if "\0" not in text:
+                        entries[_text(entry.Name())] = text
+        return entries
 
     def _tables(self, getter: Callable[[int], Any], count: int) -> Iterator[Any]:
         if 4 * count > self._bytes.size:

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import attrs
 
-from graphir.errors import FileError, UnsupportedError
+from graphir.errors import FileError, InputError, UnsupportedError
 from graphir.frontends.importing import check_calls, refuse_operators
 from graphir.frontends.tflite.conversion import CONVERTERS, Conversion
-from graphir.frontends.tflite.file import File, Subgraph
+from graphir.frontends.tflite.file import File, Signature, Subgraph
 from graphir.frontends.tflite.tensors import Tensor
 from graphir.frontends.user_operators import TFLITE_OPERATORS
 from graphir.graph import Graph, Value
@@ -25,9 +25,10 @@ _SUBGRAPH_OPTIONS = (
 
 @attrs.define(kw_only=True, eq=False)
 class TfliteTemplate(Template):
-    """The first subgraph of a file."""
+    """One entry point of a file."""
 
     file: File
+    main: Subgraph
 
     def specialise(self, shapes: Mapping[str, Shape], values: Mapping[str, Array]) -> Graph:
         conversion = Conversion(self.file)
@@ -38,7 +39,7 @@ class TfliteTemplate(Template):
             if name in values:
                 fed[name] = graph.constant(values[name], info.quantization)
             fed[name].label = name
-        results = conversion.run(self.file.subgraph(0), [fed[name] for name in self.inputs])
+        results = conversion.run(self.main, [fed[name] for name in self.inputs])
         for name, result in zip(self.outputs, results, strict=True):
             if not isinstance(result, Value):
                 raise UnsupportedError(f"output {name!r} is not a tensor of real numbers")
@@ -48,40 +49,57 @@ class TfliteTemplate(Template):
         return graph
 
 
-def read_template(file: File) -> TfliteTemplate:
+def read_template(file: File, signature: str | None = None) -> TfliteTemplate:
+    """The file's first subgraph under its tensors' names, unless a signature is named."""
+    signatures = file.signatures()
+    if signature is not None and signature not in list(signatures):
+        raise InputError(f"there is no signature {signature!r}; the file has {list(signatures)}")
+    entry = _first_subgraph(file) if signature is None else signatures[signature]
     refuse_operators(
         (record.kind, subgraph.name_of(record))
-        for subgraph in _subgraphs_in_use(file)
+        for subgraph in _subgraphs_in_use(file, entry.subgraph)
         for record in subgraph.operators
         if record.kind not in CONVERTERS and record.kind not in TFLITE_OPERATORS
     )
-    main = file.subgraph(0)
-    if not main.outputs:
+    main = file.subgraph(entry.subgraph)
+    if not entry.outputs:
         raise FileError("the model has no outputs")
-    inputs = [main.tensors[index] for index in main.inputs]
-    outputs: dict[str, TensorInfo] = {}
-    for tensor in (main.tensors[index] for index in main.outputs):
-        name = tensor.name
-        while name in outputs:  # One tensor may be listed twice.
-            name += f"_{len(outputs)}"
-        outputs[name] = _open_info(tensor)
+    fed, returned = tuple(entry.inputs.values()), tuple(entry.outputs.values())
+    if sorted(fed) != sorted(main.inputs) or max(returned) >= len(main.tensors):
+        raise FileError(f"is damaged: signature {signature!r} does not fit its subgraph")
+    inputs = {name: main.tensors[index] for name, index in entry.inputs.items()}
     return TfliteTemplate(
         file=file,
-        inputs={tensor.name: _open_info(tensor) for tensor in inputs},
-        outputs=outputs,
-        stored_shapes={tensor.name: tensor.shape for tensor in inputs if None in tensor.signature},
+        main=attrs.evolve(main, inputs=fed, outputs=returned),
+        inputs={name: _open_info(x) for name, x in inputs.items()},
+        outputs={name: _open_info(main.tensors[index]) for name, index in entry.outputs.items()},
+        stored_shapes={name: x.shape for name, x in inputs.items() if None in x.signature},
+        metadata=file.metadata(),
+        signatures=tuple(signatures),
     )
+
+
+def _first_subgraph(file: File) -> Signature:
+    main = file.subgraph(0)
+    outputs: dict[str, int] = {}
+    for index in main.outputs:
+        name = main.tensors[index].name
+        while name in outputs:  # One tensor may be listed twice.
+            name += f"_{len(outputs)}"
+        outputs[name] = index
+    inputs = {main.tensors[index].name: index for index in main.inputs}
+    return Signature(subgraph=0, inputs=inputs, outputs=outputs)
 
 
 def _open_info(tensor: Tensor) -> TensorInfo:
     return tensor.info.with_shape(tensor.signature)
 
 
-def _subgraphs_in_use(file: File) -> list[Subgraph]:
-    """The first subgraph and all that it calls, checked not to call each other without end."""
+def _subgraphs_in_use(file: File, first: int) -> list[Subgraph]:
+    """One subgraph and all that it calls, checked not to call each other without end."""
     found: dict[int, Subgraph] = {}
     callees: dict[str, list[str]] = {}
-    pending = [0]
+    pending = [first]
     for index in pending:
         if index not in found:
             found[index] = file.subgraph(index)
@@ -89,5 +107,5 @@ def _subgraphs_in_use(file: File) -> list[Subgraph]:
             called = [each[name] for each in options for name in _SUBGRAPH_OPTIONS if name in each]
             callees[f"subgraph {index}"] = [""] * len(options) + [f"subgraph {n}" for n in called]
             pending += called
-    check_calls("subgraph 0", callees)
+    check_calls(f"subgraph {first}", callees)
     return list(found.values())

@@ -116,6 +116,13 @@ class Writer:
         self.operator(kind, inputs, [output], options, **fields)
         return output
 
+    def sign(self, key, inputs, outputs):
+        """Makes this subgraph a signature, with tensors by their names in it."""
+        signature = schema.SignatureDefT(signatureKey=key, subgraphIndex=self.index)
+        signature.inputs = [schema.TensorMapT(*port) for port in inputs.items()]
+        signature.outputs = [schema.TensorMapT(*port) for port in outputs.items()]
+        self.model.signatureDefs = [*(self.model.signatureDefs or []), signature]
+
     def finish(self, *outputs):
         """The file's bytes."""
         self.graph.outputs = list(outputs)
