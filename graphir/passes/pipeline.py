@@ -1,15 +1,23 @@
 """The passes that `compile` runs unless it is given others."""
 
-from graphir.passes import canonical, codes, identities, layer_norm, merging, padding, weights
+from graphir.passes import (
+    attention,
+    canonical,
+    codes,
+    identities,
+    layer_norm,
+    merging,
+    padding,
+    weights,
+)
 from graphir.passes.activations import recognise_activation
-from graphir.passes.attention import recognise_attention
 from graphir.passes.constants import fold_constants
 from graphir.passes.duplicates import merge_duplicates
 from graphir.passes.layout import settle_layout
 from graphir.rewrite import Pass, rewrite_pass
 
 _CLEAN_UP = (fold_constants, *identities.RULES, *merging.RULES, *canonical.RULES)
-_RECOGNISE = (recognise_activation, *layer_norm.RULES, recognise_attention)
+_RECOGNISE = (recognise_activation, *layer_norm.RULES, *attention.RULES)
 _AFTER_LAYOUT = (canonical.transpose_as_reshape, canonical.transpose_as_pixel_shuffle)
 
 

@@ -4,6 +4,7 @@
 its inputs. Sizes lie on both sides of 8- and 16-wide vectors, and some tensors are empty.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, Literal, get_args
@@ -242,11 +243,23 @@ def product_cases() -> None:
     add("matmul/constant", product, (2, 3, 5), Data((5, 17), constant=True))
     add("matmul/constant_first", product, Data((3, 5), constant=True), (2, 5, 17))
     add("matmul/no_depth", product, (3, 0), (0, 4))
-    attention = layers.Attention(scale=0.35)
-    add("attention/plain", attention, (2, 3, 5, 8), (2, 3, 9, 8), (2, 3, 9, 7), types=REALS)
-    add("attention/shared_keys", attention, (2, 3, 5, 17), (2, 1, 4, 17), (4, 16), (2, 1, 1, 4))
+
+
+def attention_cases() -> None:
+    attention = functools.partial(layers.Attention, scale=0.35)
+    add("attention/plain", attention(), (2, 3, 5, 8), (2, 3, 9, 8), (2, 3, 9, 7), types=REALS)
+    add("attention/shared_keys", attention(), (2, 3, 5, 17), (2, 1, 4, 17), (4, 16), (2, 1, 1, 4))
     causal = Data((5, 5), values=np.triu(np.full((5, 5), -np.inf), 1), constant=True)
-    add("attention/causal", attention, (5, 8), (5, 8), (5, 8), causal)
+    add("attention/causal", attention(), (5, 8), (5, 8), (5, 8), causal)
+    grouped, halves = ((2, 6, 5, 16), (2, 2, 9, 16), (2, 2, 9, 8)), ("float32", "float16")
+    add("attention/decoder", attention(group_size=3, causal=True), *grouped, types=halves)
+    bias = Data((6, 5, 9), type="float32")
+    add("attention/softcap", attention(group_size=3, softcap=0.8), *grouped, bias, types=halves)
+    lengths = Data((2, 1, 1, 1), values=[7, 3], type="int32")
+    windowed = attention(group_size=3, causal=True, window=3, blind="zeros")
+    add("attention/window", windowed, *grouped, lengths)
+    seen = Data((5, 9), values=np.tri(5, 9, -1), type="bool")
+    add("attention/bool_mask", attention(group_size=3, blind="mean"), *grouped, seen, lengths)
 
 
 def reduction_cases() -> None:
@@ -462,6 +475,7 @@ conv_cases()
 for each in get_args(PoolFunction):
     pool_cases(each)
 product_cases()
+attention_cases()
 reduction_cases()
 normalization_cases()
 resize_cases()

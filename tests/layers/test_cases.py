@@ -76,5 +76,5 @@ def test_decomposition_agrees_with_the_kernel(name):
         graph.replace(old, new)
     graph.prune()
 
-    assert not any(each.layer.kind == node.layer.kind for each in graph)
+    assert not any(each.layer == node.layer for each in graph)
     assert_same(run(graph, feeds), expected)

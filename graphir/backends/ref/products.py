@@ -8,7 +8,8 @@ from graphir.backends.ref.dispatch import ref_kernel
 from graphir.backends.ref.numbers import matmul
 from graphir.backends.ref.reduction import softmax
 from graphir.layers import Attention, FullyConnected, MatMul, Softmax
-from graphir.tensor import Array
+from graphir.layers.attention import mask_and_lengths
+from graphir.tensor import Array, TensorInfo
 
 
 @ref_kernel
@@ -24,8 +25,23 @@ def matrix_product(layer: MatMul, a: Array, b: Array) -> Array:
 
 
 @ref_kernel
-def attention(layer: Attention, q: Array, k: Array, v: Array, mask: Array | None = None) -> Array:
+def attention(layer: Attention, q: Array, k: Array, v: Array, *limits: Array) -> Array:
+    mask, lengths = mask_and_lengths(limits, lambda x: TensorInfo(x.shape, x.dtype))
+    if layer.group_size > 1:
+        k, v = (x.repeat(layer.group_size, axis=-3) for x in (k, v))
     scores = layer.scale * (q @ k.mT)
+    if layer.softcap is not None:
+        scores = layer.softcap * np.tanh(scores / layer.softcap)
     if mask is not None:
-        scores = scores + mask
-    return np.asarray(softmax(Softmax(axis=scores.ndim - 1), scores) @ v)
+        scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
+    queries, keys = scores.shape[-2:]
+    ends = np.array(keys) if lengths is None else lengths.astype(np.int64)
+    if layer.causal:
+        ends = ends - np.arange(queries)[::-1, None]
+    starts = 0 if layer.window is None else ends - layer.window
+    scores = np.where((starts <= np.arange(keys)) & (np.arange(keys) < ends), scores, -np.inf)
+    shares = softmax(Softmax(axis=scores.ndim - 1), scores)
+    if layer.blind != "nan":
+        is_blind = (scores == -np.inf).all(-1, keepdims=True)
+        shares = np.where(is_blind, 1 / max(keys, 1) if layer.blind == "mean" else 0, shares)
+    return np.asarray(shares @ v)

@@ -30,7 +30,8 @@ def takes(layer: Layer, inputs: Sequence[TensorInfo], device: Device) -> bool:
     if not all(info.size and info.dtype in (DType.FLOAT32, DType.FLOAT16) for info in inputs):
         return False
     if isinstance(layer, Attention):
-        return attention.fits(inputs[0].shape[-1], inputs[2].shape[-1], device)
+        fits = attention.fits(inputs[0].shape[-1], inputs[2].shape[-1], device)
+        return fits and layer.is_plain(inputs)
     is_product = isinstance(layer, Conv | TransposeConv | FullyConnected | MatMul)
     return is_product and device.largest_group >= 32
 

@@ -76,7 +76,10 @@ class Heads(Standalone):
 
 
 def is_fused_attention(node: Node[Layer]) -> bool:
-    return isinstance(node.layer, Attention) and all(
+    is_plain = isinstance(node.layer, Attention) and node.layer.is_plain(
+        [x.info for x in node.inputs]
+    )
+    return is_plain and all(
         value.info.dtype is DType.FLOAT32 and value.info.size
         for value in (*node.inputs, node.output)
     )
