@@ -53,7 +53,7 @@ class Device:
         if any(self.nvidia_capability):
             self.build_options.append("-DHAS_PTX")
         if found.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
-            self.build_options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+            self.build_options += ["-cl-fp32-correctly-rounded-divide-sqrt", "-DDRIVER_ROUNDS"]
         self.has_float64 = "cl_khr_fp64" in self.extensions
 
     def build(self, source: str) -> cl.Program:
@@ -138,7 +138,9 @@ def _open(place: cl.Device | cl.CommandQueue) -> Device | str:
 
 def _try_out(place: cl.Device | cl.CommandQueue) -> Device | str:
     try:
-        queue = cl.CommandQueue(cl.Context([place])) if isinstance(place, cl.Device) else place
+        # Intel's CPU runtime frees a context that only a queue refers to, so it has a name.
+        context = cl.Context([place]) if isinstance(place, cl.Device) else place.context
+        queue = cl.CommandQueue(context) if isinstance(place, cl.Device) else place
         if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
             return "was given with an out-of-order queue; use an in-order one"
         if not queue.device.endian_little:

@@ -12,7 +12,6 @@ _TEMPLATES = {
     "add": "{0} + {1}",
     "sub": "{0} - {1}",
     "mul": "{0} * {1}",
-    "div": "{0} / {1}",
     "neg": "-{0}",
     "multiply_add": "fma({0}, {1}, {2})",
     "abs": "fabs({0})",
@@ -66,6 +65,11 @@ def tables(formula: Formula) -> dict[str, View]:
     return {f"table{at}": View.of(s.table) for at, s in statements if s.operation == "table"}
 
 
+def quotient(x: str, y: str, dtype: DType) -> str:
+    """x / y, correctly rounded on every device. OpenCL promises that only for float64."""
+    return f"rounded_quotient({x}, {y})" if value_type(dtype) == "float" else f"{x} / {y}"
+
+
 def _operation(statement: Statement, source: DType, x: str, *others: str) -> str:
     dtype = statement.dtype
     match statement.operation:
@@ -78,8 +82,12 @@ def _operation(statement: Statement, source: DType, x: str, *others: str) -> str
             return f"as_{value_type(dtype)}({bits})"
         case "not" if dtype is DType.BOOL:
             return f"!{x}"
-        case "mul" if dtype is DType.FLOAT32:
-            return f"rounded_product({x}, {others[0]})"
+        case "mul" if dtype.is_float:
+            return f"rounded_product{'64' * (dtype is DType.FLOAT64)}({x}, {others[0]})"
+        case "div":
+            return quotient(x, others[0], dtype)
+        case "sqrt" if dtype is not DType.FLOAT64:
+            return f"rounded_root({x})"
         case name if name in _WRAPPING and dtype.is_integer:
             unsigned = "(ulong)" if dtype.itemsize == 8 else "(uint)"
             return _TEMPLATES[name].format(*(unsigned + each for each in (x, *others)))

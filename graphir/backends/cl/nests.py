@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import attrs
 
 from graphir.backends.cl.device import Device
-from graphir.backends.cl.formulas import render, tables
+from graphir.backends.cl.formulas import quotient, render, tables
 from graphir.backends.cl.launch import Launch
 from graphir.backends.cl.syntax import (
     declare_index,
@@ -42,7 +42,8 @@ def nest_launches(nest: Nest, device: Device) -> list[Launch]:
     walk = _Walk(_on_raw_bits(nest))
     if not walk.results:
         return []
-    group = min(_GROUP, device.largest_group)
+    # A reduction halves its group again and again, so that is a power of two.
+    group = 1 << min(_GROUP, device.largest_group).bit_length() - 1
     if nest.reduce is None:
         return [_mapping(walk, group)] if walk.steps else []
     return _reduction(walk, nest.reduce, device, group)
@@ -189,7 +190,7 @@ def _reduction(walk: _Walk, function: ReduceFunction, device: Device, group: int
         *(_share(function, dtype, group, parts, 1 if along_terms else rows) if parts > 1 else []),
         f"if (part > 0 || row >= {walk.results}) return;",
     ]
-    total = f"total / {literal(walk.steps, dtype)}" if function == "mean" else "total"
+    total = quotient("total", literal(walk.steps, dtype), dtype) if function == "mean" else "total"
     items, kept = round_up(walk.results, rows) * parts * slices, len(walk.outer)
     y = walk.output.with_layout(walk.output.shape[:kept], walk.output.strides[:kept])
     if slices == 1:

@@ -4,6 +4,9 @@
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
 
+// Formulas round after each step. A kernel that wants a fused product calls fma.
+#pragma OPENCL FP_CONTRACT OFF
+
 // The lowest number wins, so the error names the first layer that went wrong.
 #define RAISE_FAULT atomic_min(fault_word, fault_number)
 
@@ -16,6 +19,44 @@ static inline float rounded_product(float x, float y) {
     return x * y;
 #endif
 }
+
+#ifdef cl_khr_fp64
+static inline double rounded_product64(double x, double y) {
+#ifdef HAS_PTX
+    asm("mul.rn.f64 %0, %0, %1;" : "+d"(x) : "d"(y));
+    return x;
+#else
+    return x * y;
+#endif
+}
+#endif
+
+#ifdef DRIVER_ROUNDS
+static inline float rounded_quotient(float x, float y) { return x / y; }
+static inline float rounded_root(float x) { return sqrt(x); }
+#else
+// OpenCL lets `/` and sqrt be three last digits off, so that floor(41 / 41) may be 0. Its fma is
+// exact, and gives the remainders that mend them. They work on mantissas, where none underflows.
+static inline float rounded_quotient(float x, float y) {
+    int above, below;
+    const float a = frexp(fabs(x), &above), b = frexp(fabs(y), &below), inverse = 1 / b;
+    const float guess = a * inverse, close = fma(fma(-guess, b, a), inverse, guess);
+    const float rest = fma(-close, b, a), other = as_float(as_int(close) + (rest > 0 ? 1 : -1));
+    const float nearest = fabs(fma(-other, b, a)) < fabs(rest) ? other : close;
+    const float size = guess > 0 && guess < INFINITY ? ldexp(nearest, above - below) : guess;
+    return copysign(size, as_float(as_int(x) ^ as_int(y)));
+}
+
+// Tuckerman's test: a rounded root times its two neighbours encloses the square.
+static inline float rounded_root(float x) {
+    int power;
+    const float mantissa = frexp(x, &power), a = power & 1 ? 2 * mantissa : mantissa;
+    const float guess = sqrt(a), close = fma(fma(-guess, guess, a), 0.5f / guess, guess);
+    const float down = as_float(as_int(close) - 1), up = as_float(as_int(close) + 1);
+    const float nearest = fma(close, up, -a) < 0 ? up : fma(close, down, -a) < 0 ? close : down;
+    return x > 0 && x < INFINITY ? ldexp(nearest, power >> 1) : guess;
+}
+#endif
 
 static inline ushort float16_bits(float x) {
     ushort bits[1];

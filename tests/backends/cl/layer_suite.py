@@ -13,6 +13,7 @@ from graphir.layers import Boundary
 from graphir.layers.detection import Suppression
 from graphir.testing.guards import guarded
 from graphir.testing.layer_cases import CASES
+from graphir.tools import explain
 
 NAMES = [name for name, case in CASES.items() if not isinstance(case.layer, Suppression)]
 # The first case of each layer, and every seventh of the rest.
@@ -44,12 +45,25 @@ def side_by_side(names):
     return b.build(), feeds
 
 
+def has_float64():
+    return "cl_khr_fp64" in gi.backends.get_backend("cl").queue.device.extensions
+
+
+def needless_refusals(graph, exact):
+    """A device without float64 may leave to ref what needs that type, and nothing else."""
+    layers = explain(graph, backends=["cl", "ref"], passes=[], exact=exact).layers
+    reasons = {layer.name: layer.refusals["cl"] for layer in layers if "cl" in layer.refusals}
+    return [f"{name}: cl {why}" for name, why in reasons.items() if "float64" not in why]
+
+
 def failures(names, exact):
     graph, feeds = side_by_side(names)
-    backend = guarded(gi.backends.get_backend("cl"))
-    found = gi.compile(graph, [backend], passes=[], exact=exact).run(feeds)
+    backends, faults = [guarded(gi.backends.get_backend("cl"))], []
+    if not has_float64():
+        backends.append("ref")
+        faults += needless_refusals(graph, exact)
+    found = gi.compile(graph, backends, passes=[], exact=exact).run(feeds)
     wanted = gi.compile(graph, ["ref"], passes=[]).run(feeds)
-    faults = []
     for name, y in graph.outputs.items():
         steps = int(y.info.quantization is not None and not exact)
         if fault := mismatch(found[name], wanted[name], steps=steps):
@@ -74,6 +88,8 @@ def main():
         for fault in all_failures(names[start : start + BATCH]):
             print(fault, flush=True)
             failed += 1
+    if not has_float64():
+        print("This device has no float64, so ref ran the layers that need it.")
     print(f"{len(names)} cases, {failed} failures")
     return 1 if failed or not names else 0
 
