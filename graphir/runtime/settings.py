@@ -7,9 +7,9 @@ from typing import Any
 from graphir.backends import Backend
 from graphir.backends.registry import is_unavailable, usable_backends, working_backends
 from graphir.errors import BackendError, InputError
+from graphir.host import allowed_cores
 from graphir.passes import Pass, default_passes
 from graphir.rewrite import run_pass
-from graphir.runtime.cores import usable_cores
 
 DEFAULT_BACKENDS = ("cpu_simd", "ref")
 
@@ -44,7 +44,7 @@ def checked_passes(passes: Sequence[Pass] | None) -> list[Pass]:
 
 def checked_threads(threads: int | None) -> int:
     if threads is None:
-        return usable_cores()
+        return allowed_cores()
     if not hasattr(threads, "__index__") or threads < 1:
         raise InputError(f"threads must be a whole number from 1 up, not {threads!r}")
     return int(threads)

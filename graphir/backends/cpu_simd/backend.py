@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from graphir.backends.base import Backend, Options, Partition, Step
 from graphir.backends.cpu_simd.executable import Executable
 from graphir.backends.cpu_simd.inspection import Inspector
+from graphir.backends.cpu_simd.native.jit import check_loading
 from graphir.backends.cpu_simd.native.pool import MOST_THREADS
 from graphir.backends.cpu_simd.planning.attention import is_fused_attention
 from graphir.backends.cpu_simd.planning.halves import widen_halves
@@ -36,6 +37,7 @@ class CpuSimdBackend(Backend):
 
     def __init__(self, target: str | None = None) -> None:
         self._target = host_target(target)
+        check_loading(self._target)
 
     def details(self) -> Sequence[str]:
         others = (name for name in host_instruction_sets() if name != self._target.name)

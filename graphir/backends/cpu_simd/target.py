@@ -1,14 +1,13 @@
 """What the code generators know about a CPU."""
 
-import contextlib
 import os
 from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
 import attrs
 import llvmlite.binding as llvm
 
+from graphir import host
 from graphir.errors import BackendError
 
 _USUAL_CACHE_BYTES = 512 * 1024
@@ -95,10 +94,8 @@ def target_named(name: str, triple: str | None = None) -> Target:
 def host_instruction_sets() -> list[str]:
     """Those that this machine can run, best first."""
     architecture = target_named("portable").architecture
-    try:
-        present = llvm.get_host_cpu_features()
-    except RuntimeError:
-        present = {}
+    present = llvm.get_host_cpu_features() if architecture == "x86_64" else {}
+    present |= host.processor().arm_features
     return [
         name
         for name, (family, features, _, _) in _INSTRUCTION_SETS.items()
@@ -132,9 +129,5 @@ def export_target(name: str) -> Target:
     return attrs.evolve(foreign, cache_bytes=_USUAL_CACHE_BYTES)
 
 
-@cache
 def _private_cache_bytes() -> int:
-    with contextlib.suppress(OSError, ValueError):
-        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip()
-        return min(max(int(size.removesuffix("K")), 256), 2048) * 1024
-    return _USUAL_CACHE_BYTES
+    return min(max(host.processor().cache_bytes or _USUAL_CACHE_BYTES, 256 * 1024), 2048 * 1024)

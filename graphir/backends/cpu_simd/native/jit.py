@@ -1,8 +1,10 @@
 """Turns descriptions into machine code: once for each process, and once for each disk cache."""
 
+import ctypes
 import hashlib
 import itertools
 import os
+import sys
 import threading
 import weakref
 from collections import deque
@@ -10,15 +12,19 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
+import attrs
 import llvmlite.binding as llvm
 
 from graphir.backends.cpu_simd.native.emitter import Emitter
 from graphir.backends.cpu_simd.target import Target
 from graphir.backends.disk_cache import DiskCache
-from graphir.errors import BackendError
+from graphir.errors import UnavailableError
 from graphir.kernel import formula
 
 _ENTRY = "entry"
+# llvmlite has no JITLink on Windows. The older linker reads ELF best, whatever the system, and
+# may put an object's constants any distance from its code, so addresses there are 64 bits long.
+_LOADED_ON_WINDOWS = "-pc-windows-gnu-elf"
 
 
 class Routine(Protocol):
@@ -32,11 +38,15 @@ class MachineCode:
 
     def __init__(self, object_code: bytes) -> None:
         builder = llvm.JITLibraryBuilder().add_object_img(object_code).export_symbol(_ENTRY)
+        if sys.platform == "win32":
+            # Windows grows a stack page by page, so a large frame calls this to touch each.
+            probe = ctypes.cast(ctypes.windll.ntdll["__chkstk"], ctypes.c_void_p)
+            builder.import_symbol("___chkstk_ms", probe.value)
         try:
             # No library is offered to link against, so a stray helper call fails here, cleanly.
             self._library = builder.link(_linker(), f"graphir{next(_library_numbers)}")
         except RuntimeError as error:
-            raise BackendError(f"cpu_simd cannot load machine code here: {error}") from None
+            raise UnavailableError(f"machine code cannot be loaded here: {error}") from None
         self.address: int = self._library[_ENTRY]
 
 
@@ -59,11 +69,25 @@ def machine_code(routine: Routine, target: Target) -> MachineCode:
             key = hashlib.sha256(repr((routine, target, _generator())).encode()).hexdigest()
             disk = DiskCache("cpu_simd")
             if (code := disk.read(key)) is None:
-                code = target_machine(target).emit_object(optimised_module(routine, target))
+                here = _for_loading(target)
+                code = target_machine(here).emit_object(optimised_module(routine, here))
                 disk.write(key, code)
             loaded = _loaded[routine, target] = MachineCode(code)
             _kept_loaded.append(loaded)
         return loaded
+
+
+def check_loading(target: Target) -> None:
+    """Raises UnavailableError on a system that lets no program run code of its own making."""
+    if sys.platform == "win32" and target.architecture != "x86_64":
+        raise UnavailableError("on Windows it needs a Python for x86-64")
+    machine_code(_Nothing(), target)
+
+
+@attrs.frozen
+class _Nothing:
+    def write(self, target: Target) -> Emitter:
+        return Emitter(target, [])
 
 
 def optimised_module(routine: Routine, target: Target) -> Any:
@@ -88,9 +112,18 @@ def optimised(text: str, target: Target, context: Any) -> Any:
 def target_machine(target: Target) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    is_scattered = target.triple.endswith(_LOADED_ON_WINDOWS)
+    reloc, reach = ("static", "large") if is_scattered else ("pic", "small")
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+        cpu=target.cpu, features=target.features, opt=2, reloc=reloc, codemodel=reach
     )
+
+
+def _for_loading(target: Target) -> Target:
+    """Exported objects keep the target's own triple, and with it their system's format."""
+    if sys.platform == "win32":
+        return attrs.evolve(target, triple=target.architecture + _LOADED_ON_WINDOWS)
+    return target
 
 
 @cache
@@ -98,7 +131,7 @@ def _linker() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     # JITLink keeps an object's code and constants together, so short relocations always reach.
-    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+    return llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32", suppress_errors=True)
 
 
 @cache

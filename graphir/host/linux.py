@@ -1,26 +1,52 @@
-"""How many threads are worth running."""
+"""Asks Linux. Other Unix systems lack these files, and get defaults."""
 
 import contextlib
+import ctypes
 import math
 import os
 from pathlib import Path
 
+from graphir.host.facts import Processor
+
+_CPUS = Path("/sys/devices/system/cpu")
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
+_AT_HWCAP, _AT_HWCAP2 = 16, 26
+# A word of the auxiliary vector and a bit of it, from the kernel's asm/hwcap.h.
+_ARM_FEATURES = {"dotprod": (_AT_HWCAP, 20), "i8mm": (_AT_HWCAP2, 13)}
 
 
-def usable_cores() -> int:
-    """The physical cores that this process's affinity and its cgroup's quota allow."""
+def processor() -> Processor:
+    features = {name: bool(_auxiliary(at) >> bit & 1) for name, (at, bit) in _ARM_FEATURES.items()}
+    return Processor(features, _cache_bytes())
+
+
+def allowed_cores() -> float:
+    """As far as the process's affinity and its cgroup's quota allow."""
     if not hasattr(os, "sched_getaffinity"):
         return os.cpu_count() or 1
     cores = {_siblings(cpu) for cpu in os.sched_getaffinity(0)}
-    quotas = map(_quota, _cgroups())
-    return max(1, int(min(len(cores), *quotas)))
+    return min(len(cores), *map(_quota, _cgroups()))
+
+
+def _auxiliary(word: int) -> int:
+    """Unlike /proc/cpuinfo, this describes the process's own CPU under an emulator too."""
+    if (getauxval := getattr(ctypes.CDLL(None), "getauxval", None)) is None:
+        return 0
+    getauxval.restype = ctypes.c_ulong
+    return int(getauxval(ctypes.c_ulong(word)))
+
+
+def _cache_bytes() -> int:
+    try:
+        return int((_CPUS / "cpu0/cache/index2/size").read_text().strip().removesuffix("K")) * 1024
+    except (OSError, ValueError):
+        return 0
 
 
 def _siblings(cpu: int) -> str:
     try:
-        return Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list").read_text()
+        return (_CPUS / f"cpu{cpu}/topology/thread_siblings_list").read_text()
     except OSError:
         return str(cpu)
 
