@@ -1,99 +1,150 @@
-"""Races the cl backend with PyTorch and cuDNN on an NVIDIA GPU: `python -m benchmarks.gpu`.
+"""Races cl with PyTorch on an NVIDIA GPU, in float16: `python -m benchmarks.gpu`.
 
-Both have their inputs and outputs on the device, and each call waits for its result.
+graphir reads the file that PyTorch's exporter writes. The peer is the faster of eager PyTorch and
+`torch.compile`. All keep their inputs and outputs on the device, and each call waits for its
+result. Every case compiles in a process of its own, and then they race one at a time.
 """
 
 import itertools
+import multiprocessing
 import statistics
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-import onnx
 import pyopencl.array
 import typer
 
 import graphir as gi
-from benchmarks.architectures import Architecture, mobilenet_v2, resnet50
-from benchmarks.files import build
 from benchmarks.timing import interleave
 from graphir.backends.cl import ClBackend
 from graphir.tensor import Array
 
-Precision: TypeAlias = Literal["float32", "float16"]
-
-ARCHITECTURES = (resnet50, mobilenet_v2)
+MODELS = ("ResNet-50", "MobileNetV2", "ConvNeXt-tiny", "ViT-base", "BERT-base")
+UNTUNED_MODELS = ("EfficientNet-B0", "Swin-tiny", "GPT-2")
+"""The cost model was not fitted to these."""
 BATCHES = (1, 32)
-# The largest error allowed against PyTorch's float32 result, as a share of that result's norm.
-TOLERANCES: dict[Precision, float] = {"float32": 1e-4, "float16": 1e-2}
+TOLERANCE = 1e-2
+"""The largest error against PyTorch's float32 result, as a share of that result's norm."""
 
 
-def network(architecture: Architecture, batch: int) -> onnx.ModelProto:
-    model = build(architecture)
-    del model.graph.value_info[:]
-    for port in (*model.graph.input, *model.graph.output):
-        port.type.tensor_type.shape.dim[0].dim_value = batch
-    return model
+class Outcome(NamedTuple):
+    """Times are in ms."""
 
+    eager: float
+    compiled: float
+    ours: float
+    their_error: float
+    error: float
+    devices: str
 
-def load(model: onnx.ModelProto) -> gi.Graph:
-    with tempfile.TemporaryDirectory() as folder:
-        onnx.save(model, path := Path(folder) / "network.onnx")
-        return gi.load(path)
+    @property
+    def ratio(self) -> float:
+        return min(self.eager, self.compiled) / self.ours
 
 
 def on_cl(
-    graph: gi.Graph, images: Array, precision: Precision, backend: ClBackend
-) -> tuple[Callable[[], None], Array]:
-    """A call to time, and what it gives."""
-    model, queue = gi.compile(graph, backends=[backend], precision=precision), backend.queue
+    model: gi.Model, feeds: Mapping[str, Array], backend: ClBackend
+) -> tuple[Callable[[], object], Array]:
+    """A call to time, which returns once its result is there, and that result."""
     ((name, info),) = model.outputs.items()
-    inputs = dict.fromkeys(model.inputs, pyopencl.array.to_device(queue, images))
-    out = {name: pyopencl.array.empty(queue, info.shape, np.float32)}
+    inputs = {key: pyopencl.array.to_device(backend.queue, x) for key, x in feeds.items()}
+    out = {name: pyopencl.array.empty(backend.queue, info.shape, info.dtype.numpy)}
+    model.run(inputs, out=out)
+    return lambda: model.run(inputs, out=out), out[name].get()
 
-    def call() -> None:
-        model.run(inputs, out=out)
-        queue.finish()
 
-    call()
-    return call, out[name].get()
+class Case:
+    def __init__(self, name: str, batch: int, folder: Path, tuning_level: int) -> None:
+        from benchmarks import gpu_models, gpu_torch
+
+        module, inputs = gpu_models.network(name, batch)
+        if not (path := folder / f"{name}-{batch}.onnx").exists():
+            gpu_models.export(module, inputs, path)
+        backend = ClBackend("gpu", tuning_level=tuning_level)
+        model = gi.compile(path, backends=[backend], precision="float16")
+        feeds = {key: x.numpy() for key, x in zip(model.inputs, inputs, strict=True)}
+        self._call, self._result = on_cl(model, feeds, backend)
+        self._expected = gpu_torch.float32_result(module, inputs)
+        self._eager = gpu_torch.TorchRunner(module, inputs, compiled=False)
+        self._compiled = gpu_torch.TorchRunner(module, inputs, compiled=True)
+        self._devices = f"{gpu_torch.description()}; graphir on {backend.queue.device.name}"
+
+    def race(self, seconds: float) -> Outcome:
+        self._eager.capture()
+        self._compiled.capture()
+        calls = {"eager": self._eager, "compiled": self._compiled, "graphir": self._call}
+        times = interleave(calls, seconds, least_rounds=5)
+        eager, compiled, ours = (statistics.median(each) * 1e3 for each in times.values())
+        errors = self._error(self._compiled.result()), self._error(self._result)
+        return Outcome(eager, compiled, ours, *errors, self._devices)
+
+    def _error(self, result: Array) -> float:
+        return float(np.linalg.norm(result - self._expected) / np.linalg.norm(self._expected))
+
+
+_own_case: list[Case] = []
+
+
+def _prepare(*arguments: Any) -> None:
+    _own_case.append(Case(*arguments))
+
+
+def _race(seconds: float) -> Outcome:
+    return _own_case[0].race(seconds)
+
+
+def race(
+    models: Sequence[str], folder: Path, seconds: float, tuning_level: int
+) -> dict[tuple[str, int], Outcome]:
+    """Prints each outcome as it comes. A case that fails or is wrong is left out."""
+    outcomes, spawn = {}, multiprocessing.get_context("spawn")
+    with ExitStack() as stack:
+        workers = {
+            case: stack.enter_context(ProcessPoolExecutor(1, spawn))
+            for case in itertools.product(models, BATCHES)
+        }
+        jobs = [w.submit(_prepare, *case, folder, tuning_level) for case, w in workers.items()]
+        failures = [job.exception() for job in jobs]
+        print("model            batch  eager ms  compiled ms  graphir ms  ratio  its error   ours")
+        for ((name, batch), worker), failure in zip(workers.items(), failures, strict=True):
+            if failure or (failure := (job := worker.submit(_race, seconds)).exception()):
+                print(f"{name:<16} {batch:>5}  failed: {failure!r}")
+                continue
+            each = job.result()
+            print(
+                f"{name:<16} {batch:>5}  {each.eager:8.3f}  {each.compiled:11.3f}  "
+                f"{each.ours:10.3f}  {each.ratio:5.2f}  {each.their_error:9.0e}  {each.error:.0e}"
+            )
+            if each.error <= TOLERANCE:
+                outcomes[name, batch] = each
+    return outcomes
 
 
 def main(
-    seconds: Annotated[float, typer.Option(help="How long to race each case.")] = 2.0,
+    models: Annotated[list[str] | None, typer.Argument(help="Also any name in timm.")] = None,
+    seconds: Annotated[float, typer.Option(help="How long to race each case.")] = 1.5,
     tuning_level: Annotated[int, typer.Option(min=0, max=3, help="0 keeps the default tiles.")] = 0,
+    folder: Annotated[Path | None, typer.Option(help="Keeps the exported files.")] = None,
 ) -> None:
-    from benchmarks.gpu_torch import TorchRunner, description
-
-    backend, ratios = ClBackend("gpu", tuning_level=tuning_level), []
-    print(f"{description()}; graphir on {backend.queue.device.name}")
-    print("model         batch  type     PyTorch ms  graphir ms  ratio  PyTorch's error  ours")
-    for architecture, batch in itertools.product(ARCHITECTURES, BATCHES):
-        model = network(architecture, batch)
-        images = np.random.default_rng(0).standard_normal((batch, 3, 224, 224), np.float32)
-        peers = {precision: TorchRunner(model, images, precision) for precision in TOLERANCES}
-        graph, expected = load(model), peers["float32"].result()
-        for precision, peer in peers.items():
-            call, result = on_cl(graph, images, precision, backend)
-            their_error, error = (
-                np.linalg.norm(each - expected) / np.linalg.norm(expected)
-                for each in (peer.result(), result)
-            )
-            if not error <= TOLERANCES[precision]:
-                raise SystemExit(f"{architecture.__name__} in {precision} is off by {error:.1e}")
-            times = interleave({"PyTorch": peer, "graphir": call}, seconds, least_rounds=5)
-            theirs, ours = (statistics.median(each) * 1e3 for each in times.values())
-            ratios.append(theirs / ours)
+    models = models or [*MODELS, *UNTUNED_MODELS]
+    with tempfile.TemporaryDirectory() as temporary:
+        outcomes = race(models, folder or Path(temporary), seconds, tuning_level)
+    print(*{each.devices for each in outcomes.values()})
+    for title, is_tuned in (("tuned on", True), ("not tuned on", False)):
+        ratios = [x.ratio for (name, _), x in outcomes.items() if (name in MODELS) == is_tuned]
+        if ratios:
             print(
-                f"{architecture.__name__:<13} {batch:>5}  {precision}  {theirs:10.3f}  "
-                f"{ours:10.3f}  {ratios[-1]:5.2f}  {their_error:15.0e}  {error:.0e}"
+                f"PyTorch's time over graphir's, in {len(ratios)} cases {title}: "
+                f"{statistics.geometric_mean(ratios):.2f} in geometric mean, "
+                f"{min(ratios):.2f} at worst"
             )
-    mean = statistics.geometric_mean(ratios)
-    print(
-        f"PyTorch's time over graphir's: {mean:.2f} in geometric mean, {min(ratios):.2f} at worst"
-    )
+    if missing := len(models) * len(BATCHES) - len(outcomes):
+        raise SystemExit(f"{missing} cases failed, or were off by more than {TOLERANCE}")
 
 
 if __name__ == "__main__":

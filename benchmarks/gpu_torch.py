@@ -1,53 +1,46 @@
-"""Runs the benchmark's ONNX networks in PyTorch, with the calls that torchvision's models make."""
+"""PyTorch at its fastest on an NVIDIA GPU: float16, channels-last, and one CUDA graph."""
 
-from collections.abc import Callable
+import copy
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
-import onnx
 import torch
-from onnx import helper, numpy_helper
-from torch.nn import functional
+import torch._inductor.config
 
 from graphir.tensor import Array
 
-_OPERATORS: dict[str, Callable[..., Any]] = {
-    "Conv": lambda x, w, bias=None, *, strides, pads, dilations, group, **_: functional.conv2d(
-        x, w, bias, strides, pads[:2], dilations, group
-    ),
-    "BatchNormalization": lambda x, scale, bias, mean, variance: functional.batch_norm(
-        x, mean, variance, scale, bias
-    ),
-    "Relu": lambda x: x.relu_(),
-    "Clip": functional.hardtanh_,
-    "Add": lambda x, y: x + y,
-    "MaxPool": lambda x, *, kernel_shape, strides, pads, **_: functional.max_pool2d(
-        x, kernel_shape, strides, pads[:2]
-    ),
-    "GlobalAveragePool": lambda x: functional.adaptive_avg_pool2d(x, 1),
-    "Flatten": lambda x: x.flatten(1),
-    "Gemm": lambda x, w, bias, **_: functional.linear(x, w, bias),
-}
+
+def float32_result(module: Any, inputs: tuple[Any, ...]) -> Array:
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    with torch.no_grad():
+        result = copy.deepcopy(module).cuda()(*(x.cuda() for x in inputs))
+    return np.asarray(result.cpu().numpy())
 
 
 class TorchRunner:
-    """cuDNN's fastest algorithms in one CUDA graph: float32 without TF32, or channels-last half."""
+    """Eager, or compiled with frozen weights. `capture` it before the first call."""
 
-    def __init__(self, model: onnx.ModelProto, images: Array, precision: str) -> None:
-        torch.backends.cudnn.benchmark = True
-        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-        self._nodes, self._dtype = model.graph.node, getattr(torch, precision)
-        self._tensors = {
-            each.name: self._on_device(numpy_helper.to_array(each))
-            for each in model.graph.initializer
-        } | {model.graph.input[0].name: self._on_device(images)}
+    def __init__(self, module: Any, inputs: tuple[Any, ...], compiled: bool) -> None:
+        torch._inductor.config.freezing = True
+        module = copy.deepcopy(module).cuda().half().to(memory_format=torch.channels_last)
+        self._module = torch.compile(module) if compiled else module
+        self._inputs = [
+            x.cuda().half().contiguous(memory_format=torch.channels_last)
+            if x.is_floating_point()
+            else x.cuda()
+            for x in inputs
+        ]
         self._graph = torch.cuda.CUDAGraph()
         with torch.no_grad():
-            for _ in range(3):
-                self._forward()
-            torch.cuda.synchronize()
-            with torch.cuda.graph(self._graph):
-                self._result = self._forward()
+            self._result = self._module(*self._inputs)
+
+    def capture(self) -> None:
+        """cuDNN times its algorithms now, so the GPU should be idle."""
+        torch.backends.cudnn.benchmark = True
+        # Each thread keeps its own choices of algorithm, and this one has guessed already.
+        with ThreadPoolExecutor(1) as fresh:
+            fresh.submit(self._capture).result()
 
     def __call__(self) -> None:
         self._graph.replay()
@@ -57,21 +50,13 @@ class TorchRunner:
         self()
         return np.asarray(self._result.float().cpu().numpy())
 
-    def _on_device(self, array: Array) -> Any:
-        if not array.ndim:
-            return float(array)
-        tensor = torch.tensor(array).to("cuda", self._dtype)
-        if array.ndim == 4 and self._dtype is torch.float16:
-            return tensor.contiguous(memory_format=torch.channels_last)
-        return tensor
-
-    def _forward(self) -> Any:
-        tensors = dict(self._tensors)
-        for node in self._nodes:
-            attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
-            inputs = (tensors[name] for name in node.input)
-            tensors[node.output[0]] = _OPERATORS[node.op_type](*inputs, **attributes)
-        return tensors[self._nodes[-1].output[0]]
+    def _capture(self) -> None:
+        with torch.no_grad():
+            for _ in range(3):
+                self._module(*self._inputs)
+            torch.cuda.synchronize()
+            with torch.cuda.graph(self._graph):
+                self._result = self._module(*self._inputs)
 
 
 def description() -> str:
