@@ -51,6 +51,22 @@ def test_heads_are_read_and_written_in_place(target):
     check(attend, normal((2, 21, 3, 9), (2, 9, 3, 35), (2, 35, 3, 13)), CpuSimdBackend(target))
 
 
+@pytest.mark.parametrize("target", ["avx2", "portable", None])
+@pytest.mark.parametrize("queries", [1, 70])
+def test_a_decoder_reads_a_long_cache_through_a_window(queries, target):
+    if target and target not in host_instruction_sets():
+        pytest.skip(f"this CPU has no {target}")
+    layer = Attention(scale=0.3, group_size=2, causal=True, window=300, blind="mean", softcap=5)
+    q, k, v, noise = normal((3, 4, queries, 24), (3, 2, 533, 24), (3, 2, 533, 72), (3, 1, 1, 533))
+    seen = (noise > -1) & (np.arange(533) >= np.reshape([0, 490, 533], (3, 1, 1, 1)))
+    check_layer(layer, [q, k, v, seen], CpuSimdBackend(target))
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(0, 5), (1, 0), (20, 0)])
+def test_attention_takes_nothing(queries, keys):
+    check_layer(ATTENTION, normal((2, queries, 20), (2, keys, 20), (2, keys, 37)))
+
+
 def test_attention_passes_nan_to_the_rows_that_meet_one():
     q, k, v, mask = normal((5, 20), (9, 20), (9, 37), (5, 9))
     q[0, 3], mask[1], mask[2, 4], mask[3, 1:] = np.nan, -np.inf, np.inf, -np.inf

@@ -1,117 +1,160 @@
 """Plans attention: heads are read and written in place, and dealt to threads."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import attrs
 import numpy as np
 
-from graphir.backends.cpu_simd.kernels.attention import (
-    TILE_VECTORS,
-    AttentionArguments,
-    AttentionKernel,
-    tile_rows,
-)
+from graphir.backends.cpu_simd.kernels.attention.few import FewRowsKernel, JoinKernel, partial_size
+from graphir.backends.cpu_simd.kernels.attention.heads import Arguments, AttentionKernel
+from graphir.backends.cpu_simd.kernels.attention.many import TILE_VECTORS, ManyRowsKernel
+from graphir.backends.cpu_simd.kernels.formulas import element_type
 from graphir.backends.cpu_simd.native.calls import Call, Place, Task
-from graphir.backends.cpu_simd.planning.splitting import (
-    chunks_per_thread,
-    even_ranges,
-    useful_threads,
-)
+from graphir.backends.cpu_simd.planning.splitting import chunks_per_thread, useful_threads
 from graphir.backends.cpu_simd.planning.standalone import Standalone
 from graphir.backends.cpu_simd.target import Target
 from graphir.graph import Node, Value
-from graphir.kernel.nest import Nest, copy
+from graphir.kernel.casts import convert
+from graphir.kernel.formula import operand
+from graphir.kernel.nest import Nest, compute
 from graphir.kernel.storage import Storage
 from graphir.kernel.views import View
 from graphir.layers import Attention, Layer, Transpose
-from graphir.multiples import ceil_div, round_up
+from graphir.layers.attention import mask_and_lengths
+from graphir.multiples import ceil_div
 from graphir.tensor import DType, Shape
 
+_TYPES = (DType.FLOAT32, DType.FLOAT16, DType.BFLOAT16)
 _SOFTMAX_CYCLES = 8
+# With few rows, a head's keys are cut into pieces of at least so many, and into at most so many.
+_PIECE_KEYS, _MOST_PIECES = 128, 16
+_MOST_TOGETHER = 4
 
 
 @attrs.frozen
 class Heads(Standalone):
-    """The views are q, k, v, y and perhaps the mask. They have the same axes before the matrix,
-    of which the last counts heads."""
+    """The views are q, k, v, y, and then any mask and lengths. They have the same leading axes,
+    of which the last two count the heads of keys and the heads of a group."""
 
-    kernel: AttentionKernel
+    settings: dict[str, Any]
+    """The fields of an AttentionKernel."""
     views: Sequence[View]
     target: Target
+    dynamic: bool
+    """Whether other lengths will follow, which must need no new code."""
 
     def tasks(self, threads: int) -> list[Task]:
-        *batch, queries, depth = self.views[0].shape
+        *batch, group, queries, depth = self.views[0].shape
         keys, width = self.views[2].shape[-2:]
-        heads, lanes, height = math.prod(batch), self.target.lanes, tile_rows(self.target)
-        cycles = heads * queries * keys / lanes * ((depth + width) / 2 + _SOFTMAX_CYCLES)
+        heads, rows, lanes = math.prod(batch), group * queries, self.target.lanes
+        cycles = (
+            heads * max(rows, lanes // 2) * keys / lanes * ((depth + width) / 2 + _SOFTMAX_CYCLES)
+        )
         threads = useful_threads(cycles, threads)
         shares = threads * chunks_per_thread(cycles, threads)
-        padded = round_up(keys, TILE_VECTORS * lanes)
-        sizes = padded * depth, keys * round_up(width, lanes), padded * height
-        scratch = [Place.of(View.new((size,), local=True)) for size in sizes]
-        # A head's queries are split only when heads are few, as each part packs the keys anew.
-        tiles = even_ranges(range(ceil_div(queries, height)), ceil_div(threads, heads))
-        parts = [range(queries)[part.start * height : part.stop * height] for part in tiles]
-        return [
-            [
-                list(self._calls(share, part, scratch))
-                for share in even_ranges(range(heads), shares)
-                for part in parts
-            ]
-        ]
+        # One of the two counts is 0, and which can change from call to call.
+        has_many = min(max(rows - lanes // 2, 0), 1)
+        tiles = has_many * ceil_div(rows, TILE_VECTORS * lanes)
+        stretches = (1 - has_many) * max(1, min(keys // _PIECE_KEYS, _MOST_PIECES))
+        many = ManyRowsKernel(**self.settings)
+        few = FewRowsKernel(together=self._heads_together(), **self.settings)
+        tile = View.new((many.scratch_size(self.target),), local=True)
+        partials = View.new((heads * stretches * rows * partial_size(width, lanes),))
+        ways = [(many, tiles, tile), (few, stretches, partials)]
+        ways = [way for way in ways if way[1] != 0 or self.dynamic]
+        chunks = [[self._call(*way, share, shares) for way in ways] for share in range(shares)]
+        if not any(kernel is few for kernel, _, _ in ways):
+            return [chunks]
+        return [chunks, [[self._call(JoinKernel(**self.settings), stretches, partials, 0, 1)]]]
 
-    def _calls(self, heads: range, queries: range, scratch: list[Place]) -> Iterator[Call]:
-        *batch, keys, _ = self.views[1].shape
-        while heads:
-            index = [int(at) for at in np.unravel_index(heads.start, batch)]
-            count = min(len(heads), batch[-1] - index[-1])
-            words = [*AttentionArguments[int | Place](count, len(queries), keys, *scratch)]
-            for position, view in enumerate(self.views):
-                row = 0 if position in (1, 2) else queries.start
-                start = sum(i * s for i, s in zip((*index, row), view.strides[:-1], strict=True))
-                words += Place.of(view, start), *view.strides[-3:-1]
-            yield Call(self.kernel, tuple(words))
-            heads = heads[count:]
+    def _heads_together(self) -> int:
+        if self.settings["has_lengths"] and self.views[-1].strides[-3] != 0:
+            return 1
+        group = self.views[0].shape[-3]
+        return max(count for count in range(1, _MOST_TOGETHER + 1) if group % count == 0)
+
+    def _call(
+        self, kernel: AttentionKernel, pieces: int, scratch: View, share: int, shares: int
+    ) -> Call:
+        *batch, group, queries, _ = self.views[0].shape
+        first, stop = (math.prod(batch) * pieces * (share + n) // shares for n in (0, 1))
+        keys, place = self.views[1].shape[-2], Place.of(scratch)
+        words = [*Arguments[int | Place](first, stop, pieces, group, queries, keys, place), *batch]
+        for view in self.views:
+            words += Place.of(view), *view.strides[:-1]
+        return Call(kernel, tuple(words))
 
 
 def is_fused_attention(node: Node[Layer]) -> bool:
-    is_plain = isinstance(node.layer, Attention) and node.layer.is_plain(
-        [x.info for x in node.inputs]
-    )
-    return is_plain and all(
-        value.info.dtype is DType.FLOAT32 and value.info.size
-        for value in (*node.inputs, node.output)
-    )
+    if not isinstance(node.layer, Attention) or node.output.info.dtype not in _TYPES:
+        return False
+    return all(x.shape[-1] != 0 for x in node.inputs[:3])
 
 
-def lower_attention(node: Node[Layer], storage: Storage, target: Target) -> list[Nest | Standalone]:
-    assert isinstance(node.layer, Attention)
-    q, k, v, *masks = map(storage.read, node.inputs)
+def lower_attention(
+    node: Node[Layer], storage: Storage, target: Target, dynamic: bool
+) -> list[Nest | Standalone]:
+    layer, before = node.layer, []
+    assert isinstance(layer, Attention)
+
+    def readable(x: Value, dtype: DType, length: int) -> View:
+        """x in that type, with dense rows of that length."""
+        view = storage.read(x)
+        is_dense = length == 1 or (view.shape[-1:] == (length,) and view.strides[-1] == 1)
+        if is_dense and view.dtype is dtype:
+            return view
+        before.append(_converted(dense := View.new((*view.shape[:-1], length), dtype), view))
+        return dense
+
+    q, k, v = (readable(x, DType.FLOAT32, x.shape[-1]) for x in node.inputs[:3])
     y, after = _result(node.output, storage)
-    batch, work = y.shape[:-2] or (1,), []
-
-    def with_dense_rows(view: View, length: int) -> View:
-        if length > 1 and (view.shape[-1:] != (length,) or view.strides[-1] != 1):
-            work.append(copy(dense := View.new((*view.shape[:-1], length)), view))
-            return dense
-        return view
-
-    matrices = [*(with_dense_rows(each, each.shape[-1]) for each in (q, k, v)), y]
-    views = [each.broadcast((*batch, *each.shape[-2:])) for each in matrices]
-    scores = (*batch, q.shape[-2], k.shape[-2])
-    views += [with_dense_rows(mask, scores[-1]).broadcast(scores) for mask in masks]
-    kernel = AttentionKernel(
-        depth=q.shape[-1],
-        width=v.shape[-1],
-        scale=node.layer.scale,
-        mask=None if not masks else "per_query" if views[-1].strides[-2] else "shared",
+    mask, lengths = mask_and_lengths(node.inputs[3:], lambda x: x.info)
+    batch, (queries, keys) = y.shape[:-2] or (1,), (q.shape[-2], k.shape[-2])
+    by_query = [each.broadcast((*batch, *each.shape[-2:])) for each in (q, y)]
+    if mask is not None:
+        dtype = DType.BOOL if mask.info.dtype is DType.BOOL else DType.FLOAT32
+        by_query.append(readable(mask, dtype, keys).broadcast((*batch, queries, keys)))
+    if lengths is not None:
+        by_query.append(readable(lengths, DType.INT64, 1).broadcast((*batch, queries, 1)))
+    has_one_head = all(each.shape[-3:-2] in ((), (1,)) for each in (k, v))
+    heads = 1 if has_one_head else batch[-1] // layer.group_size
+    group = batch[-1] if has_one_head else layer.group_size
+    q, y, *limits = (_in_groups(each, heads, group) for each in by_query)
+    k, v = (
+        x.broadcast((*batch[:-1], heads, *x.shape[-2:])).insert_axes(len(batch)) for x in (k, v)
     )
-    return [*work, Heads(kernel, views, target), *after]
+    rows = zip(limits[0].shape[-3:-1], limits[0].strides[-3:-1], strict=True) if mask else None
+    settings = {
+        **{
+            name: getattr(layer, name) for name in ("scale", "softcap", "causal", "window", "blind")
+        },
+        "axes": len(batch),
+        "depth": q.shape[-1],
+        "width": v.shape[-1],
+        "mask": None if mask is None else element_type(limits[0].dtype),
+        "shares_mask": rows is not None and all(size == 1 or step == 0 for size, step in rows),
+        "has_lengths": lengths is not None,
+    }
+    return [*before, Heads(settings, (q, k, v, y, *limits), target, dynamic), *after]
+
+
+def _in_groups(x: View, heads: int, group: int) -> View:
+    """[..., heads * group, M, N] as [..., heads, group, M, N]."""
+    *outer, step, row_step, column_step = x.strides
+    shape = (*x.shape[:-3], heads, group, *x.shape[-2:])
+    return x.with_layout(shape, (*outer, step * group, step, row_step, column_step))
+
+
+def _converted(to: View, source: View) -> Nest:
+    return compute(to, convert(operand(0, source.dtype), to.dtype), source)
 
 
 def _result(y: Value, storage: Storage) -> tuple[View, list[Nest]]:
     """Where to write y. If its heads are transposed next, they are written in that order."""
+    if y.info.dtype is not DType.FLOAT32:
+        return (wide := View.new(y.shape)), [_converted(storage.write(y), wide)]
     user = y.sole_user
     if user and isinstance(user.layer, Transpose) and user.layer.perm[-1] == y.info.rank - 1:
         inverse: Shape = tuple(np.argsort(user.layer.perm).tolist())

@@ -96,7 +96,7 @@ class Lowering:
 
     def add(self, node: Node[Layer]) -> None:
         if is_fused_attention(node):
-            self.work += lower_attention(node, self.storage, self.target)
+            self.work += lower_attention(node, self.storage, self.target, self.dynamic)
             return
         if row_length(node):
             self.work += lower_rows(node, self.storage)
