@@ -1,11 +1,13 @@
 """Ways to reshape and cut a value that several frontends need."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from graphir.errors import ShapeError
 from graphir.graph import Value
-from graphir.tensor import Shape
+from graphir.layers import Cast
+from graphir.tensor import Quantization, Shape
 
 
 def along(x: Value, axis: int, index: int | slice) -> Value:
@@ -20,6 +22,23 @@ def sliced(x: Value, starts: Shape, sizes: Shape) -> Value:
         if not 0 <= start <= end <= n:
             raise ShapeError(f"a slice of {sizes} from {starts} leaves shape {x.shape}")
         key.append(slice(start, end))
+    return x[tuple(key)]
+
+
+def strided(x: Value, starts: Shape, ends: Shape, steps: Shape, masks: Mapping[str, int]) -> Value:
+    """TensorFlow's strided slice. Its masks are begin, end, ellipsis, new_axis and shrink_axis."""
+    key: list[Any] = []
+    for position, (start, end, step) in enumerate(zip(starts, ends, steps, strict=True)):
+        flags = {name for name, mask in masks.items() if mask >> position & 1}
+        first = None if "begin" in flags else start
+        if "ellipsis" in flags:
+            key.append(...)
+        elif "new_axis" in flags:
+            key.append(None)
+        elif "shrink_axis" in flags:
+            key.append(first or 0)
+        else:
+            key.append(slice(first, None if "end" in flags else end, step))
     return x[tuple(key)]
 
 
@@ -53,3 +72,10 @@ def stood_along(vector: Value, axis: int, rank: int) -> Value:
 
 def swap_last_axes(x: Value) -> Value:
     return x.transpose((*range(x.info.rank - 2), -1, -2))
+
+
+def relabelled(x: Value, quantization: Quantization | None) -> Value:
+    """The same stored numbers, in another quantization or in none."""
+    if x.info.quantization == quantization:
+        return x
+    return x.graph.add(Cast(dtype=x.info.dtype, quantization=quantization), x)

@@ -1,5 +1,6 @@
 """What the frontends share while they turn a file's operators into layers."""
 
+import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -25,6 +26,17 @@ def operator_scope(graph: Graph, name: str, operator: str) -> Iterator[None]:
     if added:
         principal = next((node for node in added if not isinstance(node.layer, _GLUE)), added[-1])
         graph.rename(principal, name)
+
+
+@contextmanager
+def damage_reported() -> Iterator[None]:
+    """The flatbuffers package verifies nothing: a bad offset fails wherever it is followed."""
+    try:
+        yield
+    except (struct.error, ArithmeticError, LookupError, TypeError, ValueError) as error:
+        raise FileError(
+            f"is damaged or truncated ({error}); fetch or export the model again"
+        ) from None
 
 
 def check_calls(main: str, callees: Mapping[str, Sequence[str]]) -> None:

@@ -34,6 +34,8 @@ _FOREIGN = {
 }
 # The tags of the fields that an ONNX writer may put first.
 _ONNX_TAGS = b"\x08\x12\x1a\x22\x28\x32\x3a\x42"
+# Where the first table of a flatbuffer may lie.
+_ROOT_OFFSETS = range(4, 36, 4)
 _HEAD_BYTES = 64
 
 Loadable: TypeAlias = str | os.PathLike[str] | InMemory
@@ -46,7 +48,7 @@ def load(
     *,
     signature: str | None = None,
 ) -> Graph:
-    """Reads a TFLite, ONNX or .gir file into a Graph.
+    """Reads a TFLite, ONNX, Arm NN or .gir file into a Graph.
 
     In place of its path, it takes the file's bytes, a binary file object or an onnx.ModelProto.
     `signature` picks one of a TFLite file's signatures, whose names the inputs and outputs get.
@@ -162,7 +164,7 @@ def _stamp(file: Path) -> tuple[int, int] | None:
 def _read(file: Path) -> memoryview:
     try:
         if file.is_dir():
-            raise FileError("is a folder; name the .tflite, .onnx or .gir file in it")
+            raise FileError("is a folder; name the .tflite, .onnx, .armnn or .gir file in it")
         with file.open("rb", buffering=0) as stream:
             # A mapped file that someone rewrites kills the process with SIGBUS. Other exporters
             # do rewrite theirs, while a .gir file is replaced whole.
@@ -177,16 +179,20 @@ def _read(file: Path) -> memoryview:
         raise FileError(f"cannot be read ({getattr(error, 'strerror', error)})") from None
 
 
-def _format(data: bytes) -> Literal["gir", "tflite", "onnx"]:
+def _format(data: bytes) -> Literal["gir", "tflite", "onnx", "armnn"]:
     if not data:
         raise FileError("the file is empty; download or export the model again")
     if data.startswith(gir.MAGIC[:4]):
         return "gir"
     if data[4:8] == b"TFL3":
         return "tflite"
+    # Arm NN leaves out the identifier that its schema declares.
+    is_nameless = int.from_bytes(data[:4], "little") in _ROOT_OFFSETS and not data[4:8].isalnum()
+    if data[4:8] == b"ARMN" or is_nameless:
+        return "armnn"
     for magic, what in _FOREIGN.items():
         if data.startswith(magic):
             raise FileError(f"not a model that graphir reads: it is {what}")
     if data[0] in _ONNX_TAGS:
         return "onnx"
-    raise FileError(f"neither a TFLite nor an ONNX file; if it is not just cut short, {_EXPORT}")
+    raise FileError(f"not a TFLite, ONNX or Arm NN file; if it is not just cut short, {_EXPORT}")

@@ -1,4 +1,4 @@
-"""A TFLite or ONNX model as its files have it, which is how a dynamic model is saved."""
+"""A TFLite, ONNX or Arm NN model as its files have it, which is how a dynamic model is saved."""
 
 import importlib
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ from graphir.tensor import Array, Shape
 class Source:
     """Its fields are part of the .gir format."""
 
-    format: Literal["tflite", "onnx"]
+    format: Literal["tflite", "onnx", "armnn"]
     data: Array
     external_data: dict[str, Array] = attrs.Factory(dict)
     """The bytes of each file that the model refers to, by the name that it uses."""

@@ -9,6 +9,7 @@ import onnx
 import tflite
 from google.protobuf.message import Message
 
+from graphir.frontends.armnn.file import read_file
 from graphir.frontends.gir import container
 from graphir.frontends.onnx import operator_names
 
@@ -27,7 +28,11 @@ def damaged(data, rng):
     count = rng.choice((1, 1, 1, 2, 4))
     if data.startswith(container.MAGIC):
         return _gir(data, rng, count)
-    return (_tflite if data[4:8] == b"TFL3" else _onnx)(data, rng, count)
+    if data[4:8] == b"TFL3":
+        return _flatbuffer(data, _tflite_weights, rng, count)
+    return (
+        _onnx(data, rng, count) if any(data[1:4]) else _flatbuffer(data, _armnn_weights, rng, count)
+    )
 
 
 def _anywhere(data, rng):
@@ -41,14 +46,25 @@ def _integer(old, rng, edges=_WIDE_EDGES):
     return min(max(rng.choice(rng.choice((edges, near))), min(edges)), max(edges))
 
 
-def _tflite(data, rng, count):
+def _tflite_weights(data):
+    model = tflite.Model.GetRootAs(data)
+    buffers = map(model.Buffers, range(model.BuffersLength()))
+    return [buffer.DataAsNumpy() for buffer in buffers if buffer.DataLength()]
+
+
+def _armnn_weights(data):
+    layers = read_file(memoryview(data)).layers.values()
+    return [held.data for layer in layers for held in layer.held.values()]
+
+
+def _flatbuffer(data, weights_in, rng, count):
     """A flatbuffer is made of aligned words. Those that hold small numbers matter most."""
     words = np.frombuffer(data, np.int32, len(data) // 4)
-    is_structure, model = np.ones(len(words), bool), tflite.Model.GetRootAs(data)
-    for index in range(model.BuffersLength()):
-        if (buffer := model.Buffers(index)).DataLength() > _SMALL:
-            start = (buffer.DataAsNumpy().ctypes.data - words.ctypes.data) // 4
-            is_structure[start : start + buffer.DataLength() // 4] = False
+    is_structure = np.ones(len(words), bool)
+    for weights in weights_in(data):
+        if weights.nbytes > _SMALL:
+            start = (weights.ctypes.data - words.ctypes.data) // 4
+            is_structure[start : start + weights.nbytes // 4] = False
     is_small = is_structure & (words > 0) & (words <= 1024)
     result = bytearray(data)
     for _ in range(count):

@@ -1,6 +1,6 @@
 """Fuzzes a loader with atheris. Further arguments go to libFuzzer.
 
-python -m tests.corruption.fuzz {onnx,tflite,gir} -max_total_time=300
+python -m tests.corruption.fuzz {onnx,tflite,armnn,gir} -max_total_time=300
 """
 
 import contextlib
@@ -62,7 +62,7 @@ def main(folder, kind, *options):
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] not in (["onnx"], ["tflite"], ["gir"]):
+    if sys.argv[1:2] not in (["onnx"], ["tflite"], ["armnn"], ["gir"]):
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as folder:
         main(Path(folder), *sys.argv[1:])

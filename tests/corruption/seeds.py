@@ -4,6 +4,7 @@ import numpy as np
 
 import graphir as gi
 from graphir.testing.layer_cases import CASES
+from tests.frontends.armnn.cases import CASES as ARMNN_CASES
 from tests.frontends.onnx.files import floats, ints, noise, parse
 from tests.frontends.tflite.writer import Writer
 
@@ -43,7 +44,7 @@ _ONNX_SEQUENCES = """(int64[5, 1] x) => (y, at) {
 
 
 def write_seeds(folder):
-    """Returns the paths of some ONNX and TFLite files."""
+    """Returns the paths of some ONNX, TFLite and Arm NN files."""
     images = {"filters": noise(4, 2, 3, 3), "scales": floats(1, 1, 2, 1.5), "rows": ints(2, -1)}
     images |= {"pads": ints(0, 0, 1, 2, 0, 0, 0, 1), "step": np.float32(0.1)}
     sequences = {"table": noise(7, 3), "w": noise(1, 8, 3), "r": noise(1, 8, 2), "k": ints(2)}
@@ -54,6 +55,8 @@ def write_seeds(folder):
         "sequences.onnx": parse(_ONNX_SEQUENCES, **sequences).SerializeToString(),
         "codes.tflite": _tflite_codes(),
         "floats.tflite": _tflite_floats(),
+        "codes.armnn": ARMNN_CASES["quantized_products"]().pack(),
+        "floats.armnn": ARMNN_CASES["movement"]().pack(),
     }
     for name, data in files.items():
         (folder / name).write_bytes(data)

@@ -18,7 +18,8 @@ def test_seeded_damage_ends_in_a_result_or_a_graphir_error():
 
     assert done.returncode == 0, done.stdout + done.stderr
     ends = {tuple(line.split()[:2]) for line in done.stdout.splitlines()}
-    assert ends >= {(s, end) for s in (".onnx", ".tflite", ".gir") for end in ("result", "refused")}
+    formats = (".onnx", ".tflite", ".armnn", ".gir")
+    assert ends >= {(suffix, end) for suffix in formats for end in ("result", "refused")}
 
 
 def test_the_harness_notices_crashes_exceptions_and_warnings():

@@ -24,7 +24,7 @@ def relu(shape, backends=("ref",)):
     [
         (None, "no such file"),
         (b"", "empty"),
-        (b"hello, world", "neither a TFLite nor an ONNX"),
+        (b"hello, world", "not a TFLite, ONNX or Arm NN file"),
         (b"PK\x03\x04rest", "zip archive"),
         (b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
         (b"\x1c\0\0\0TFL3\0\0", "."),

@@ -10,6 +10,7 @@ import attrs
 import numpy as np
 
 from graphir.errors import FileError, ShapeError, UnsupportedError
+from graphir.frontends.arranging import relabelled as relabelled
 from graphir.frontends.importing import operator_scope
 from graphir.frontends.tflite.file import File, OperatorRecord, Subgraph
 from graphir.frontends.tflite.tensors import Tensor
@@ -138,13 +139,6 @@ class Conversion:
         result = relabelled(result, declared.quantization)
         result.label = result.label or tensor.name
         return result
-
-
-def relabelled(x: Value, quantization: Quantization | None) -> Value:
-    """The same stored numbers, in another quantization or in none."""
-    if x.info.quantization == quantization:
-        return x
-    return x.graph.add(Cast(dtype=x.info.dtype, quantization=quantization), x)
 
 
 def _at_rest(variable: Tensor) -> Array:
