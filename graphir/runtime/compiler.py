@@ -12,6 +12,7 @@ from graphir.backends import Backend, Options
 from graphir.errors import FallbackWarning, GraphError, InputError, memory_errors, warn_caller
 from graphir.frontends.loading import Loadable, read_template
 from graphir.graph import Graph
+from graphir.graph.inference import check_reassigned
 from graphir.graph.snapshot import Snapshot
 from graphir.graph.unsettled import hints_of
 from graphir.layers import Boundary, Copy
@@ -117,6 +118,7 @@ def _prepared(
 ) -> tuple[Recipe, Program | Specialiser]:
     if isinstance(model, Graph):
         if model.template is None:
+            check_reassigned(model)
             snapshot = Snapshot(model)
             return snapshot, compiler.build(snapshot.restore(Graph()))
         # A hint is no edit, so it must reach the graphs that the template builds.
@@ -164,7 +166,9 @@ class _Compiler:
         """Runs the passes. Hints may use the names from before them, or from after."""
         names = _apply_hints(graph, self.graph_hints | self.hints)
         for each in self.passes:
+            check_reassigned(graph.dag)
             each(graph)
+        check_reassigned(graph.dag)
         if unknown := self.hints.keys() - names:
             names |= _apply_hints(graph, {name: self.hints[name] for name in unknown})
         for name in sorted(map(str, self.hints.keys() - names)):

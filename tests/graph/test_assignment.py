@@ -29,6 +29,15 @@ def test_a_new_layer_is_compiled_and_saved(open_batch, tmp_path):
         np.testing.assert_allclose(gi.compile(model, ["ref"])(X), np.full((1, 3), 1 / 3))
 
 
+def test_a_layer_that_gives_another_type_is_refused(open_batch, tmp_path):
+    graph, node = open_batch
+    node.layer = gi.layers.Reduce(function="sum", axes=(1,))
+
+    for use in (gi.compile, lambda graph: gi.save(graph, tmp_path / "m.gir")):
+        with pytest.raises(gi.GraphError, match=r"softmax.*now gives"):
+            use(graph)
+
+
 def test_the_same_layer_is_no_edit(open_batch):
     graph, node = open_batch
     node.layer = node.layer

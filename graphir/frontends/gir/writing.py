@@ -12,6 +12,7 @@ from graphir.frontends.gir.fields import Encoder, Fields
 from graphir.frontends.gir.schema import Description, StoredNode, StoredOutput, stored_name
 from graphir.frontends.source import Source, SourceTemplate
 from graphir.graph import Graph
+from graphir.graph.inference import check_reassigned
 from graphir.graph.unsettled import OpenGraph, hints_of
 
 
@@ -38,6 +39,7 @@ def encoded(graph: Graph) -> list[memoryview]:
     """The pieces of the graph's file, in order. Most weights among them are not copies."""
     encoder = Encoder()
     if graph.template is None:
+        check_reassigned(graph)
         description = Description(nodes=_nodes(graph, encoder), metadata=graph.metadata)
     else:
         description = Description(source=_source(graph), metadata=graph.metadata)
