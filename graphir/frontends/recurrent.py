@@ -101,7 +101,7 @@ def lstm(operands: Operands, settings: Settings, aux: Operands = ()) -> Results:
         hidden = settings.hidden
         if hidden is not None and projection is not None:
             # LiteRT turns this zero point round before a projection. Saturation shows it.
-            hidden = Quantization(hidden.scale, min(-hidden.zero_point, 127))
+            hidden = Quantization(hidden.scale, -hidden.zero_point)
         layer = Int8Lstm(gate_scales=gate_scales, hidden=hidden, **options)
     return _apply(layer, inputs, settings, aux[:1] and [aux[0], *aux[1 + skipped :]])
 

@@ -129,7 +129,8 @@ class Int8Lstm(_LstmOptions):
     that is norm's scale / 1024.
 
     With layer norm, `gate_scales` has the scale of each gate's int16 sum. `hidden` is the int8
-    quantization of o * tanh(c'), by default that of h.
+    quantization of o * tanh(c'), by default that of h. Its zero point may also be 128, since
+    LiteRT negates it before a projection.
     """
 
     gate_scales: tuple[float, ...] = attrs.field(default=(), validator=positive)
@@ -142,7 +143,8 @@ class Int8Lstm(_LstmOptions):
                 f"not {len(self.gate_scales)}"
             )
         if self.hidden is not None:
-            TensorInfo((), DType.INT8, self.hidden)
+            if self.hidden.zero_point != 128:
+                TensorInfo((), DType.INT8, self.hidden)
             _check_scales("hidden", [self.hidden.scale], are_divisors=True)
         _check_scales("gate_scales", self.gate_scales, are_divisors=True)
 

@@ -12,6 +12,7 @@ from typing import Any
 import attrs
 import numpy as np
 import tflite
+from flatbuffers.number_types import Int32Flags
 
 from graphir.errors import FileError, error_context
 from graphir.frontends.tflite.tensors import Tensor, read_tensor
@@ -19,6 +20,7 @@ from graphir.limits import check_layer_count
 from graphir.tensor import Array
 
 _SCHEMA_VERSION = 3
+_BUILTIN_CODE_SLOT = 10
 
 
 @attrs.frozen(kw_only=True)
@@ -183,7 +185,9 @@ def _enum_names(enum: str) -> dict[int, str]:
 
 
 def _kind(code: Any) -> str:
-    number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+    # The package's BuiltinCode() gives the old field for numbers under 127, even if it is unset.
+    newer = code._tab.GetSlot(_BUILTIN_CODE_SLOT, 0, Int32Flags)
+    number = max(newer, code.DeprecatedBuiltinCode())
     if number == tflite.BuiltinOperator.CUSTOM:
         return _text(code.CustomCode()) or "CUSTOM"
     return _enum_names("BuiltinOperator").get(number, f"builtin operator {number}")

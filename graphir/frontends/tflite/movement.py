@@ -95,16 +95,21 @@ def slice_(op: Operator) -> Value:
 @converts("STRIDED_SLICE")
 @on_each_part
 def strided_slice(op: Operator) -> Value:
-    starts = op.integers(1)
+    x, starts = op.input(0), op.integers(1)
     ends, steps = op.integers(2, len(starts)), op.integers(3, len(starts))
 
     def flagged(mask: str, position: int) -> bool:
         return bool(op.option(f"{mask}_mask") >> position & 1)
 
+    def size_at(position: int) -> int:
+        """Entries that follow an ellipsis count their axes from the end."""
+        named = [each for each in range(len(starts)) if not flagged("new_axis", each)]
+        from_end = any(flagged("ellipsis", each) for each in range(position))
+        return x.shape[x.info.axis(named.index(position) - from_end * len(named))]
+
     key: list[Any] = []
     for position, (start, end, step) in enumerate(zip(starts, ends, steps, strict=True)):
         first = None if flagged("begin", position) else start
-        last = end + start if op.option("offset") else end
         if flagged("ellipsis", position):
             key.append(...)
         elif flagged("new_axis", position):
@@ -112,8 +117,10 @@ def strided_slice(op: Operator) -> Value:
         elif flagged("shrink_axis", position):
             key.append(first or 0)
         else:
-            key.append(slice(first, None if flagged("end", position) else last, step))
-    return op.input(0)[tuple(key)]
+            if op.option("offset") and step:
+                end += slice(first, None, step).indices(size_at(position))[0]
+            key.append(slice(first, None if flagged("end", position) else end, step))
+    return x[tuple(key)]
 
 
 @converts("REVERSE_V2")

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 
-from tests.frontends.tflite.writer import Writer, compile_file, run_graphir
+from tests.frontends.tflite.writer import Writer, compile_file, run_graphir, run_litert
 
 
 @pytest.fixture
@@ -52,6 +52,33 @@ def test_transpose_conv_keeps_its_output_shape_under_valid_padding(run):
     y = w.apply("TRANSPOSE_CONV", inputs, "TransposeConvOptions", padding=1, stride_h=1, stride_w=2)
     (y,) = run(w.finish(y), [[[[[1], [2]]]]])
     assert y.ravel().tolist() == [1, 1, 2, 2, 0]
+
+
+@pytest.mark.parametrize("unset", ["builtinCode", "deprecatedBuiltinCode"])
+def test_either_field_names_the_operator(run, unset):
+    w = Writer()
+    y = w.apply("MUL", [w.input([2]), w.constant([5.0, 6.0])])
+    setattr(w.model.operatorCodes[0], unset, 0)
+    assert run(w.finish(y), [[3, 4]])[0].tolist() == [15, 24]
+
+
+@pytest.mark.parametrize(
+    ("begin", "end", "step", "masks", "key"),
+    [
+        ([-2, -9], [2, 2], [1, 1], {}, np.s_[3:, :2]),
+        ([-1, 3], [-2, 2], [-1, 1], {"begin_mask": 2}, np.s_[4:2:-1, :2]),
+        ([0, -2], [0, 2], [1, 1], {"ellipsis_mask": 1}, np.s_[:, 5:]),
+        ([0, -2, 1], [0, 2, 3], [1, 1, 1], {"new_axis_mask": 1}, np.s_[None, 3:, 1:4]),
+    ],
+)
+def test_an_offset_counts_from_the_first_element_taken(tmp_path, begin, end, step, masks, key):
+    w, x = Writer(), np.arange(35, dtype=np.float32).reshape(5, 7)
+    inputs = [w.input(x.shape), *map(w.constant, (begin, end, step))]
+    data = w.finish(w.apply("STRIDED_SLICE", inputs, "StridedSliceOptions", offset=True, **masks))
+    np.testing.assert_array_equal(run_graphir(data, [x], tmp_path)[0], x[key], strict=True)
+    # LiteRT can crash on an offset where entries and axes do not pair up.
+    if masks.keys() <= {"begin_mask"}:
+        np.testing.assert_array_equal(run_litert(data, [x], reference=True)[0], x[key])
 
 
 def test_space_to_batch_of_rank_three(run):

@@ -102,10 +102,10 @@ def float_lstm(w, kind, mix, shape, batch, **options):
     return w.finish(y)
 
 
-def int8_lstm(w, kind, mix, shape, batch, units=6, **options):
+def int8_lstm(w, kind, mix, shape, batch, units=6, hidden_zero=25, **options):
     x = w.input(shape, "int8", scale=0.011, zero_point=-20)
     y = w.tensor("int8", **w.h)
-    hidden = {"scale": 0.0041, "zero_point": 25} if "projection" in mix else w.h
+    hidden = {"scale": 0.0041, "zero_point": hidden_zero} if "projection" in mix else w.h
     inner = [w.tensor("int16", scale=w.rng.uniform(2e-4, 5e-4)) for _ in range(4)]
     inner.append(w.tensor("int8", **hidden))
     # LiteRT applies a peephole to only as many cells as there are outputs.
@@ -169,6 +169,14 @@ def test_int8_lstm_sequences_have_litert_s_bits(mix, tmp_path):
 def test_int8_lstm_steps_have_litert_s_bits(mix, tmp_path):
     skip_unless_x86(mix)
     assert_calls_agree(int8_lstm(Integers(), "LSTM", mix, (3, 9), 3), tmp_path, calls=6)
+
+
+def test_a_projection_of_a_state_whose_zero_point_is_the_lowest_code(tmp_path, each_backend):
+    skip_unless_x86(PARTS)
+    data = int8_lstm(Integers(), "LSTM", PARTS, (3, 9), 3, hidden_zero=-128)
+    x = seeded(np.random.default_rng(0), (3, 9), "int8")
+    model = compile_file(data, tmp_path, backends=[each_backend])
+    np.testing.assert_array_equal(model(x), *LiteRT(data, reference=True)(x))
 
 
 @pytest.mark.parametrize("quantized", [False, True])
