@@ -14,10 +14,6 @@ from graphir.kernel.nest import Nest, compute, reduce
 from graphir.kernel.views import View
 from graphir.tensor import DType
 
-_LARGEST_WORD = 2**15 - 1
-# Below this, the reciprocal of a scale would overflow.
-_SMALLEST_RANGE = 1e-33
-
 
 def dynamic_quantize(x: View, codes: View, scale: View, zero: View) -> list[Nest]:
     """The nests of a DynamicQuantize layer."""
@@ -43,21 +39,6 @@ def _quantizing_formulas() -> list[Formula]:
     zero = convert(fn.round_half_even(-least / step), DType.UINT8)
     codes = _byte(operand(0) / operand(1), operand(2, DType.UINT8))
     return [Formula.of(each) for each in (step, zero, codes)]
-
-
-def to_words(x: View, axes: Sequence[int]) -> tuple[list[Nest], View, View]:
-    """The nests, the int16 codes, and their scales: one for all that differ only along `axes`."""
-    nests, ranges = _largest(x, operand(0).bitcast(DType.INT32) & 0x7FFFFFFF, axes)
-    size = fn.clip(operand(0, ranges.dtype).bitcast(DType.FLOAT32), low=_SMALLEST_RANGE)
-    scales, inverses = View.new(ranges.shape), View.new(ranges.shape)
-    words = View.new(x.shape, DType.INT16)
-    nearest = fn.to_int32_half_even(operand(0) * operand(1)).cast(words.dtype)
-    nests += [
-        compute(scales, size / _LARGEST_WORD, ranges),
-        compute(inverses, _LARGEST_WORD / size, ranges),
-        compute(words, nearest, x, inverses),
-    ]
-    return nests, words, scales
 
 
 def _largest(x: View, bits: Expr, axes: Sequence[int]) -> tuple[list[Nest], View]:

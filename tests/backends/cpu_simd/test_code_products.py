@@ -174,18 +174,41 @@ def dynamic_range(x, w, scales):
     return b.build()
 
 
-@pytest.mark.parametrize(("exact", "share"), [(False, 1e-4), (True, 2e-6)])
 @pytest.mark.parametrize("depth", [130, 3000])
-def test_floats_beside_codes_keep_the_precision_of_each_row(depth, exact, share):
+def test_floats_beside_codes_keep_the_precision_of_each_row(depth):
     x = noise(4, depth) * np.float32([[1e-12], [1], [1e12], [0]])
     w, scales = random((40, depth), "int8"), np.abs(noise(40)) + 1
     graph = dynamic_range(x, w, scales)
 
-    y = gi.compile(graph, backends=["cpu_simd"], exact=exact)(x)
+    y = gi.compile(graph, backends=["cpu_simd"])(x)
 
     assert any(isinstance(node.layer, CodeProduct) for node in optimised(graph))
     expected = x.astype(float) @ w.T * scales
-    assert (np.abs(y - expected) <= share * np.abs(expected).max(1, keepdims=True)).all()
+    assert (np.abs(y - expected) <= 2e-6 * np.abs(expected).max(1, keepdims=True)).all()
+
+
+@pytest.mark.parametrize("large", [3e3, 1e5, 1e20])
+def test_small_features_survive_beside_a_large_one(large):
+    x, w = noise(3, 256), random((70, 256), "int8")
+    x[:, 0], w[:, 0] = large, 0
+
+    y = gi.compile(dynamic_range(x, w, np.ones(70)), backends=["cpu_simd"])(x)
+
+    assert_agree({"y": y}, [(x.astype(float) @ w.T).astype(np.float32)], share=2e-6)
+
+
+@pytest.mark.parametrize(("dtype", "zero"), [("int8", 0), ("uint8", 128), ("uint8", 3)])
+@pytest.mark.parametrize("window", [(3, 3), (1, 9), (2, 2, 2)])
+def test_floats_are_convolved_with_codes(window, dtype, zero):
+    x, w = noise(1, *[10] * len(window), 32), random((24, *window, 32), dtype)
+    b, ones = gi.GraphBuilder(), (1,) * len(window)
+    conv = gi.layers.Conv(strides=ones, dilations=ones, padding=((1, 1),) * len(window))
+    weights = b.dequantize(b.constant(w, dtype, gi.Quantization(0.5, zero)))
+    b.output("y", b.layer(conv, b.input("x", x.shape), weights))
+
+    found, expected = (gi.compile(b.build(), [name]).run({"x": x}) for name in ("cpu_simd", "ref"))
+
+    assert_agree(found, expected.values())
 
 
 def test_nan_beside_codes_spoils_only_its_row():

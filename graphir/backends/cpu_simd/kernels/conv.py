@@ -1,9 +1,11 @@
 """Convolution and matrix product: register tiles of pixels by output channels."""
 
+from functools import cache
 from typing import Generic, NamedTuple, TypeVar
 
 import attrs
 
+from graphir.backends.cpu_simd.kernels.formulas import element_type, render
 from graphir.backends.cpu_simd.kernels.output import Output
 from graphir.backends.cpu_simd.kernels.sliding import (
     Axis,
@@ -15,7 +17,10 @@ from graphir.backends.cpu_simd.kernels.sliding import (
 from graphir.backends.cpu_simd.native.calls import Kernel, KernelEmitter
 from graphir.backends.cpu_simd.native.emitter import Int, Pointer, Reg, Variable
 from graphir.backends.cpu_simd.native.lanes import load_lanes
+from graphir.kernel.casts import convert
+from graphir.kernel.formula import Formula, operand
 from graphir.multiples import ceil_div
+from graphir.tensor import DType
 
 T = TypeVar("T")
 
@@ -82,6 +87,8 @@ class ConvKernel(Kernel):
     """Whether input channels are `x_channel` apart instead of adjacent."""
     packed: bool = True
     """Whether weight rows are whole vectors, end to end, instead of `w_row` apart."""
+    weight_type: DType = DType.FLOAT32
+    """How packed weights are stored. They become float32 as they are loaded."""
     prefetches: int = 0
     """Lines of the next panel's weights to ask for in each iteration."""
     streams: int = 0
@@ -112,7 +119,8 @@ class ConvKernel(Kernel):
             _Stream(code.pointer(at), step)
             for at, step in zip(words[::2], words[1::2], strict=True)
         ]
-        image, weights, biases = code.pointer(a.x), code.pointer(a.w), code.pointer(a.bias)
+        weights = code.pointer(a.w, element_type(self.weight_type))
+        image, biases = code.pointer(a.x), code.pointer(a.bias)
         for group in code.loop(a.groups):
             for panel in code.loop(a.panels):
                 channel = group * a.y_group + panel * self.columns
@@ -175,9 +183,7 @@ class ConvKernel(Kernel):
         for step, w in enumerate(rows):
             # Weights first: they and the inputs are all that lives beside the sums.
             if self.packed:
-                weights = [
-                    (w + at * lanes).load_in_order(lanes) for at in range(self.vectors(lanes))
-                ]
+                weights = [self._load_packed(w + at * lanes) for at in range(self.vectors(lanes))]
             else:
                 weights = self._load_row(w)
             picks = [step + lane % self.fold for lane in range(lanes)]
@@ -189,9 +195,18 @@ class ConvKernel(Kernel):
                     for total, weight in zip(totals, weights, strict=True):
                         total.add_product(splat, weight)
 
+    def _load_packed(self, at: Pointer) -> Reg:
+        stored = at.load_in_order(at.code.target.lanes)
+        return render(at.code, _as_float32(self.weight_type), [stored])
+
     def _load_row(self, row: Pointer) -> list[Reg]:
         lanes, columns = row.code.target.lanes, range(self.columns)
         return [load_lanes(row, columns[at : at + lanes]) for at in columns[::lanes]]
+
+
+@cache
+def _as_float32(dtype: DType) -> Formula:
+    return Formula.of(convert(operand(0, dtype), DType.FLOAT32))
 
 
 def _unfold(vectors: list[Reg], fold: int) -> list[Reg]:

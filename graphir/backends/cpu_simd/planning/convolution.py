@@ -29,7 +29,7 @@ from graphir.backends.cpu_simd.planning.weights import WeightStore
 from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.views import View
 from graphir.multiples import ceil_div, round_up
-from graphir.tensor import Array
+from graphir.tensor import Array, DType
 
 # Beyond this many pixels in a run, its length no longer matters to the choice of a tile.
 LONG_RUN = 840
@@ -56,6 +56,7 @@ def pack_panels(
     weights: Callable[[], Array],
     tiling: Tiling,
     lanes: int,
+    dtype: DType = DType.FLOAT32,
 ) -> list[PanelWeights]:
     """Packs weights of `shape` [groups, columns, taps, depth] as ConvKernel reads them."""
     (groups, _, taps, depth), fold = shape, tiling.fold
@@ -71,7 +72,7 @@ def pack_panels(
     for panels in tiling.panels:
         width = round_up(panels.columns * fold, lanes) // fold
         layout = (groups, panels.repeats, taps, depth // fold, width, fold)
-        view = store.packed((identity, panels[:3]), layout, partial(fill, panels))
+        view = store.packed((identity, panels[:3]), layout, partial(fill, panels), dtype)
         result.append(PanelWeights(view, 0, view.strides[0], view.strides[1], 0))
     return result
 
@@ -103,15 +104,16 @@ def with_prefetch(
         return kernel, 0
     # Rows of padding are skipped, so a clipped sweep is over sooner.
     steps = tiles * max(1, int(kernel.iterations(lanes) * (0.85 if kernel.clipped else 1)))
-    lines = ceil_div(weights.panel, steps * LINE_ELEMENTS)
+    floats = weights.panel * weights.view.dtype.itemsize // 4
+    lines = ceil_div(floats, steps * LINE_ELEMENTS)
     pays = lines <= _MOST_PREFETCHES and pixels >= _FEWEST_BUSY_ROWS
     count = _MOST_PREFETCHES if any_rows else 1 << (lines - 1).bit_length() if pays else 0
-    step = ceil_div(weights.panel, steps * count) if pays else 0
+    step = ceil_div(floats, steps * count) if pays else 0
     return attrs.evolve(kernel, prefetches=count), step
 
 
 class Convolution(RowOperation):
-    """`weights` is a constant [O, rows, columns, I / groups], or a view that is computed.
+    """`weights` is a constant [O, rows, columns, I / groups] of any type, or a computed view.
 
     A computed view is [images, taps * I / groups, O], with dense rows.
     """
@@ -166,11 +168,18 @@ class Convolution(RowOperation):
             shape = groups, self._columns, window.taps, self._depth
             identity = store.fingerprint(weights)
             self._weights = pack_panels(
-                store, identity, shape, lambda: weights, tiling, target.lanes
+                store,
+                identity,
+                shape,
+                lambda: weights,
+                tiling,
+                target.lanes,
+                DType.of(weights.dtype),
             )
         self.other_inputs += [bias] if bias else []
         self.parts = groups if groups > 1 else sum(panels.repeats for panels in tiling.panels)
-        self.weight_bytes = 4 * channels * window.taps * self._depth
+        weight_type = self._weights[0].view.dtype
+        self.weight_bytes = weight_type.itemsize * channels * window.taps * self._depth
         # A tile of a few rows waits for its weights as long as a taller one does.
         pixels = max(height * width, _FEWEST_BUSY_ROWS) if self._any_rows else height * width
         self.cycles = groups * tiling.cycles * pixels / run
@@ -187,6 +196,7 @@ class Convolution(RowOperation):
             clipped=self.overhangs,
             planar=planar,
             packed=packed,
+            weight_type=weight_type,
         )
         self._sweeps: dict[tuple[int, int, int], tuple[ConvKernel, int, tuple[int, ...]]] = {}
 

@@ -13,7 +13,6 @@ from graphir.backends.cpu_simd.planning.operation import Destination
 from graphir.graph import Node, Value
 from graphir.kernel.casts import limits
 from graphir.kernel.descriptions.sliding import window_counts
-from graphir.kernel.dynamic import to_words
 from graphir.kernel.formula import Expr, Formula, operand, select
 from graphir.kernel.fusion import anchor_of, as_fused
 from graphir.kernel.nest import compute
@@ -22,7 +21,6 @@ from graphir.kernel.quantized.codes import Encoding, has_one_scale
 from graphir.kernel.views import View
 from graphir.layers import Conv, FullyConnected, Layer, MatMul, Pool
 from graphir.layers.products import CodeProduct, Product
-from graphir.layers.spatial import Windowed
 from graphir.tensor import Array, DType, TensorInfo
 
 _LARGEST_SUM = 2**31 - 1
@@ -145,17 +143,13 @@ class _Layer:
 
     def _product_of_floats(self, layer: Product, x: View, w: View, w_zero: View) -> None:
         weights = self._steps(w, w_zero)
-        if self._exact:
-            floats = self._converted(weights, DType.FLOAT32)
-            self._lowering.heavy(layer, self._destination(operand(0)), x, floats)
-            return
-        summed = range(1 if isinstance(layer, Windowed) else len(x.shape) - 1, len(x.shape))
-        nests, words, scales = to_words(x, summed)
-        self._lowering.work += nests
-        words, operands = self._operands(layer, words, View.of(np.zeros((), np.int16)), weights)
-        sums = operand(0, DType.INT64 if operands.wide else DType.INT32)
-        result = sums.cast(DType.FLOAT32) * self._parameters.read(scales)
-        self._multiply(layer, result, words, weights, operands)
+        data = weights.constant
+        if data is None or data.size == math.prod(data.shape[1:-1]):
+            # Only the packed weights of a product of several channels are widened as it runs.
+            weights = self._converted(weights, DType.FLOAT32)
+        elif data.dtype != np.int8 and np.array_equal(narrow := data.astype(np.int8), data):
+            weights = View.of(narrow)
+        self._lowering.heavy(layer, self._destination(operand(0)), x, weights)
 
     def _operands(
         self, layer: Product, x: View, zero: View, weights: View, bias: int = 0
