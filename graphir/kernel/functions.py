@@ -122,7 +122,9 @@ def expm1(x: Expr) -> Expr:
 
 
 def log(x: Expr) -> Expr:
-    n = _exponent(x)
+    # A denormal's exponent field is no guide to its size, until it is scaled up.
+    is_tiny = x < float(np.finfo(x.dtype.numpy).smallest_normal)
+    n = _exponent(select(is_tiny, x * 2.0**64, x)) - select(is_tiny, x.like(64), 0)
     n = select(_ldexp(x, -n) > math.sqrt(2), n + 1, n)
     mantissa = _ldexp(x, -n)
     high, low = _LN2[x.dtype]

@@ -92,6 +92,11 @@ class Script:
     def total(self, function: ReduceFunction, axes: Sequence[int], expr: Expr) -> Expr:
         return self.load(self.reduce(function, axes, expr))
 
+    def less_mean(self, axes: Sequence[int], expr: Expr) -> Expr:
+        """The second mean is the first one's rounding error, so equal numbers leave zeros."""
+        rough = expr - self.total("mean", axes, expr)
+        return rough - self.total("mean", axes, rough)
+
     def steps(self, x: Tensor) -> Expr:
         """The codes less their zero point."""
         return centred(self.load(x.view), self._quantization(x.info)[1])

@@ -69,13 +69,12 @@ class BatchNorm(Arithmetic):
         return cast(widen(x) * gain.reshape(shape) + shift.reshape(shape), x.info.dtype)
 
 
-def standardized(
-    x: Value, mean: Callable[[Value], Value], epsilon: float, center: bool = True
-) -> Value:
-    """Each difference has one reader, so that it can be fused into that."""
-    if not center:
-        return x * unary("rsqrt", mean(x * x) + epsilon)
-    middle = mean(x)
+def standardized(x: Value, mean: Callable[[Value], Value], sample: Value, epsilon: float) -> Value:
+    """`sample` has one element of each group. Measured from that, equal numbers sum exactly.
+
+    Each difference has one reader, so that it can be fused into that.
+    """
+    middle = sample + mean(x - sample)
     variance = mean(x.graph.add(Binary(function="squared_difference"), x, middle))
     return (x - middle) * unary("rsqrt", variance + epsilon)
 
@@ -104,7 +103,12 @@ class Normalize(Arithmetic):
 
     def decompose(self, x: Value, scale: Value | None = None, offset: Value | None = None) -> Value:
         mean = functools.partial(reduce_keeping_dims, "mean", axes=self.axes)
-        y = standardized(widen(x), mean, self.epsilon, self.center)
+        y = widen(x)
+        if self.center:
+            firsts = tuple(slice(1 if axis in self.axes else None) for axis in range(x.info.rank))
+            y = standardized(y, mean, widen(x[firsts]), self.epsilon)
+        else:
+            y = y * unary("rsqrt", mean(y * y) + self.epsilon)
         if scale is not None:
             y = y * widen(scale)
         if offset is not None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphir.errors import GraphError, ShapeError, UnsupportedError
 from graphir.layers.base import Arithmetic, check_real, check_weights, one_of, positive
-from graphir.layers.elementwise import Unary
+from graphir.layers.composing import cast, unary, widen
 from graphir.limits import LONGEST_STEP, check_padded
 from graphir.tensor import Array, Shape, TensorInfo
 
@@ -177,8 +177,9 @@ class Pool(Windowed):
     def decompose(self, x: Value) -> Value | None:
         if self.function != "l2":
             return None
-        mean_square = x.graph.add(attrs.evolve(self, function="average"), x * x)
-        return x.graph.add(Unary(function="sqrt"), mean_square)
+        wide = widen(x)
+        mean_square = x.graph.add(attrs.evolve(self, function="average"), wide * wide)
+        return cast(unary("sqrt", mean_square), x.info.dtype)
 
     @property
     def kind(self) -> str:

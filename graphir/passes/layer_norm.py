@@ -13,7 +13,7 @@ from graphir.tensor import Shape
 @rule
 def recognise_norm(node: Node[Binary], edit: Rewriter) -> Value | None:
     """d / sqrt(mean(d * d) + epsilon), where d may be x - mean(x)."""
-    if not is_wide_float(node.output):
+    if not node.output.info.dtype.is_float:
         return None
     if node.layer.function == "div":
         candidates = [(node.inputs[0], _under_root(node.inputs[1]))]
@@ -75,7 +75,7 @@ def _factored_norm(x: Value, gain: Value, shift: Value, edit: Rewriter) -> Value
 def fold_into_norm(node: Node[Binary], edit: Rewriter) -> Value | None:
     """A constant factor after a Normalize is its scale, and a constant term then its offset."""
     wanted_inputs = {"mul": 1, "add": 2}.get(node.layer.function)
-    if wanted_inputs is None or not is_wide_float(node.output):
+    if wanted_inputs is None or not node.output.info.dtype.is_float:
         return None
     for y, parameter in either_order(node):
         norm = y.made_by(Normalize)

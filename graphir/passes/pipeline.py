@@ -13,6 +13,7 @@ from graphir.passes import (
 from graphir.passes.activations import recognise_activation
 from graphir.passes.constants import fold_constants
 from graphir.passes.duplicates import merge_duplicates
+from graphir.passes.halves import widen_statistics
 from graphir.passes.layout import settle_layout
 from graphir.rewrite import Pass, rewrite_pass
 
@@ -28,6 +29,7 @@ def default_passes() -> list[Pass]:
         rewrite_pass("clean_up", _CLEAN_UP),
         merge_duplicates,
         rewrite_pass("recognise", _RECOGNISE),
+        widen_statistics,
         settle_layout,
         rewrite_pass("tidy_layout", [*_CLEAN_UP, *_AFTER_LAYOUT, codes.select_codes]),
         rewrite_pass(

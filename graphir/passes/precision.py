@@ -96,7 +96,9 @@ def _numbers_fit(node: Node[Layer]) -> bool:
     layer = node.layer
     constants = [x.constant for x in node.inputs if _is_single(x)]
     if isinstance(layer, layers.Clip):
-        constants += [np.array(layer.low), np.array(layer.high)]
+        # A bound at the end of float32 only stands for none.
+        bounds = np.array([layer.low, layer.high])
+        constants += list(bounds[np.abs(bounds) < np.finfo(np.float32).max, None])
     if isinstance(layer, layers.Pad):
         constants.append(np.array(layer.value))
     peaks = [0.0 if data is None else _peak(data) for data in constants]

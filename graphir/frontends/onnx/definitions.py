@@ -16,8 +16,8 @@ from graphir.tensor import TensorInfo
 
 # fmt: off
 COMPOSITES = frozenset({
-    "AffineGrid", "BlackmanWindow", "CausalConvWithState", "Celu", "CenterCropPad", "GeGLU",
-    "GroupedMatMul", "HammingWindow", "HannWindow", "MeanVarianceNormalization", "Mish",
+    "AffineGrid", "BlackmanWindow", "CausalConvWithState", "CenterCropPad", "GeGLU",
+    "GroupedMatMul", "HammingWindow", "HannWindow", "Mish",
     "NegativeLogLikelihoodLoss", "Pack", "RotaryEmbedding", "SoftmaxCrossEntropyLoss", "SwiGLU",
     "Swish", "Unpack",
 })

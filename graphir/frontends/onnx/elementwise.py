@@ -4,6 +4,9 @@ import functools
 import math
 from typing import Literal
 
+import ml_dtypes
+import numpy as np
+
 from graphir.errors import UnsupportedError
 from graphir.frontends.onnx.converting import Operator, converts
 from graphir.graph import Value
@@ -31,6 +34,7 @@ _COMPARISONS: dict[str, Comparison] = {
     "LessOrEqual": "less_equal",
 }
 # fmt: on
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
 @converts(*_UNARY)
@@ -65,9 +69,11 @@ def _log_sum_exp_axis(y: Value, x: Value) -> int | None:
 
 @converts(*_VARIADIC)
 def variadic(op: Operator, first: Value, *others: Value) -> Value:
-    return functools.reduce(
-        functools.partial(op.binary, _VARIADIC[op.call.operator]), others, first
-    )
+    terms = [first, *others]
+    if op.call.operator == "Sum" and len(terms) > 2:
+        terms = list(map(widen, terms))
+    result = functools.reduce(functools.partial(op.binary, _VARIADIC[op.call.operator]), terms)
+    return op.cast(result, first.info.dtype)
 
 
 @converts(*_COMPARISONS)
@@ -127,19 +133,21 @@ def relu(op: Operator, x: Value) -> Value:
 
 @converts("Clip")
 def clip_by_attributes(
-    op: Operator, x: Value, *, min: float = -math.inf, max: float = math.inf
+    op: Operator, x: Value, *, min: float = -_LARGEST_FLOAT, max: float = _LARGEST_FLOAT
 ) -> Value:
     return op.add(Clip(low=max if min > max else min, high=max), x)
 
 
 @converts("Clip", since=11)
 def clip(op: Operator, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
-    bounds = [bound for bound in (low, high) if bound is not None]
-    if x.info.dtype.is_float and all(b.constant is not None and b.info.size == 1 for b in bounds):
-        least = -math.inf if low is None else op.evaluate(low).item()
-        most = math.inf if high is None else op.evaluate(high).item()
-        if least <= most:
-            return op.add(Clip(low=least, high=most), x)
+    if (dtype := x.info.dtype).is_float:
+        # An omitted bound is the type's last finite number, so it still clips an infinity.
+        limits = ml_dtypes.finfo(dtype.numpy)
+        low, high = low or op.constant(limits.min, dtype), high or op.constant(limits.max, dtype)
+        if all(bound.constant is not None and bound.info.size == 1 for bound in (low, high)):
+            least, most = (float(op.evaluate(bound).item()) for bound in (low, high))
+            if least <= most:
+                return op.add(Clip(low=least, high=most), x)
     if low is not None:
         x = op.binary("maximum", x, low.reshape(()))
     return x if high is None else op.binary("minimum", x, high.reshape(()))
@@ -160,6 +168,16 @@ def elu(op: Operator, x: Value, *, alpha: float = 1.0) -> Value:
     return op.add(Unary(function="elu", alpha=alpha), x)
 
 
+@converts("Celu")
+def celu(op: Operator, x: Value, *, alpha: float = 1.0) -> Value:
+    ratio = widen(x) / alpha
+    if alpha > 0:
+        return op.cast(elu(op, ratio) * alpha, x.info.dtype)
+    return op.select(
+        op.compare("greater", x, 0), x, op.cast(expm1(op, ratio) * alpha, x.info.dtype)
+    )
+
+
 @converts("Selu")
 def selu(op: Operator, x: Value, *, alpha: float = 1.6732632, gamma: float = 1.050701) -> Value:
     return elu(op, x, alpha=alpha) * gamma
@@ -178,8 +196,9 @@ def gelu(op: Operator, x: Value, *, approximate: Literal["none", "tanh"] = "none
 @converts("Shrink")
 def shrink(op: Operator, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
     real = x if x.info.dtype.is_float else op.cast(x, DType.FLOAT64)
-    is_kept = op.compare("greater", op.unary("abs", real), lambd)
-    return op.cast(op.select(is_kept, real - op.unary("sign", real) * bias, 0), x.info.dtype)
+    real = widen(real)
+    upper = op.select(op.compare("greater", real, lambd), real - bias, 0)
+    return op.cast(op.select(op.compare("less", real, -lambd), real + bias, upper), x.info.dtype)
 
 
 @converts("ThresholdedRelu")

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Literal
 
 from graphir.errors import ShapeError, UnsupportedError
-from graphir.frontends.onnx.converting import Operator, converts
+from graphir.frontends.onnx.converting import Ints, Operator, converts
 from graphir.frontends.onnx.indexing import counting
-from graphir.frontends.onnx.movement import flatten
+from graphir.frontends.onnx.movement import distinct_axes, flatten
 from graphir.frontends.onnx.windows import channels_first, channels_last, image_size
 from graphir.graph import Value
 from graphir.layers import (
@@ -116,7 +116,8 @@ def _normalize_groups(
         means = reduce_keeping_dims("mean", terms, pixel_axes).reshape((batch, groups, -1))
         return by_channel(reduce_keeping_dims("mean", means, (2,)), batch)
 
-    y = standardized(x, mean, epsilon)
+    corners = x[(slice(None), slice(None, None, channels // groups), *[slice(1)] * len(pixel_axes))]
+    y = standardized(x, mean, by_channel(corners, batch), epsilon)
     # PyTorch's are idle, and would keep its real ones from fusing.
     if scale.constant is None or (scale.constant != 1).any():
         y *= by_channel(scale, 1)
@@ -162,6 +163,13 @@ def rms_norm(
     if scale.info.dtype is x.info.dtype:
         return op.add(layer, x, scale)
     return op.cast(op.add(layer, x), scale.info.dtype) * scale
+
+
+@converts("MeanVarianceNormalization")
+def mean_variance_norm(op: Operator, x: Value, *, axes: Ints = (0, 2, 3)) -> Value:
+    # The standard adds 1e-9 to the deviation. Its mean(x * x) - mean(x) ** 2 would cancel.
+    axes = tuple(sorted(distinct_axes(x.info, axes or tuple(range(x.info.rank)))))
+    return op.add(Normalize(axes=axes, epsilon=1e-18), x)
 
 
 @converts("LpNormalization")

@@ -36,8 +36,8 @@ def _pool(
         **window.steps,
         function=function,
         window=window.size,
-        # Automatic padding fixes the output's size whichever way it is rounded.
-        ceil=ceil and attributes.get("auto_pad", "") in ("", "NOTSET"),
+        # SAME fixes the output's size whichever way it is rounded.
+        ceil=ceil and not attributes.get("auto_pad", "").startswith("SAME"),
         count_padding=count_padding,
     )
     return channels_first(op.add(layer, channels_last(op, x)))

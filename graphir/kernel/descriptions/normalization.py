@@ -20,7 +20,7 @@ def batch_norm(script: Script, layer: BatchNorm, y: Tensor, x: Tensor, *stored: 
 def normalize(script: Script, layer: Normalize, y: Tensor, x: Tensor, *stored: Tensor) -> None:
     values = script.precise(x)
     if layer.center:
-        values -= script.total("mean", layer.axes, values)
+        values = script.less_mean(layer.axes, values)
     values /= fn.sqrt(script.total("mean", layer.axes, values * values) + layer.epsilon)
     for position, each in enumerate(stored):
         parameter = script.real(each).cast(values.dtype)

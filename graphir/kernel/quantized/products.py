@@ -35,12 +35,15 @@ class Parameters:
 def nearly_requantized(sums: Expr, scales: Array, y: Encoding, parameters: Parameters) -> Expr:
     """Within a step of `requantized`, in a few instructions. `scales` is input's times weights'."""
     factors = np.minimum(scales / y.scale, 2.0**24).astype(np.float32)
+    # Halves go to even steps, so only the even part of the zero point may join before rounding.
+    odd = y.zero & 1
     rounded = fn.multiply_add(
-        sums.cast(DType.FLOAT32), parameters.table(factors), fn.ROUNDER + y.zero
+        sums.cast(DType.FLOAT32), parameters.table(factors), fn.ROUNDER + (y.zero - odd)
     )
     # As integers, the bits of all floats are in order but for the negative ones, which are lowest.
-    low, high = (fn.ROUNDER_BITS + limit for limit in limits(y.dtype))
-    return (fn.clip(rounded.bitcast(DType.INT32), low, high) - fn.ROUNDER_BITS).cast(y.dtype)
+    origin = fn.ROUNDER_BITS - odd
+    low, high = (origin + limit for limit in limits(y.dtype))
+    return (fn.clip(rounded.bitcast(DType.INT32), low, high) - origin).cast(y.dtype)
 
 
 def requantized(

@@ -83,7 +83,7 @@ class LstmCell(_FloatCell):
         if layer.peephole and name != "candidate":
             total += self.read("c") * self.read("peephole", layer.peephole_rows(name, self.units))
         if layer.layer_norm:
-            total -= self.total("mean", [1], total)
+            total = self.less_mean([1], total)
             total /= fn.sqrt(self.total("mean", [1], total * total) + NORM_EPSILON)
             total = total * self.read("norm", rows) + self.read("bias", rows)
         activation = layer.activation if name == "candidate" else layer.gate_activation

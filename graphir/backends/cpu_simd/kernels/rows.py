@@ -85,11 +85,17 @@ class NormalizeKernel(Kernel):
                 for part in each_part(length):
                     sums.set(sums.get() + part.load(x))
                 mean = across_lanes(sums.get(), operator.add) / count
-            squares = code.variable(code.vector(0))
+            squares, drifts = code.variable(code.vector(0)), code.variable(code.vector(0))
             for part in each_part(length):
                 deviation = part.filled(part.load(x) - mean, 0)
                 squares.set(squares.get() + deviation * deviation)
+                drifts.set(drifts.get() + deviation)
             variance = across_lanes(squares.get(), operator.add) / count
+            if self.center:
+                # The deviations show the first sum's rounding error, which a flat row magnifies.
+                drift = across_lanes(drifts.get(), operator.add) / count
+                mean += drift
+                variance = larger(code.vector(0), variance - drift * drift)
             gain = code.vector(1) / code.intrinsic("sqrt", variance + self.epsilon)
             for part in each_part(length):
                 result = (part.load(x) - mean) * gain

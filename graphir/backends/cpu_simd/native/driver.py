@@ -15,6 +15,7 @@ from contextlib import contextmanager
 
 import attrs
 
+from graphir.backends.cpu_simd.native.denormals import denormals_flushed
 from graphir.backends.cpu_simd.native.emitter import Emitter, Int, Pointer, Reg
 from graphir.backends.cpu_simd.target import Target
 
@@ -25,8 +26,6 @@ LINE = 8
 _SPINS_BEFORE_STEALING = 100
 _SPINS_BEFORE_YIELDING = 2_000
 _SPINS_BEFORE_SLEEPING = 20_000
-
-_FLUSH_DENORMALS = {"x86_64": 0x8040, "aarch64": 1 << 24}
 
 
 class Job(enum.IntEnum):
@@ -70,7 +69,7 @@ class Run:
         has_pool = code.variable(0)
         with code.when(threads > 1):
             has_pool.set(1 - _update("xchg", pool + Pool.BUSY, 1))
-        with _denormals_flushed(code):
+        with denormals_flushed(code):
             with code.when(has_pool.get().equals(0)):
                 table = _Table(job)
                 for chunk in code.loop(table.first_chunk(table.tasks)):
@@ -94,7 +93,7 @@ class Work:
         code = Emitter(target, ["ptr", "i64"])
         pool, thread = Pointer(code.parameters[0], "i64"), code.parameters[1]
         seen = code.variable(0)
-        with _denormals_flushed(code), code.forever() as retire:
+        with denormals_flushed(code), code.forever() as retire:
             with _spinning(pool) as (end, spins):
                 code.leave_if(_read(pool + Pool.STOP) > 0, retire)
                 ticket = _read(pool + Pool.TICKET)
@@ -211,26 +210,6 @@ def _spinning(pool: Pointer) -> Iterator[tuple[str, Reg]]:
             code.call("void", "llvm.aarch64.isb", code.constant("i32", 15))
         with code.when((count >= _SPINS_BEFORE_YIELDING) & (count & 255).equals(0)):
             code.call("i32", _follow(pool + Pool.YIELD).address)
-
-
-@contextmanager
-def _denormals_flushed(code: Emitter) -> Iterator[None]:
-    """Some cores take a hundred times longer over denormals. The caller's flags are restored."""
-    architecture = code.target.architecture
-    if architecture == "x86_64":
-        saved, changed = code.stack("i32"), code.stack("i32")
-        code.call("void", "llvm.x86.sse.stmxcsr", saved.address)
-        changed.store(saved.load() | _FLUSH_DENORMALS[architecture])
-        code.call("void", "llvm.x86.sse.ldmxcsr", changed.address)
-        yield
-        code.call("void", "llvm.x86.sse.ldmxcsr", saved.address)
-    elif architecture == "aarch64":
-        flags = code.call("i64", "llvm.aarch64.get.fpcr")
-        code.call("void", "llvm.aarch64.set.fpcr", flags | _FLUSH_DENORMALS[architecture])
-        yield
-        code.call("void", "llvm.aarch64.set.fpcr", flags)
-    else:
-        yield
 
 
 def _follow(word: Pointer) -> Pointer:

@@ -3,8 +3,10 @@
 from graphir.backends.base import Options, Partition
 from graphir.backends.cpu_simd.inspection import Inspector
 from graphir.backends.cpu_simd.native.calls import Task
+from graphir.backends.cpu_simd.native.denormals import keeping_denormals
 from graphir.backends.cpu_simd.native.pool import MOST_THREADS
 from graphir.backends.cpu_simd.planning.chains import chain_tasks, link_chains
+from graphir.backends.cpu_simd.planning.denormals import needs_denormals
 from graphir.backends.cpu_simd.planning.detection import lower_detection
 from graphir.backends.cpu_simd.planning.integer_layers import lower_codes, works_on_codes
 from graphir.backends.cpu_simd.planning.lowering import Lowering
@@ -57,4 +59,6 @@ def plan_partition(
             tasks[first:] = inspector.stamped(tasks[first:], each)
     if inspector:
         inspector.finish()
+    if options.exact or needs_denormals(partition.nodes):
+        tasks = list(map(keeping_denormals, tasks))
     return CallTable(tasks, ports, faults)
