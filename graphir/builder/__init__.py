@@ -1,5 +1,6 @@
 """Graphs written by hand. `docs/builder.md` is the guide."""
 
+from graphir.builder.block_weights import BlockWeightMethods
 from graphir.builder.conversion import ConversionMethods
 from graphir.builder.detection import DetectionMethods
 from graphir.builder.elementwise import ElementwiseMethods
@@ -13,6 +14,7 @@ from graphir.builder.spatial import SpatialMethods
 
 
 class GraphBuilder(
+    BlockWeightMethods,
     ConversionMethods,
     DetectionMethods,
     ElementwiseMethods,

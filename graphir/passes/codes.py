@@ -28,6 +28,7 @@ from graphir.layers import (
     Transpose,
 )
 from graphir.layers.products import CodeProduct, Product
+from graphir.passes.block_weights import gather_blocks, multiply_blocks
 from graphir.passes.constants import fold_constants
 from graphir.passes.matching import is_per_channel
 from graphir.passes.padding import fold_pad_into_conv
@@ -220,4 +221,4 @@ def _moved_shape(
     return tuple(moved) if size in moved else None
 
 
-RULES = (fold_codes, fold_pad_into_conv, multiply_codes)
+RULES = (fold_codes, fold_pad_into_conv, multiply_blocks, gather_blocks, multiply_codes)

@@ -7,10 +7,11 @@ import numpy as np
 
 from graphir.graph import Graph, Value
 from graphir.layers import Constant, Conv, FullyConnected, MatMul, TransposeConv
+from graphir.layers.block_weights import BlockProduct
 from graphir.passes.constants import without_repeats
 from graphir.tensor import Array
 
-_PRODUCTS = (Conv, TransposeConv, FullyConnected, MatMul)
+_PRODUCTS = (Conv, TransposeConv, FullyConnected, MatMul, BlockProduct)
 _ALWAYS_COPIED_BYTES = 1 << 16
 
 

@@ -17,6 +17,7 @@ from graphir.layers import (
     Slice,
     TransposeConv,
 )
+from graphir.layers.block_weights import BlockProduct
 from graphir.layers.products import CodeProduct
 
 
@@ -35,7 +36,7 @@ def operations(node: Node[Layer]) -> int:
         products = node.output.info.size * math.prod(inputs[1].shape[1:])
     elif isinstance(layer, TransposeConv):
         products = math.prod(inputs[0].shape[:-1]) * inputs[1].info.size
-    elif isinstance(layer, MatMul):
+    elif isinstance(layer, MatMul | BlockProduct):
         products = node.output.info.size * inputs[0].shape[-1]
     elif isinstance(layer, Attention):
         keys, values = inputs[1:3]

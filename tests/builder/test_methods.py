@@ -16,6 +16,8 @@ POSITIVE, FLAGS = np.abs(X) + 1, X > 0
 ROW, MATRIX = np.float32([0.5, 1, 2, 3]), RNG.standard_normal((5, 4), np.float32)
 FILTERS = RNG.standard_normal((5, 3, 3, 4), np.float32)
 PATCHES = X.reshape(2, 2, 2, 3, 2, 4)
+NIBBLES, SCALES = np.uint8([[[0x9F], [0x08]]]), np.float32([[2, 0.5]])
+UNPACKED = np.float32([[14, 2, 0, -4]])
 HALVES = gi.Quantization(0.5, 1)
 
 
@@ -157,6 +159,8 @@ CALLS = [
     call("resize", X, (8, 6), "nearest", gives=X.repeat(2, 1)),
     call("resize", X, (2, 3), coordinates="half_pixel", gives=PATCHES.mean((2, 4))),
     call("fully_connected", X, MATRIX, np.ones(5), gives=X @ MATRIX.T + 1),
+    call("block_product", X, NIBBLES, SCALES, bits=4, input_bits=8, gives=X @ UNPACKED.T),
+    call("dequantize_blocks", NIBBLES, SCALES, bits=4, size=3, gives=UNPACKED[:, :3]),
     call("matmul", X, MATRIX, transpose_b=True, gives=X @ MATRIX.T),
     call("matmul", X, X, transpose_a=True, gives=X.mT @ X),
     call(

@@ -11,6 +11,7 @@ from graphir.backends.cpu_simd.planning.attention import is_fused_attention
 from graphir.backends.cpu_simd.planning.halves import widen_halves
 from graphir.backends.cpu_simd.planning.integer_layers import works_on_codes
 from graphir.backends.cpu_simd.planning.lowering import HEAVY_LAYERS
+from graphir.backends.cpu_simd.planning.panel_products import takes_blocks
 from graphir.backends.cpu_simd.planning.partition import plan_partition
 from graphir.backends.cpu_simd.planning.rows import row_length
 from graphir.backends.cpu_simd.target import export_target, host_instruction_sets, host_target
@@ -20,11 +21,13 @@ from graphir.kernel.describe import why_not_described
 from graphir.kernel.fusion import epilogue_fusion, fuse_into_reduction
 from graphir.kernel.recurrent import has_recurrence
 from graphir.layers import DetectionPostProcess, Layer, NonMaxSuppression
+from graphir.layers.block_weights import BlockProduct
 from graphir.layers.products import CodeProduct
 from graphir.rewrite import Rule
 from graphir.tensor import DType
 
-_FUSION = epilogue_fusion(lambda layer: isinstance(layer, (*HEAVY_LAYERS, CodeProduct)))
+_WITH_EPILOGUES = (*HEAVY_LAYERS, CodeProduct, BlockProduct)
+_FUSION = epilogue_fusion(lambda layer: isinstance(layer, _WITH_EPILOGUES))
 
 
 class CpuSimdBackend(Backend):
@@ -48,6 +51,8 @@ class CpuSimdBackend(Backend):
         if is_fused_attention(node) or row_length(node) or has_recurrence(node):
             return None
         if works_on_codes(node) or isinstance(layer, DetectionPostProcess | NonMaxSuppression):
+            return None
+        if takes_blocks(node):
             return None
         if layer.kind == "l2_pool" and node.output.info.dtype is DType.FLOAT32:
             return "pools faster by a square, a mean and a root"

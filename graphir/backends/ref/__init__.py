@@ -1,6 +1,7 @@
 """numpy kernels, written to be read: the definition of each layer."""
 
 from graphir.backends.ref import (  # noqa: F401 (importing a module registers its kernels)
+    block_weights,
     detection,
     elementwise,
     indexing,

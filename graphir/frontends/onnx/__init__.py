@@ -2,6 +2,7 @@
 
 from graphir.frontends.onnx import (  # noqa: F401 (importing registers the converters)
     attention,
+    block_weights,
     constants,
     convolution,
     einsum,

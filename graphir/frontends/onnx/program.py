@@ -10,8 +10,14 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorS
 from onnx.defs import onnx_opset_version
 
 from graphir.errors import FileError, UnsupportedError, error_context
-from graphir.frontends.onnx.tensors import TensorReader
+from graphir.frontends.onnx.tensors import NIBBLES, TensorReader
 from graphir.tensor import Array
+
+_READERS_OF_NIBBLES = (
+    "DequantizeLinear",
+    "com.microsoft.DequantizeLinear",
+    "com.microsoft.GatherBlockQuantized",
+)
 
 
 @attrs.frozen
@@ -31,6 +37,8 @@ class Call:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     attributes: Mapping[str, object]
+    has_nibbles: bool = False
+    """Whether its first input is 4-bit weights, which were read as bytes."""
 
     @property
     def reads(self) -> list[str]:
@@ -96,12 +104,17 @@ class Decoder:
 
     tensors: TensorReader
     opsets: Mapping[str, int]
+    nibbles: frozenset[str] = frozenset()
+    """The names of the 4-bit weights in reach."""
 
     def graph(self, graph: GraphProto) -> Body:
-        weights = {text(t.name): self.tensors.read(t) for t in graph.initializer}
+        weights = {text(t.name): self.tensors.read_weights(t) for t in graph.initializer}
         weights |= {text(t.values.name): self.tensors.read(t) for t in graph.sparse_initializer}
         inputs, outputs = ([x.name for x in ports] for ports in (graph.input, graph.output))
-        return self._body(inputs, outputs, graph.node, weights)
+        nibbles = self.nibbles | {text(t.name) for t in graph.initializer if t.data_type in NIBBLES}
+        for name in nibbles.intersection(outputs):
+            raise UnsupportedError(f"output {name!r} is of 4 bits; graphir gives 8 bits or more")
+        return attrs.evolve(self, nibbles=nibbles)._body(inputs, outputs, graph.node, weights)
 
     def function(self, function: FunctionProto) -> Body:
         decoder = Decoder(self.tensors, {**self.opsets, **opset_versions(function.opset_import)})
@@ -140,6 +153,11 @@ class Decoder:
         with error_context(f"layer {name!r} ({operator})"):
             if not domain and domain not in self.opsets:
                 raise FileError("the model does not say which opset it uses")
+            nibbles = [x for x in node.input if x in self.nibbles]
+            if nibbles and operator not in _READERS_OF_NIBBLES:
+                raise UnsupportedError(
+                    f"reads {nibbles[0]!r}, but int4 and uint4 serve only as weights to dequantize"
+                )
             return Call(
                 name=name,
                 operator=operator,
@@ -147,6 +165,7 @@ class Decoder:
                 inputs=tuple(map(text, node.input)),
                 outputs=tuple(map(text, node.output)),
                 attributes=self.attributes(node.attribute),
+                has_nibbles=bool(nibbles) and nibbles[0] == node.input[0],
             )
 
     def _setting(self, attribute: AttributeProto) -> object:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from graphir.errors import ShapeError
+from graphir.frontends.block_weights import dequantized_blocks
 from graphir.frontends.onnx.converting import Operator, converts
 from graphir.graph import Value
 from graphir.layers import Cast, Clip, Dequantize, DynamicQuantize, Gather, Quantize
@@ -75,6 +76,12 @@ def dequantize(
     dtype = output_dtype or scale.info.dtype
     if fixed := _fixed(x, scale, zero, axis, block_size):
         return op.add(Dequantize(dtype=dtype), labelled(op, x, fixed))
+    codes, scales, zeros = x.constant, scale.constant, None if zero is None else zero.constant
+    in_blocks = block_size and scale.info.size > 1 and x.info.dtype in (DType.INT8, DType.UINT8)
+    if in_blocks and codes is not None and scales is not None and (zero is None) == (zeros is None):
+        scales = scales.astype(np.float32 if dtype is DType.FLOAT32 else scales.dtype, copy=False)
+        real = dequantized_blocks(op.graph, codes, scales, zeros, x.info.axis(axis), block_size)
+        return op.cast(real, dtype)
     steps = op.cast(x, DType.FLOAT32)
     if zero is not None:
         steps = steps - op.cast(_spread(op, zero, x, axis, block_size), DType.FLOAT32)

@@ -12,11 +12,14 @@ from graphir.errors import FileError, UnsupportedError, error_context
 from graphir.files import read_file
 from graphir.frontends.onnx.wire import THIS_FILE
 from graphir.limits import check_made, check_tensor
+from graphir.multiples import ceil_div
 from graphir.tensor import Array, DType, TensorInfo
 
 _DTYPES: dict[int, DType] = {
     onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in DType
 }
+NIBBLES: dict[int, DType] = {TensorProto.INT4: DType.INT8, TensorProto.UINT4: DType.UINT8}
+"""The types that 4-bit weights are read as."""
 
 
 def element_type(code: int) -> DType:
@@ -52,6 +55,20 @@ class TensorReader:
                 raise FileError(f"its data does not fit shape {tensor.dims}: {error}") from None
         array.flags.writeable = False
         return array
+
+    def read_weights(self, tensor: TensorProto) -> Array:
+        """Also takes 4-bit codes, and gives each a byte."""
+        if (dtype := NIBBLES.get(tensor.data_type)) is None:
+            return self.read(tensor)
+        with error_context(f"tensor {tensor.name!r}"):
+            check_tensor(info := TensorInfo(tensor.dims, dtype))
+        pairs = TensorProto()
+        pairs.CopyFrom(tensor)
+        pairs.data_type, pairs.dims[:] = TensorProto.UINT8, [ceil_div(info.size, 2)]
+        stored = self.read(pairs).view(dtype.numpy)
+        # Shifting down from the top extends the sign.
+        codes = np.stack([stored << 4 >> 4, stored >> 4], axis=1).ravel()[: info.size]
+        return codes.reshape(info.shape)
 
     def _dense(self, tensor: TensorProto) -> Array:
         info = TensorInfo(tensor.dims, element_type(tensor.data_type))

@@ -12,6 +12,7 @@ import numpy as np
 from graphir.errors import FileError, ShapeError, UnsupportedError
 from graphir.frontends.arranging import relabelled as relabelled
 from graphir.frontends.importing import operator_scope
+from graphir.frontends.tflite.block_weights import dequantized
 from graphir.frontends.tflite.file import File, OperatorRecord, Subgraph
 from graphir.frontends.tflite.tensors import Tensor
 from graphir.frontends.tflite.user import from_user
@@ -121,6 +122,9 @@ class Conversion:
             if tensor.name not in self.state:
                 self.add_state(tensor.name, _at_rest(tensor), tensor.info.quantization)
             return self.state[tensor.name]
+        if tensor.blocks:
+            known[index] = dequantized(self.graph, tensor, subgraph.tensors)
+            return known[index]
         info = tensor.info
         if tensor.data is None and info.size:
             raise FileError(f"tensor {tensor.name!r} has no data, and no earlier operator makes it")

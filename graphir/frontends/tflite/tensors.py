@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
+from flatbuffers.number_types import Int32Flags
 
 from graphir.errors import FileError, UnsupportedError, error_context
 from graphir.frontends.tflite.sparsity import densify
@@ -23,6 +24,17 @@ _TYPE_NAMES = (
 # fmt: on
 _PACKED = {"int4": (4, DType.INT8), "int2": (2, DType.INT8), "uint4": (4, DType.UINT8)}
 _DTYPES = {dtype.value: dtype for dtype in DType} | {k: v for k, (_, v) in _PACKED.items()}
+_BLOCKWISE = 2
+"""In the schema's QuantizationDetails."""
+
+
+class Blocks(NamedTuple):
+    """Quantization by blocks of `size` along the last axis. The others are tensors' indices."""
+
+    scales: int
+    zero_points: int
+    """-1 if there are none."""
+    size: int
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -36,6 +48,7 @@ class Tensor:
     quantization: Quantization | None
     data: Array | None
     is_variable: bool
+    blocks: Blocks | None = None
 
     @property
     def dtype(self) -> DType:
@@ -64,11 +77,14 @@ def read_tensor(table: Any, name: str, stored: Array) -> Tensor:
     signature = _sizes(table.ShapeSignatureAsNumpy())
     if len(signature) != len(shape):
         signature = shape
-    quantization, data = None, None
+    quantization, blocks, data = None, None, None
     if dtype := _DTYPES.get(type_name):
-        quantization = _quantization(table.Quantization(), shape, dtype)
+        blocks = _blocks(table.Quantization(), shape) if dtype.is_integer else None
+        quantization = None if blocks else _quantization(table.Quantization(), shape, dtype)
         if stored.size:
             data = _data(stored, type_name, shape, table.Sparsity())
+    if blocks and (data is None or data.itemsize > 1 or not shape):
+        raise UnsupportedError("is quantized by blocks, which only weights of up to 8 bits can be")
     return Tensor(
         name=name,
         type_name=type_name,
@@ -77,6 +93,7 @@ def read_tensor(table: Any, name: str, stored: Array) -> Tensor:
         quantization=quantization,
         data=data,
         is_variable=table.IsVariable(),
+        blocks=blocks,
     )
 
 
@@ -84,12 +101,28 @@ def _sizes(vector: Array | int) -> Shape:
     return () if isinstance(vector, int) else tuple(vector.tolist())
 
 
+def _blocks(table: Any, shape: Shape) -> Blocks | None:
+    """The `tflite` package does not know this table, so its fields are read by their slots."""
+    if table is None or table.DetailsType() != _BLOCKWISE:
+        return None
+    if (details := table.Details()) is None:
+        raise FileError("is quantized by blocks, but does not say how; the file is damaged")
+    scales, zero_points, size = (details.GetSlot(slot, 0, Int32Flags) for slot in (4, 6, 8))
+    if (at := details.Offset(10)) and details.VectorLen(at):
+        *others, size = sizes = details.GetVectorAsNumpy(Int32Flags, at).tolist()
+        if others != [1] * (len(shape) - 1):
+            raise UnsupportedError(
+                f"has blocks {sizes[:MOST_AXES]}; they must lie along the last axis"
+            )
+    return Blocks(scales, zero_points, size)
+
+
 def _quantization(table: Any, shape: Shape, dtype: DType) -> Quantization | None:
     if table is None or not dtype.is_integer:
         return None
     if table.DetailsType():
         raise UnsupportedError(
-            "is quantized by blocks or by a custom scheme; export it with a scale for each channel"
+            "is quantized by a custom scheme; export it with a scale for each channel or block"
         )
     # Compared, since numpy warns when it turns a signalling NaN into a bool.
     if not table.ScaleLength() or ((scales := table.ScaleAsNumpy()) == 0).all():

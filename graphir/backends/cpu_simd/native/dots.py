@@ -64,8 +64,7 @@ class Dot(NamedTuple):
         size = w.lanes // self.parts
         ws = [w.code.shuffle(w, None, range(at, at + size)) for at in range(0, w.lanes, size)]
         if self.narrow:
-            pairs = reduce(Reg.__add__, map(_narrow_pair_sums, xs, ws))
-            return _add_word_pairs(sums, pairs, pairs.like(1))
+            return add_halves(sums, reduce(Reg.__add__, map(_narrow_pair_sums, xs, ws)))
         for x, weights in zip(xs, ws, strict=True):
             sums = self._add_part(sums, x, weights)
         return sums
@@ -109,6 +108,16 @@ def byte_dot(target: Target, codes: DType, matrices: bool = False) -> Dot | None
 def narrow_dot(parts: int) -> Dot:
     """AVX2's `vpmaddubsw`, which takes fewer instructions than `word_dot` does."""
     return Dot(DType.UINT8, 4 * parts, parts=parts, narrow=True)
+
+
+def add_byte_pairs(halves: Reg, unsigned: Reg, signed: Reg) -> Reg:
+    """AVX2's products of bytes, added to 16-bit sums that the caller knows to have room."""
+    pairs = _narrow_pair_sums(unsigned, signed)
+    return regrouped(_fenced(regrouped(halves + pairs, "i32")), "i16")
+
+
+def add_halves(sums: Reg, halves: Reg) -> Reg:
+    return _add_word_pairs(sums, halves, halves.like(1))
 
 
 def _narrow_pair_sums(x: Reg, w: Reg) -> Reg:

@@ -10,6 +10,7 @@ from graphir.backends.cpu_simd.planning.denormals import needs_denormals
 from graphir.backends.cpu_simd.planning.detection import lower_detection
 from graphir.backends.cpu_simd.planning.integer_layers import lower_codes, works_on_codes
 from graphir.backends.cpu_simd.planning.lowering import Lowering
+from graphir.backends.cpu_simd.planning.narrow_weights import NarrowWeights
 from graphir.backends.cpu_simd.planning.nests import nest_task
 from graphir.backends.cpu_simd.planning.recurrent import lower_recurrent
 from graphir.backends.cpu_simd.planning.standalone import Standalone
@@ -32,6 +33,7 @@ def plan_partition(
     lowering = Lowering(storage, target, store, exact=options.exact, dynamic=options.dynamic)
     constants = {x for node in partition.nodes for x in node.inputs if x.constant is not None}
     lowering.model_bytes = sum(value.info.nbytes for value in constants)
+    narrow = NarrowWeights(partition.nodes, lowering)
     for node in partition.nodes:
         if works_on_codes(node):
             lower_codes(node, lowering, options.exact)
@@ -39,7 +41,7 @@ def plan_partition(
             lower_recurrent(node, lowering)
         elif isinstance(node.layer, DetectionPostProcess | NonMaxSuppression):
             lowering.work += lower_detection(node, storage)
-        else:
+        elif not narrow.lower(node):
             lowering.add(node)
         if inspector:
             inspector.claim(node.name, lowering.work)

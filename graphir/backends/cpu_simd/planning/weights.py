@@ -81,7 +81,7 @@ def _digest(array: Array) -> Hashable:
     """A transposed array is not copied."""
     order = tuple(np.argsort(array.strides, kind="stable")[::-1].tolist())
     content = np.ascontiguousarray(array.transpose(order))
-    return array.shape, order, hashlib.sha256(content.data).digest()
+    return array.shape, array.dtype, order, hashlib.sha256(content.ravel().view("B").data).digest()
 
 
 def _zeroed_pages(count: int) -> Array:
