@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from graphir.graph import Node, Value
 from graphir.kernel.nest import Nest, copy
 from graphir.kernel.views import View
-from graphir.layers import Concat, Layer, Pad, Reshape
+from graphir.layers import Concat, Input, Layer, Pad, Reshape
+from graphir.layers.indexing import Scatter
 
 
 class Storage:
@@ -60,8 +61,19 @@ class Storage:
                 for value, part in zip(node.inputs, parts, strict=True):
                     if value.info.quantization == node.output.info.quantization:
                         yield value, part
+            case Scatter() if _may_overwrite(node):
+                yield node.inputs[0], self._home(node.output)
             case Pad(mode="constant", padding=padding):
                 yield node.inputs[0], interior(self._home(node.output), padding)
+
+
+def _may_overwrite(node: Node[Layer]) -> bool:
+    """Whether the first input can be computed in the output's place, and then be changed there."""
+    x, *others = node.inputs
+    if x.sole_user is None or x in others or x.info != node.output.info:
+        return False
+    has_parts = isinstance(x.node.layer, Reshape | Concat | Pad | Scatter)
+    return not has_parts or all(each.made_by(Input) for each in x.node.inputs)
 
 
 def move(output: View, source: View) -> list[Nest]:

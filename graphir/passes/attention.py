@@ -20,14 +20,13 @@ from graphir.layers import (
 )
 from graphir.layers.attention import Blind
 from graphir.layers.composing import unary
+from graphir.passes.masks import ABSORBING
 from graphir.passes.matching import applied, either_order, scalar, with_scalar
 from graphir.rewrite import Rewriter, rule
 from graphir.tensor import DType, Shape
 
 # Beside a score that is replaced by this, any other gets all the share.
 _HIDING = -1e9
-# Any score that is added to this is rounded away.
-_ABSORBING = -1e30
 # Exporters put a few masks and biases on the scores. The search for more would be exponential.
 _MOST_STEPS = 8
 
@@ -178,7 +177,7 @@ def _one_mask(scores: _Scores) -> tuple[list[Value], Blind] | None:
             if not is_alike:
                 return None
             total = mask if total is None else total + mask
-        elif mask.number <= _ABSORBING:
+        elif mask.number <= ABSORBING:
             graph = mask.condition.graph
             kept = total or graph.constant(np.zeros((), scores.q.info.dtype))
             total = graph.add(Select(), mask.seen, *graph.operands(kept, mask.number, like=kept))

@@ -6,6 +6,7 @@ from graphir.passes import (
     codes,
     identities,
     layer_norm,
+    masks,
     merging,
     padding,
     weights,
@@ -15,10 +16,17 @@ from graphir.passes.constants import fold_constants
 from graphir.passes.duplicates import merge_duplicates
 from graphir.passes.halves import widen_statistics
 from graphir.passes.layout import settle_layout
+from graphir.passes.rotary import recognise_rotary
 from graphir.rewrite import Pass, rewrite_pass
 
 _CLEAN_UP = (fold_constants, *identities.RULES, *merging.RULES, *canonical.RULES)
-_RECOGNISE = (recognise_activation, *layer_norm.RULES, *attention.RULES)
+_RECOGNISE = (
+    recognise_activation,
+    *layer_norm.RULES,
+    *attention.RULES,
+    *masks.RULES,
+    recognise_rotary,
+)
 _AFTER_LAYOUT = (canonical.transpose_as_reshape, canonical.transpose_as_pixel_shuffle)
 
 

@@ -5,6 +5,7 @@ from graphir.frontends.onnx import (  # noqa: F401 (importing registers the conv
     block_weights,
     constants,
     convolution,
+    decoders,
     einsum,
     elementwise,
     indexing,
@@ -18,6 +19,7 @@ from graphir.frontends.onnx import (  # noqa: F401 (importing registers the conv
     recurrent,
     reduction,
     resize,
+    rotary,
     sampling,
     spectra,
 )

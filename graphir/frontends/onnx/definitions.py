@@ -18,7 +18,7 @@ from graphir.tensor import TensorInfo
 COMPOSITES = frozenset({
     "AffineGrid", "BlackmanWindow", "CausalConvWithState", "CenterCropPad", "GeGLU",
     "GroupedMatMul", "HammingWindow", "HannWindow", "Mish",
-    "NegativeLogLikelihoodLoss", "Pack", "RotaryEmbedding", "SoftmaxCrossEntropyLoss", "SwiGLU",
+    "NegativeLogLikelihoodLoss", "Pack", "SoftmaxCrossEntropyLoss", "SwiGLU",
     "Swish", "Unpack",
 })
 # fmt: on

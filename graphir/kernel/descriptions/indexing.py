@@ -2,6 +2,7 @@
 
 from graphir.kernel.elementwise import binary
 from graphir.kernel.script import Move, Script, Tensor, held
+from graphir.kernel.storage import move
 from graphir.kernel.views import View
 from graphir.layers import Gather, GatherElements, GatherNd, ScatterElements, ScatterNd
 from graphir.tensor import DType, Shape
@@ -39,8 +40,13 @@ def scatter(
     updates: Tensor,
 ) -> None:
     start, new = script.real(x), script.real(updates)
+    if layer.reduction == "none" and x.info == y.info == updates.info.with_shape(y.info.shape):
+        start, new = script.load(x.view), script.load(updates.view)
     whole = y.view if start.dtype is y.info.dtype else View.new(y.info.shape, start.dtype)
-    script.store(whole, start)
+    if whole is y.view:
+        script.nests += move(whole, x.view)
+    else:
+        script.store(whole, start)
     if isinstance(layer, ScatterElements):
         (places, moves), ordered = _elements(whole, indices.view, layer.axis), [layer.axis]
     else:
