@@ -2,12 +2,15 @@
 
 from graphir.frontends.onnx import (  # noqa: F401 (importing registers the converters)
     attention,
+    bert,
     block_weights,
     constants,
+    contributed,
     convolution,
     decoders,
     einsum,
     elementwise,
+    fused,
     indexing,
     integer_products,
     microsoft,
@@ -19,6 +22,7 @@ from graphir.frontends.onnx import (  # noqa: F401 (importing registers the conv
     recurrent,
     reduction,
     resize,
+    retired,
     rotary,
     sampling,
     spectra,

@@ -165,7 +165,7 @@ def rms_norm(
     return op.cast(op.add(layer, x), scale.info.dtype) * scale
 
 
-@converts("MeanVarianceNormalization")
+@converts("MeanVarianceNormalization", since=9)
 def mean_variance_norm(op: Operator, x: Value, *, axes: Ints = (0, 2, 3)) -> Value:
     # The standard adds 1e-9 to the deviation. Its mean(x * x) - mean(x) ** 2 would cancel.
     axes = tuple(sorted(distinct_axes(x.info, axes or tuple(range(x.info.rank)))))
