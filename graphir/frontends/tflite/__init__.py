@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from graphir.frontends.tflite import (  # noqa: F401 (they register their converters)
+    complex_numbers,
     control,
     custom,
     elementwise,
@@ -15,6 +16,7 @@ from graphir.frontends.tflite import (  # noqa: F401 (they register their conver
     reduction,
     spatial,
     spectral,
+    svdf,
 )
 from graphir.frontends.tflite.conversion import CONVERTERS
 from graphir.frontends.tflite.file import File

@@ -18,7 +18,7 @@ from graphir.frontends.tflite.tensors import Tensor
 from graphir.frontends.tflite.user import from_user
 from graphir.frontends.user_operators import TFLITE_OPERATORS
 from graphir.graph import Graph, Value
-from graphir.layers import Cast, Clip, Dequantize, Input, Layer, Output, Unary
+from graphir.layers import Cast, Clip, Concat, Dequantize, Input, Layer, Output, Unary
 from graphir.limits import check_list
 from graphir.passes.evaluation import Evaluator
 from graphir.tensor import Array, DType, Quantization, Shape, TensorInfo
@@ -40,6 +40,15 @@ class Complex:
     real: Value
     imaginary: Value
 
+    @staticmethod
+    def of_pairs(x: Value) -> Complex:
+        """Outside the graph, the parts lie side by side along a last axis, as they do in memory."""
+        return Complex(x[..., 0], x[..., 1])
+
+    def as_pairs(self) -> Value:
+        parts = self.real[..., None], self.imaginary[..., None]
+        return self.real.graph.add(Concat(axis=self.real.info.rank), *parts)
+
 
 Content: TypeAlias = Value | Resource | Complex
 """What a tensor of the file stands for."""
@@ -47,33 +56,22 @@ Converter: TypeAlias = Callable[["Operator"], Content | Sequence[Content]]
 C = TypeVar("C", bound=Converter)
 
 CONVERTERS: dict[str, Converter] = {}
+COMPLEX_CONVERTERS: dict[str, Converter] = {}
+"""These come first for an operator that takes or gives a complex tensor."""
 
 # By the schema's ActivationFunctionType.
 _CLAMPS = {1: (0.0, math.inf), 2: (-1.0, 1.0), 3: (0.0, 6.0)}
 _FUSED_TANH = 4
 
 
-def converts(*kinds: str) -> Callable[[C], C]:
+def converts(*kinds: str, table: dict[str, Converter] = CONVERTERS) -> Callable[[C], C]:
     """Registers a function that adds an operator's layers and returns its outputs."""
 
     def register(converter: C) -> C:
-        CONVERTERS.update(dict.fromkeys(kinds, converter))
+        table.update(dict.fromkeys(kinds, converter))
         return converter
 
     return register
-
-
-def on_each_part(converter: Callable[[Operator], Value]) -> Converter:
-    """Lets an operator that only moves the elements of its first input take a complex one."""
-
-    def convert(op: Operator) -> Content:
-        z, *others = op.contents or [None]
-        if not isinstance(z, Complex):
-            return converter(op)
-        parts = (attrs.evolve(op, contents=[part, *others]) for part in (z.real, z.imaginary))
-        return Complex(*map(converter, parts))
-
-    return convert
 
 
 @attrs.define(eq=False)
@@ -94,8 +92,7 @@ class Conversion:
         for record in subgraph.operators:
             slots = [self._content(subgraph, i, known) if i >= 0 else None for i in record.inputs]
             with operator_scope(self.graph, subgraph.name_of(record), record.kind):
-                convert = from_user if record.kind in TFLITE_OPERATORS else CONVERTERS[record.kind]
-                results = convert(Operator(self, subgraph, record, slots))
+                results = _converter(subgraph, record)(Operator(self, subgraph, record, slots))
                 results = results if isinstance(results, Sequence) else [results]
                 if len(results) != len(record.outputs):
                     raise FileError(f"has {len(record.outputs)} outputs, not {len(results)}")
@@ -129,11 +126,14 @@ class Conversion:
         if tensor.data is None and info.size:
             raise FileError(f"tensor {tensor.name!r} has no data, and no earlier operator makes it")
         data = np.empty(info.shape, info.dtype) if tensor.data is None else tensor.data
-        known[index] = value = self.graph.constant(data, info.quantization, name=tensor.name)
+        value = self.graph.constant(data, info.quantization, name=tensor.name)
         value.label = tensor.name
-        return value
+        known[index] = Complex.of_pairs(value) if tensor.is_complex else value
+        return known[index]
 
     def _as_declared(self, result: Content, tensor: Tensor) -> Content:
+        if isinstance(result, Complex) != tensor.is_complex:
+            raise ShapeError(f"cannot give {tensor.name!r}, which holds {tensor.type_name}")
         if not isinstance(result, Value):
             return result
         declared = tensor.info
@@ -143,6 +143,14 @@ class Conversion:
         result = relabelled(result, declared.quantization)
         result.label = result.label or tensor.name
         return result
+
+
+def _converter(subgraph: Subgraph, record: OperatorRecord) -> Converter:
+    if record.kind in TFLITE_OPERATORS:
+        return from_user
+    tensors = (subgraph.tensors[index] for index in record.inputs + record.outputs if index >= 0)
+    is_complex = record.kind in COMPLEX_CONVERTERS and any(x.is_complex for x in tensors)
+    return (COMPLEX_CONVERTERS if is_complex else CONVERTERS)[record.kind]
 
 
 def _at_rest(variable: Tensor) -> Array:

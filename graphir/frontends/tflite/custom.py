@@ -3,18 +3,20 @@
 import struct
 from typing import Any
 
+import numpy as np
 from flatbuffers import flexbuffers
 
-from graphir.errors import FileError, UnsupportedError
+from graphir.errors import FileError, ShapeError, UnsupportedError
 from graphir.frontends.tflite.conversion import Operator, converts
 from graphir.frontends.tflite.file import damage_reported
 from graphir.frontends.tflite.products import bias_for, weights_for
 from graphir.frontends.tflite.spatial import SAME, VALID, padding_for, transpose_conv_to
 from graphir.graph import Value
-from graphir.layers import DetectionPostProcess, Pool
+from graphir.layers import DetectionPostProcess, FullyConnected, Pool
 from graphir.layers.spatial import PoolFunction
 
 _POOLS: dict[str, PoolFunction] = {"MaxPool3D": "max", "AveragePool3D": "average"}
+_WIDEST_FACTOR = 64
 
 
 def _option(op: Operator, name: str, reading: str, default: Any = None) -> Any:
@@ -64,6 +66,23 @@ def pool_3d(op: Operator) -> Value:
         padding=padding_for(scheme, x.info.dims("NDHWC")[1:-1], window, strides, dilations),
     )
     return op.add(layer, x)
+
+
+@converts("aeq.hadamard_rotation")
+def hadamard_rotation(op: Operator) -> Value:
+    """ai-edge-quantizer's. A large Hadamard matrix is a Kronecker product of small ones."""
+    x, size = op.input(), _option(op, "hadamard_size", "Int")
+    if size < 1 or size & size - 1 or not x.info.rank or x.shape[-1] % size:
+        raise ShapeError(f"hadamard_size {size} is no power of 2 that divides rows of {x.shape}")
+    y, done, blocks = x, 1, x.info.size // size
+    while done < size:
+        width = min(size // done, _WIDEST_FACTOR)
+        signs = (-1.0) ** np.bitwise_count(np.arange(width)[:, None] & np.arange(width))
+        matrix = op.graph.constant((signs / np.sqrt(width)).astype(x.info.dtype))
+        # Each factor's axis moves to the front, so the last one leaves them in their order.
+        y = op.add(FullyConnected(), y.reshape((blocks, size // width, width)), matrix)
+        y, done = y.transpose((0, 2, 1)), done * width
+    return y.reshape(x.shape)
 
 
 @converts("Convolution2DTransposeBias")

@@ -6,14 +6,13 @@ import numpy as np
 
 from graphir.errors import FileError, ShapeError, error_context
 from graphir.frontends.arranging import along, parts_of, sliced, squeezed, with_new_axis
-from graphir.frontends.tflite.conversion import Operator, converts, on_each_part
+from graphir.frontends.tflite.conversion import Operator, converts
 from graphir.graph import Value
 from graphir.layers import BroadcastTo, Concat, Pad, Tile
 from graphir.layers.spatial import Padding
 
 
 @converts("RESHAPE")
-@on_each_part
 def reshape(op: Operator) -> Value:
     x, target = op.input(0), op.optional(1)
     if target is not None and target.info.rank == 1:
@@ -26,19 +25,16 @@ def reshape(op: Operator) -> Value:
 
 
 @converts("SQUEEZE")
-@on_each_part
 def squeeze(op: Operator) -> Value:
     return squeezed(op.input(), op.option("squeeze_dims", ()) or None)
 
 
 @converts("EXPAND_DIMS")
-@on_each_part
 def expand_dims(op: Operator) -> Value:
     return with_new_axis(op.input(0), op.integer(1))
 
 
 @converts("TRANSPOSE")
-@on_each_part
 def transpose(op: Operator) -> Value:
     x = op.input(0)
     return x.transpose(op.integers(1, x.info.rank))
@@ -86,14 +82,12 @@ def split_v(op: Operator) -> list[Value]:
 
 
 @converts("SLICE")
-@on_each_part
 def slice_(op: Operator) -> Value:
     x = op.input(0)
     return sliced(x, op.integers(1, x.info.rank), op.integers(2, x.info.rank))
 
 
 @converts("STRIDED_SLICE")
-@on_each_part
 def strided_slice(op: Operator) -> Value:
     x, starts = op.input(0), op.integers(1)
     ends, steps = op.integers(2, len(starts)), op.integers(3, len(starts))

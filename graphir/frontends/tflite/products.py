@@ -4,7 +4,7 @@ from graphir.errors import ShapeError, UnsupportedError
 from graphir.frontends.arranging import swap_last_axes
 from graphir.frontends.tflite.conversion import Operator, converts
 from graphir.graph import Value
-from graphir.layers import Cast, Concat, FullyConnected, MatMul, Reduce
+from graphir.layers import Cast, FullyConnected, MatMul
 from graphir.tensor import DType
 
 
@@ -52,22 +52,3 @@ def batch_matmul(op: Operator) -> Value:
     a = swap_last_axes(a) if op.option("adj_x") else a
     b = swap_last_axes(b) if op.option("adj_y") else b
     return op.add(MatMul(quantization=op.quantization), a, b)
-
-
-@converts("SVDF")
-def svdf(op: Operator) -> Value:
-    """Filters over the features, and then over the history of each result."""
-    x, state, rank = op.input(0), op.input(4), op.option("rank")
-    if not x.info.dtype.is_float:
-        raise UnsupportedError(f"takes floats, not {x.info}; leave this operator unquantized")
-    over_features, over_time = (weights_for(op, x, op.input(slot)) for slot in (1, 2))
-    batch, _ = x.info.dims("NI")
-    filters, memory = over_time.info.dims("OT")
-    if rank < 1 or filters % rank:
-        raise ShapeError(f"rank {rank} does not divide {filters} filters")
-    newest = op.add(FullyConnected(), x, over_features)[..., None]
-    history = op.add(Concat(axis=2), state.reshape((batch, filters, memory))[..., 1:], newest)
-    op.update(4, history.reshape(state.shape))
-    terms = (history * over_time).reshape((batch, filters // rank, rank * memory))
-    y, bias = op.add(Reduce(function="sum", axes=(2,)), terms), bias_for(op, x, 3)
-    return op.activated(y if bias is None else y + bias)

@@ -6,7 +6,7 @@ import attrs
 
 from graphir.errors import FileError, InputError, UnsupportedError
 from graphir.frontends.importing import check_calls, refuse_operators
-from graphir.frontends.tflite.conversion import CONVERTERS, Conversion
+from graphir.frontends.tflite.conversion import CONVERTERS, Complex, Conversion
 from graphir.frontends.tflite.file import File, Signature, Subgraph
 from graphir.frontends.tflite.tensors import Tensor
 from graphir.frontends.user_operators import TFLITE_OPERATORS
@@ -39,10 +39,15 @@ class TfliteTemplate(Template):
             if name in values:
                 fed[name] = graph.constant(values[name], info.quantization)
             fed[name].label = name
-        results = conversion.run(self.main, [fed[name] for name in self.inputs])
+        inputs = [
+            Complex.of_pairs(fed[name]) if self.main.tensors[index].is_complex else fed[name]
+            for name, index in zip(self.inputs, self.main.inputs, strict=True)
+        ]
+        results = conversion.run(self.main, inputs)
         for name, result in zip(self.outputs, results, strict=True):
+            result = result.as_pairs() if isinstance(result, Complex) else result
             if not isinstance(result, Value):
-                raise UnsupportedError(f"output {name!r} is not a tensor of real numbers")
+                raise UnsupportedError(f"output {name!r} is not a tensor of numbers")
             graph.add_node(Output(name=name), result, name=f"{name}/output")
         conversion.close_state()
         graph.prune()

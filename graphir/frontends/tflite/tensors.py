@@ -24,6 +24,8 @@ _TYPE_NAMES = (
 # fmt: on
 _PACKED = {"int4": (4, DType.INT8), "int2": (2, DType.INT8), "uint4": (4, DType.UINT8)}
 _DTYPES = {dtype.value: dtype for dtype in DType} | {k: v for k, (_, v) in _PACKED.items()}
+_PARTS = {"complex64": DType.FLOAT32, "complex128": DType.FLOAT64}
+_DTYPES |= _PARTS
 _BLOCKWISE = 2
 """In the schema's QuantizationDetails."""
 
@@ -42,13 +44,18 @@ class Tensor:
     name: str
     type_name: str
     shape: Shape
-    """As stored. It binds inputs, constants and variables; other tensors' may be stale."""
+    """As stored, and then a 2 for the parts of complex numbers. It binds inputs, constants and
+    variables; other tensors' may be stale."""
     signature: tuple[Any, ...]
     """The shape, with None for each size that may change."""
     quantization: Quantization | None
     data: Array | None
     is_variable: bool
     blocks: Blocks | None = None
+
+    @property
+    def is_complex(self) -> bool:
+        return self.type_name in _PARTS
 
     @property
     def dtype(self) -> DType:
@@ -77,6 +84,8 @@ def read_tensor(table: Any, name: str, stored: Array) -> Tensor:
     signature = _sizes(table.ShapeSignatureAsNumpy())
     if len(signature) != len(shape):
         signature = shape
+    if type_name in _PARTS:
+        shape, signature = (*shape, 2), (*signature, 2)
     quantization, blocks, data = None, None, None
     if dtype := _DTYPES.get(type_name):
         blocks = _blocks(table.Quantization(), shape) if dtype.is_integer else None
