@@ -25,7 +25,8 @@ def dequantized_blocks(
         raise ShapeError(f"codes of {codes.dtype} cannot have zero points of {zeros.dtype}")
     order = [*range(axis), *range(axis + 1, codes.ndim), axis]
     zeros = np.zeros(blocks, codes.dtype) if zeros is None else zeros
-    stored = packed_blocks(*(each.transpose(order) for each in (codes, scales, zeros)), block)
+    codes, scales, zeros = (each.transpose(order) for each in (codes, scales, zeros))
+    stored = packed_blocks(codes, scales, zeros, block)
     layer = DequantizeBlocks(bits=stored.bits, block=stored.block, size=size)
     real = graph.add(layer, *map(graph.constant, stored.arrays))
     return real if axis == codes.ndim - 1 else real.transpose(np.argsort(order).tolist())

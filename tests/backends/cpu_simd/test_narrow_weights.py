@@ -5,6 +5,7 @@ import pytest
 
 import graphir as gi
 from graphir.backends.cpu_simd import CpuSimdBackend
+from graphir.backends.cpu_simd.planning import integer_convolution
 from graphir.backends.cpu_simd.planning.weights import WeightStore
 from graphir.backends.cpu_simd.target import host_instruction_sets
 from tests.backends.cpu_simd.fences import fences
@@ -220,3 +221,15 @@ def test_on_arm(tmp_path, target):
     for (*_, expected, limit), [(status, found)] in zip(cases, results, strict=True):
         assert status == 0
         assert_near(found, expected, limit)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_lone_row_of_codes_in_a_model_too_large_for_the_cache(target, monkeypatch):
+    monkeypatch.setattr(integer_convolution, "_MOST_CACHED_BYTES", 0)
+    rng, b = np.random.default_rng(0), gi.GraphBuilder()
+    x, w = rng.integers(0, 256, (1, 200), np.uint8), rng.integers(-128, 128, (77, 200), np.int8)
+    codes = b.input("x", x.shape, "uint8"), b.constant(w, "int8")
+    b.output("y", b.fully_connected(*(b.cast(each, "int32") for each in codes)))
+    with fences():
+        y = gi.compile(b.build(), [CpuSimdBackend(target)])(x)
+    np.testing.assert_array_equal(y, x.astype(int) @ w.T)

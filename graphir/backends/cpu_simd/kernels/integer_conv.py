@@ -112,6 +112,8 @@ class IntegerConvKernel(Kernel):
     That takes out a zero point with which the weights would not fit in a byte.
     """
     has_excess: bool = False
+    from_memory: bool = False
+    """Whether the weights are too many for the cache. A lone pixel then reads them in order."""
     widen_every: int = 0
     """If not 0, the sums are 64 bits wide and begin at 0, and 32 bits hold this many steps."""
 
@@ -134,6 +136,8 @@ class IntegerConvKernel(Kernel):
                     taps = self._each_tap(x, a.x_tap_row, streams)
                     if self.widen_every:
                         sums = self._wide_tile(code, tile.pixels, taps, len(streams))
+                    elif self.from_memory and tile.pixels == 1 and not self.has_offsets:
+                        sums = [self._lone_pixel(x, a.x_tap_row, streams, starts + channel)]
                     else:
                         first_sums = [(starts + first).load(lanes) for first in firsts]
                         sums = self._tile(tile.pixels, taps, first_sums)
@@ -161,6 +165,16 @@ class IntegerConvKernel(Kernel):
         if self.has_offsets:
             return [[total - offset for total in totals] for *totals, offset in sums.results()]
         return sums.results()
+
+    def _lone_pixel(
+        self, x: Pointer, x_tap_row: Reg, streams: list[Pointer], starts: Pointer
+    ) -> list[Reg]:
+        """One vector of channels after another: a core fetches one stream faster than several."""
+        lanes, sums = x.code.target.lanes, []
+        for at, stream in enumerate(streams):
+            start = (starts + at * lanes).load(lanes)
+            sums += self._tile(1, self._each_tap(x, x_tap_row, [stream]), [start])[0]
+        return sums
 
     def _with_excess(
         self, tile: list[list[Reg]], x: Pointer, x_tap_row: Reg, excess: Excess[Pointer]

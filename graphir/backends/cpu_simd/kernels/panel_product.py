@@ -17,6 +17,7 @@ T = TypeVar("T")
 # With this many rows each, threads do better to share the rows than the columns.
 _FEWEST_ROWS_OF_A_THREAD = 32
 TALLEST_BAND = 264
+_LINE_ELEMENTS = 16
 
 
 class PanelArguments(NamedTuple, Generic[T]):
@@ -105,6 +106,8 @@ class PanelKernel(Kernel):
         for number in code.loop(_ceil_div(band.rows, height)):
             top = number * height
             count = code.intrinsic("smin", band.rows - top, height)
+            here = writer.moved(pixels=top, channels=panel * weights.columns)
+            self._prefetch(here, count)
             self._multiply(a.tile, w, band.tiles + number * self._tile_bytes, sums, count)
             for row in code.loop(count if self.guarded else 0):
                 with code.when((band.are_uneven + (top + row)).load()):
@@ -112,13 +115,19 @@ class PanelKernel(Kernel):
                     stage_row(band.x + (top + row) * a.x_row, self.depth, self.layout.alone, floats)
                     mine = sums + row * weights.columns
                     self._multiply(a.float_tile, w, floats, mine, count.like(1))
-            here = writer.moved(pixels=top, channels=panel * weights.columns)
             if whole:
                 with code.when(panel < whole):
                     self._finish(here, sums, count, weights.columns)
             if rest:
                 with code.when(panel.equals(whole)):
                     self._finish(here, sums, count, rest)
+
+    def _prefetch(self, writer: Writer, rows: Reg) -> None:
+        """Where a tile's results go. A store that waits holds up those of the next tile."""
+        pitch, _ = self.output.strides[0]
+        for row in rows.code.loop(rows):
+            for column in range(0, self.layout.weights.columns, _LINE_ELEMENTS):
+                (writer.pointers[0] + (row * pitch + column)).prefetch()
 
     def _multiply(self, tile: Reg, w: Pointer, x: Pointer, sums: Pointer, rows: Reg) -> None:
         code, words = tile.code, tile.code.stack("i64", 5)

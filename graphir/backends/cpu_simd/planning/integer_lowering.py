@@ -55,7 +55,7 @@ class IntegerLowering(Lowering):
     ) -> None:
         x = self._with_adjacent_channels(x)
         operation = IntegerConvolution(
-            x, window, to, w, bias, groups, self.operands, self.target, self.store
+            x, window, to, w, bias, groups, self.operands, self.target, self.store, self.model_bytes
         )
         self.work += [*operation.preparation, operation]
 
