@@ -1,1 +1,1 @@
-"""Races every layer alone against ONNX Runtime, to find the sizes and types that fall off a cliff."""
+"""Races every layer alone against ONNX Runtime, to find the sizes and types that are slow."""

@@ -48,7 +48,8 @@ def elementwise() -> Iterator[Case]:
     )
     yield from each("Abs, Neg, Sign, Relu", NUMBERS, vector())
     yield from each("Not", ["bool"], vector())
-    yield from each("Add, Mul, Div, Max, Pow, Less, Equal", NUMBERS, two)
+    yield from each("Add, Mul, Div, Max, Less, Equal", NUMBERS, two)
+    yield Case("Pow", NUMBERS, lambda d, size=50_000: Call(d.fed(size), Fed(d.weights(size) % 4)))
     yield from each("Mod, BitwiseAnd", INTEGERS, two)
     yield from each("And", ["bool"], two)
     yield Case("Mod fmod", FLOATS, lambda d, size=50_000: Call(d.fed(size), d.fed(size), fmod=1))
@@ -247,7 +248,9 @@ def pools() -> Iterator[Case]:
     yield Case(
         "Col2Im",
         FLOATS,
-        lambda d, c=16, h=32, k=3: Call(d.fed(1, c * k * k, (h - k + 1) * (33 - k)), [h, 32], [k, k]),
+        lambda d, c=16, h=32, k=3: Call(
+            d.fed(1, c * k * k, (h - k + 1) * (33 - k)), [h, 32], [k, k]
+        ),
     )
     yield Case(
         "Col2Im overlap-add",

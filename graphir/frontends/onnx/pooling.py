@@ -15,8 +15,9 @@ from graphir.frontends.onnx.windows import (
     image_size,
     window_over,
 )
+from graphir.frontends.overlapping import overlap_add
 from graphir.graph import Value
-from graphir.layers import ArgReduce, BroadcastTo, Gather, Pool, Reduce, ScatterElements
+from graphir.layers import ArgReduce, BroadcastTo, Gather, Pad, Pool, Reduce, ScatterElements
 from graphir.layers.composing import widen
 from graphir.layers.spatial import PoolFunction, reach
 from graphir.limits import check_made
@@ -154,12 +155,16 @@ def col2im(
         for n, k, stride, dilation, pads in zip(*axes, strict=True)
     )
     batch, depth, places = x.info.dims("NCL")
-    taps, pixels = math.prod(block_shape), math.prod(image_shape)
+    taps = math.prod(block_shape)
     if depth % taps or places != math.prod(counts):
         raise ShapeError(f"{x.shape} does not hold {counts} blocks of {block_shape}")
-    columns = x.reshape((batch * depth // taps, taps * places))
-    # Taps in the padding, whose position is -1, land in a spare last pixel.
-    zeros = op.add(BroadcastTo(shape=(columns.shape[0], pixels + 1)), op.constant(0, x.info.dtype))
-    at = op.add(BroadcastTo(shape=columns.shape), op.constant(window.positions(counts).T.ravel()))
-    image = op.add(ScatterElements(axis=1, reduction="add"), zeros, at, columns)
-    return image[:, :-1].reshape((batch, depth // taps, *image_shape))
+    planes = batch * (depth // taps)
+    # One axis after another, its taps and places become its pixels.
+    for axis, (size, k, stride, dilation, (before, _)) in enumerate(zip(*axes, strict=True)):
+        outer = math.prod(block_shape[axis + 1 :]), math.prod(image_shape[:axis])
+        x = x.reshape((planes, k, *outer, counts[axis], math.prod(counts[axis + 1 :])))
+        x = overlap_add(x.transpose((0, 2, 3, 1, 4, 5)), stride, dilation)
+        # The last pixels may lie beyond every block.
+        x = op.add(Pad(padding=(*[(0, 0)] * 3, (0, stride - 1), (0, 0))), x)
+        x = x[..., before : before + size, :]
+    return x.reshape((batch, depth // taps, *image_shape))

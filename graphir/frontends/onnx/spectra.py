@@ -1,19 +1,15 @@
-"""Fourier transforms, as products with a constant matrix, and the mel filter bank."""
-
-import functools
+"""Fourier transforms, and the mel filter bank."""
 
 import numpy as np
 
-from graphir.errors import ShapeError, UnsupportedError
+from graphir.errors import ShapeError
+from graphir.frontends.fourier import transform
 from graphir.frontends.onnx.converting import Operator, converts
+from graphir.frontends.overlapping import frames
 from graphir.graph import Value
-from graphir.layers import FullyConnected, Gather
 from graphir.layers.composing import widen
 from graphir.limits import check_made
-from graphir.tensor import Array, DType
-
-# The matrix grows with the square of the length: this one needs 256 MB.
-_LONGEST = 4096
+from graphir.tensor import DType
 
 
 @converts("DFT", since=17)
@@ -54,40 +50,17 @@ def stft(
         length = samples if window is None else window.info.size
     if step < 1 or not 1 <= length <= samples:
         raise ShapeError(f"cannot cut frames of {length}, {step} apart, from {samples} samples")
-    check_made("a table of frames", (samples - length) // step + 1, length)
-    positions = np.arange(0, samples - length + 1, step)[:, None] + np.arange(length)
-    frames = op.add(Gather(axis=1), signal, op.constant(positions))
+    cut = frames(widen(signal), length, step)
     if window is not None:
-        frames = frames * window.reshape((length, 1))
-    return _transform(op, frames, length, False, onesided)
+        cut = cut * widen(window).reshape((length, 1))
+    return op.cast(_transform(op, cut, length, False, onesided), signal.info.dtype)
 
 
 def _transform(op: Operator, x: Value, length: int, inverse: bool, onesided: bool) -> Value:
     """Transforms x [..., samples, 1 or 2 parts]."""
     if length < 1 or x.shape[-1] not in (1, 2):
         raise ShapeError(f"cannot transform {length} real or complex numbers of shape {x.shape}")
-    if length > _LONGEST:
-        raise UnsupportedError(f"transforms at most {_LONGEST} samples at once, not {length}")
-    used = widen(x[..., : length // 2 + 1 if inverse and onesided else length, :])
-    *batch, samples, parts = used.shape
-    matrix = _matrix(length, samples, parts, inverse, onesided, used.info.dtype)
-    bins, result_parts, depth = matrix.shape
-    weights = op.constant(matrix.reshape(bins * result_parts, depth))
-    y = op.add(FullyConnected(), used.reshape((*batch, depth)), weights)
-    return op.cast(y.reshape((*batch, bins, result_parts)), x.info.dtype)
-
-
-@functools.lru_cache(maxsize=4)
-def _matrix(
-    length: int, samples: int, parts: int, inverse: bool, onesided: bool, dtype: DType
-) -> Array:
-    """[bins, their parts, samples x their parts]: the transform of each unit impulse."""
-    impulses = np.kron(np.eye(samples), np.array([1, 1j][:parts], complex))
-    if inverse and onesided:
-        return np.fft.irfft(impulses, length, axis=0)[:, None].astype(dtype)
-    spectra = (np.fft.ifft if inverse else np.fft.fft)(impulses, length, axis=0)
-    spectra = spectra[: length // 2 + 1] if onesided else spectra
-    return np.stack([spectra.real, spectra.imag], axis=1).astype(dtype)
+    return op.cast(transform(widen(x), length, inverse, onesided), x.info.dtype)
 
 
 @converts("MelWeightMatrix")

@@ -7,6 +7,7 @@ import numpy as np
 
 from graphir.kernel import functions as fn
 from graphir.kernel import integers
+from graphir.kernel.casts import widen
 from graphir.kernel.formula import Expr, select
 from graphir.kernel.fusion import FusedReduce
 from graphir.kernel.quantized import reduction as quantized
@@ -98,7 +99,7 @@ def cumulative_sum(script: Script, layer: CumSum, y: Tensor, x: Tensor) -> None:
     axis, size, terms = layer.axis, x.info.shape[layer.axis], script.precise(x)
     if terms.dtype.is_float and size > _LONGEST_NARROW_SCAN:
         terms = terms.cast(DType.FLOAT64)
-    source = script.keep(terms)
+    source = script.keep(terms) if x.info.quantization else x.view
     # One place more than x, for the total of nothing.
     totals = View.new((*x.info.shape[:axis], size + 1, *x.info.shape[axis + 1 :]), terms.dtype)
     walked = totals
@@ -108,7 +109,8 @@ def cumulative_sum(script: Script, layer: CumSum, y: Tensor, x: Tensor) -> None:
             totals.slice(axis, size, size + 1, -1),
         )
     script.store(walked.slice(axis, 0, 1), script.constant(int(layer.product), terms.dtype))
-    before, term = script.load(walked.slice(axis, 0, size)), script.load(source)
+    before, term = script.load(walked.slice(axis, 0, size)), widen(script.load(source))
+    term = term.cast(terms.dtype)
     after = before * term if layer.product else before + term
     script.store(walked.slice(axis, 1, size), after, ordered=[axis])
     wanted = totals.slice(axis, int(layer.exclusive == layer.reverse), size)

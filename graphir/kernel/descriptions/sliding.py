@@ -1,5 +1,9 @@
-"""Pools of any rank and type, for what hand-written kernels leave: right, but not fast."""
+"""Pools of any rank and type, for what hand-written kernels leave.
 
+Wide windows are taken one axis at a time and in stages, so the cost grows as their logarithm.
+"""
+
+import functools
 import math
 from collections.abc import Sequence
 
@@ -8,6 +12,7 @@ import numpy as np
 from graphir.kernel import functions as fn
 from graphir.kernel.casts import limits
 from graphir.kernel.formula import Expr
+from graphir.kernel.nest import combining
 from graphir.kernel.quantized.codes import Encoding, has_one_scale
 from graphir.kernel.quantized.products import pooled_mean
 from graphir.kernel.script import Script, Tensor
@@ -16,7 +21,17 @@ from graphir.kernel.views import View
 from graphir.layers import Pool
 from graphir.layers.reduction import ReduceFunction
 from graphir.layers.spatial import reach
+from graphir.multiples import ceil_div
 from graphir.tensor import Array, DType, Shape
+
+# With an element in more windows than this, they are better off sharing their work.
+_MOST_OVERLAPS, _MOST_OVERLAPS_IN_A_ROW = 48, 24
+_STAGE_TAPS, _MOST_UNROLLED_TAPS = 4, 8
+
+
+def overlaps_much(layer: Pool) -> bool:
+    overlaps = list(map(ceil_div, layer.window, layer.strides))
+    return math.prod(overlaps) > _MOST_OVERLAPS or max(overlaps) > _MOST_OVERLAPS_IN_A_ROW
 
 
 def padded(
@@ -66,10 +81,49 @@ def _combine(script: Script, layer: Pool, function: ReduceFunction, x: Expr, sha
     padding = [(a, max(span - a, 0)) for span, (a, _) in zip(spans, layer.padding, strict=True)]
     filler = limits(x.dtype)[0] if function == "max" else 0
     source = padded(script, x, shape, [(0, 0), *padding, (0, 0)], filler)
+    if overlaps_much(layer):
+        slides = zip(sizes, layer.window, layer.strides, layer.dilations, strict=True)
+        total = script.load(source)
+        for axis, each in enumerate(slides, start=1):
+            total = _along(script, function, script.keep(total), axis, *each)
+        return total
     result = View.new((shape[0], *sizes, shape[-1]), x.dtype)
     slide = ((1, *each, 1) for each in (layer.window, layer.strides, layer.dilations))
     terms = script.load(windows(source, result.shape, *slide))
     return script.load(script.reduce(function, range(len(shape)), terms, into=result))
+
+
+def _along(
+    script: Script,
+    function: ReduceFunction,
+    x: View,
+    axis: int,
+    count: int,
+    taps: int,
+    stride: int,
+    dilation: int,
+) -> Expr:
+    """Combines `count` windows along one axis. A wide one is a window over narrow ones."""
+    join = combining(function, x.dtype)
+
+    def loads(some: range) -> list[Expr]:
+        return [script.load(x.slice(axis, tap * dilation, count, stride)) for tap in some]
+
+    if taps <= _MOST_UNROLLED_TAPS:
+        return functools.reduce(join, loads(range(taps)))
+    if taps <= _STAGE_TAPS * stride:
+        first = x.slice(axis, 0, count, stride)
+        terms = first.with_layout(
+            (taps, *first.shape), (dilation * x.strides[axis], *first.strides)
+        )
+        totals = View.new(first.shape, x.dtype)
+        return script.load(script.reduce(function, [0], script.load(terms), into=totals))
+    groups, apart = taps // _STAGE_TAPS, _STAGE_TAPS * dilation
+    unit = math.gcd(stride, apart)
+    needed = (count - 1) * (stride // unit) + (groups - 1) * (apart // unit) + 1
+    narrow = script.keep(_along(script, function, x, axis, needed, _STAGE_TAPS, unit, dilation))
+    most = _along(script, function, narrow, axis, count, groups, stride // unit, apart // unit)
+    return functools.reduce(join, loads(range(groups * _STAGE_TAPS, taps)), most)
 
 
 def window_counts(layer: Pool, shape: Shape) -> Array:

@@ -1,7 +1,8 @@
 """TopK, as a tournament: the best k of each group go on to the next round.
 
 Within a group, an element's place is the number of those that beat it. That takes about
-5 * n * k comparisons in all, which are vector code, and few nests.
+5 * n * k comparisons in all, which are vector code, and few nests. For a large k, Batcher's
+bitonic network sorts the whole row instead, in about n * log(n) ** 2 / 2.
 """
 
 import numpy as np
@@ -17,6 +18,7 @@ from graphir.multiples import ceil_div
 from graphir.tensor import DType
 
 _SMALLEST_GROUP = 32
+_MOST_BY_TOURNAMENT = 128
 
 
 def top_k(script: Script, layer: TopK, y: Tensor, indices: Tensor, x: Tensor) -> None:
@@ -40,8 +42,10 @@ def best_indices(
 ) -> View:
     """The int32 indices of the best k values along the last axis of `shape`, the best first."""
     *outer, count = shape
-    keys = _ordered_keys(values) if largest else ~_ordered_keys(values)
+    keys = ordered_keys(values) if largest else ~ordered_keys(values)
     indices = script.constant(np.arange(count), DType.INT32)
+    if k > _MOST_BY_TOURNAMENT:
+        return _sorted(script, keys, indices, outer, count).slice(-1, 0, k)
     while True:
         size = min(count, max(4 * k, _SMALLEST_GROUP))
         groups = ceil_div(count, size)
@@ -57,7 +61,7 @@ def best_indices(
         indices = _in_one_row(script, winners)
 
 
-def _ordered_keys(values: Expr) -> Expr:
+def ordered_keys(values: Expr) -> Expr:
     """Integers in the same order. The zeros are equal, and NaN is above all."""
     if not values.dtype.is_float:
         return values
@@ -75,6 +79,31 @@ def _grouped(
     script.store(rows.slice(-1, 0, count), expr)
     script.store(rows.slice(-1, count, groups * size - count), script.constant(filler, expr.dtype))
     return rows.with_layout(shape, row_major(shape))
+
+
+def _sorted(script: Script, keys: Expr, indices: Expr, outer: list[int], count: int) -> View:
+    """The indices by falling key. The stages differ in data alone, so they share their code."""
+    bits = (count - 1).bit_length()
+    size, last = 1 << bits, len(outer)
+    rows = [
+        _grouped(script, expr, outer, count, 1, size, filler)
+        for expr, filler in ((keys, limits(keys.dtype)[0]), (indices, count))
+    ]
+    rows = [row.with_layout((*outer, size), row_major((*outer, size))) for row in rows]
+    positions = np.arange(size, dtype=np.int32)
+    place = script.constant(positions, DType.INT32)
+    partners = [Move(View.of(positions ^ 1 << bit), 1, size) for bit in range(bits)]
+    for run in range(1, bits + 1):
+        for bit in reversed(range(run)):
+            ours = [script.load(row) for row in rows]
+            theirs = [script.load(held(row, [last], row.shape), partners[bit]) for row in rows]
+            leads = (ours[0] > theirs[0]) | (ours[0].equals(theirs[0]) & (ours[1] < theirs[1]))
+            is_first, falls = (
+                (place & script.constant(1 << each, DType.INT32)).equals(0) for each in (bit, run)
+            )
+            stays = leads ^ is_first ^ falls
+            rows = [script.keep(select(stays, *pair)) for pair in zip(ours, theirs, strict=True)]
+    return rows[1]
 
 
 def _places(script: Script, keys: View) -> View:

@@ -89,6 +89,12 @@ class _Writer:
             return
         for start in walk(self.code, self.outer, self.origins):
             start = start if self.inner else self._look_up(start)
+            if self.kernel.reduce is None and all(x.stride in (0, 1) for x in self.kernel.accesses):
+                # Ordered steps go outside, so that each walks along a row and not down a column.
+                for line in self._each_inner(start):
+                    for here, steps in self._each_vector(line):
+                        self._store(here, steps, self._value(here, steps))
+                continue
             for pointers, steps in self._each_vector(start):
                 if self.kernel.reduce is None:
                     for here in self._each_inner(pointers):

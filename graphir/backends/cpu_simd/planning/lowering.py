@@ -16,6 +16,7 @@ from graphir.backends.cpu_simd.planning.operation import Destination, RowOperati
 from graphir.backends.cpu_simd.planning.phases import phases, take
 from graphir.backends.cpu_simd.planning.rows import lower_rows, row_length
 from graphir.backends.cpu_simd.planning.standalone import Standalone
+from graphir.backends.cpu_simd.planning.subpixels import Subpixels, has_many_phases
 from graphir.backends.cpu_simd.planning.thin_images import (
     SWAP,
     fold_long_row,
@@ -29,8 +30,8 @@ from graphir.backends.cpu_simd.planning.winograd import Winograd, best_tile_size
 from graphir.backends.cpu_simd.target import Target
 from graphir.graph import Node, Value
 from graphir.kernel.describe import describe, reshaped, surround
-from graphir.kernel.descriptions.sliding import window_counts
-from graphir.kernel.formula import Formula, operand
+from graphir.kernel.descriptions.sliding import overlaps_much, window_counts
+from graphir.kernel.formula import Formula, identity, operand
 from graphir.kernel.fusion import anchor_of, as_fused
 from graphir.kernel.nest import Nest, compute, copy
 from graphir.kernel.storage import Storage
@@ -57,8 +58,12 @@ def fits_row_kernels(layer: Layer, inputs: Sequence[Value]) -> bool:
     """Whether a heavy layer has a shape for the hand-written kernels. The rest become nests."""
     if layer.kind == "l2_pool" or not all(value.info.size for value in inputs):
         return False
-    if isinstance(layer, TransposeConv) and math.prod(layer.strides) > _MOST_PHASES:
+    if isinstance(layer, Pool) and overlaps_much(layer):
         return False
+    if isinstance(layer, TransposeConv):
+        phased = layer.strides[:-2] if has_many_phases(layer) else layer.strides
+        if math.prod(phased) > _MOST_PHASES:
+            return False
     if not isinstance(layer, Conv | TransposeConv | Pool):
         return True
     # With its planes stacked, a depthwise convolution would fill one lane of each vector.
@@ -187,6 +192,9 @@ class Lowering:
     ) -> None:
         full = _window(layer, w.shape[1:3])
         x = self._with_adjacent_channels(x)
+        if has_many_phases(layer):
+            self._subpixels(Subpixels(full, layer.groups, to.image.shape), to, x, w, bias)
+            return
         for down in phases(full.vertical, full.top, to.image.shape[1]):
             for across in phases(full.horizontal, full.left, to.image.shape[2]):
                 part = to.map(lambda v, d=down, a=across: take(take(v, 1, d.outputs), 2, a.outputs))
@@ -196,6 +204,20 @@ class Lowering:
                     self._conv(window, layer.groups, part, x, taps, bias)
                 else:
                     self._bias_alone(part, bias)
+
+    def _subpixels(
+        self, plan: Subpixels, to: Destination, x: View, w: View, bias: View | None
+    ) -> None:
+        def made(nests: list[Nest], view: View) -> View:
+            self.work += nests
+            return view
+
+        patches = plan.patches(self._sum_type)
+        w, bias = made(*plan.weights(w)), bias and made(*plan.bias(bias))
+        sums = Destination(patches, identity(patches.dtype))
+        self._conv(plan.window, plan.groups, sums, x, w, bias)
+        image = made(*plan.spread(patches))
+        self.work.append(compute(to.image, to.formula, image, *to.operands))
 
     def _volume(
         self, layer: Conv | TransposeConv, to: Destination, x: View, w: View, *bias: View

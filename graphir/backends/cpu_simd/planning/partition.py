@@ -13,6 +13,7 @@ from graphir.backends.cpu_simd.planning.lowering import Lowering
 from graphir.backends.cpu_simd.planning.narrow_weights import NarrowWeights
 from graphir.backends.cpu_simd.planning.nests import nest_task
 from graphir.backends.cpu_simd.planning.recurrent import lower_recurrent
+from graphir.backends.cpu_simd.planning.selection import lower_top_k
 from graphir.backends.cpu_simd.planning.standalone import Standalone
 from graphir.backends.cpu_simd.planning.weights import WeightStore
 from graphir.backends.cpu_simd.table import CallTable
@@ -20,7 +21,7 @@ from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.nest import Nest
 from graphir.kernel.recurrent import has_recurrence
 from graphir.kernel.storage import Storage
-from graphir.layers import DetectionPostProcess, NonMaxSuppression
+from graphir.layers import DetectionPostProcess, NonMaxSuppression, TopK
 
 
 def plan_partition(
@@ -41,6 +42,8 @@ def plan_partition(
             lower_recurrent(node, lowering)
         elif isinstance(node.layer, DetectionPostProcess | NonMaxSuppression):
             lowering.work += lower_detection(node, storage)
+        elif isinstance(node.layer, TopK):
+            lowering.work += lower_top_k(node, storage)
         elif not narrow.lower(node):
             lowering.add(node)
         if inspector:
