@@ -3,7 +3,7 @@
 import errno
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -29,6 +29,19 @@ class ShapeError(GraphError):
 
 class InputError(GraphirError):
     """An argument has the wrong name, shape, type or value."""
+
+
+class SizeError(InputError, ShapeError):
+    """A call's sizes contradict each other, or a layer cannot take them."""
+
+
+class OpenSizeError(GraphError):
+    """Code needs the value of a size that is open. `compile` then fixes the sizes of these `names`,
+    or with none all, and makes a program for each value of them."""
+
+    def __init__(self, message: str, names: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.names = frozenset(names)
 
 
 class BackendError(GraphirError):

@@ -7,6 +7,7 @@ before anything is allocated or compiled. `docs/limits.md` lists them.
 import math
 
 from graphir.errors import UnsupportedError
+from graphir.sizes import is_open
 from graphir.tensor import Shape, TensorInfo
 
 MOST_LAYERS = 500_000
@@ -19,6 +20,11 @@ LONGEST_STEP = 1 << 24
 """Of a window, a stride, a dilation or a padding: a tile's worth of them must fit in an int32."""
 MOST_MADE_ELEMENTS = 1 << 27
 """Of the constants that graphir works out, where a file only says how."""
+MOST_STEPS_COLLECTED = 1 << 24
+"""Of a loop that stacks a result from each."""
+LARGEST_DECIDING_INPUT = 1 << 16
+"""A model is compiled anew for each value of an input that decides its layers, which makes sense
+for axes and small weights, but not for data."""
 
 _FREE_PADDED_ELEMENTS = 1 << 26
 _MOST_GROWTH_BY_PADDING = 64
@@ -27,6 +33,8 @@ _MOST_GROWTH_BY_PADDING = 64
 def check_tensor(info: TensorInfo) -> None:
     if info.rank > MOST_AXES:
         raise UnsupportedError(f"a tensor has {info.rank} axes; the limit is {MOST_AXES}")
+    if not info.is_static:
+        return  # Each call checks it.
     advice = "check the file and the input shapes"
     if _elements(info.shape) * info.dtype.itemsize > LARGEST_TENSOR_BYTES:
         limit = f"{LARGEST_TENSOR_BYTES >> 30} GiB"
@@ -61,6 +69,8 @@ def check_list(name: str, info: TensorInfo) -> None:
 
 def check_padded(image: Shape, padded: Shape) -> None:
     """Some kernels write the padding out, and most of them visit it."""
+    if is_open(*padded):
+        return
     if _elements(padded) > max(_FREE_PADDED_ELEMENTS, _MOST_GROWTH_BY_PADDING * _elements(image)):
         raise UnsupportedError(
             f"padding to {padded} dwarfs an image of {image}; the limit is "

@@ -8,12 +8,12 @@ import pkgutil
 import typing
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeAlias, overload
+from typing import Any, TypeAlias, TypeVar, overload
 
 import attrs
 import numpy as np
 
-from graphir.errors import GraphError, GraphirError, error_context
+from graphir.errors import GraphError, GraphirError, OpenSizeError, error_context
 from graphir.graph import Graph, Node, Value
 from graphir.layers import Constant, Layer
 from graphir.pattern import Match, Pattern, scalar_in
@@ -23,6 +23,7 @@ Pass: TypeAlias = Callable[[Graph], None]
 """A function that edits a graph in place, and keeps what it computes."""
 
 Replacement: TypeAlias = Value | Sequence[Value] | None
+T = TypeVar("T")
 
 
 def run_pass(each: Callable[[Graph], object], graph: Graph) -> None:
@@ -30,6 +31,24 @@ def run_pass(each: Callable[[Graph], object], graph: Graph) -> None:
     if isinstance(result := each(graph), Graph) and result is not graph:
         name = getattr(each, "__name__", each)
         raise GraphError(f"{name} returned another graph; a pass edits the one that it is given")
+
+
+def takes_symbols(work: T) -> T:
+    """Marks a pass or a rule as one that takes graphs with open sizes.
+
+    Without the mark, `compile` gives it a static graph for each shape that is fed.
+    """
+    vars(work.function if isinstance(work, Rule) else work)["takes_symbols"] = True
+    return work
+
+
+def is_ready_for_symbols(work: object) -> bool:
+    """For a pass, a rule or a layer: whether it is graphir's own, or says so."""
+    if isinstance(work, RewritePass):
+        return all(map(is_ready_for_symbols, work.rules))
+    work = work.function if isinstance(work, Rule) else work
+    is_own = str(getattr(work, "__module__", "")).startswith("graphir.")
+    return bool(getattr(work, "takes_symbols", is_own))
 
 
 @attrs.frozen
@@ -193,6 +212,8 @@ def try_rules(node: Node[Layer], rules: Sequence[Rule]) -> tuple[Rule, list[Node
                     continue
                 if (touched := _accept(offer, node, added)) is not None:
                     return each, touched
+            except OpenSizeError:
+                graph.prune(added)  # It would hold at some sizes only, if at any.
             except (GraphirError, MemoryError):
                 # Most attempts end at once, and so are cheaper than entering this would be.
                 with error_context(f"{each.name} at layer {node.name!r}"):

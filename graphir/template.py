@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import attrs
 
 from graphir.graph import Graph
+from graphir.sizes import Sizes, symbol
 from graphir.tensor import Array, Shape, TensorInfo
 
 
@@ -41,16 +42,51 @@ class Template(ABC):
     """The notes that the file's author left in it."""
     signatures: tuple[str, ...] = ()
     """The names of the entry points that the file offers."""
+    size_names: dict[str, tuple[str | None, ...]] = attrs.Factory(dict)
+    """What the file calls the sizes of some inputs and outputs."""
+    open_sizes: frozenset[str] = frozenset()
+    """The names of the symbols, if its graph has them already."""
+    takes_symbols: bool = False
+    """Whether `specialise` takes shapes with open sizes."""
+    takes_values: bool = True
+    """Whether `specialise` can learn more from an input's values."""
     origin: HasTemplate | None = None
     """The file that this was read from, which stands in for it in a pickle."""
 
     @abstractmethod
     def specialise(self, shapes: Mapping[str, Shape], values: Mapping[str, Array]) -> Graph:
-        """A static graph with an Input for each name in `shapes`, in that order.
+        """A graph with an Input for each name in `shapes`, in that order.
 
         `shapes` has every required input, and the optional ones that are fed. An input that is
         in `values` too keeps its Input node, but the graph computes with the constant.
         """
+
+    def graph_for(
+        self, shapes: Mapping[str, Shape], sizes: Sizes, values: Mapping[str, Array]
+    ) -> Graph:
+        """`specialise`, for shapes that came of putting `sizes` for some symbols."""
+        return self.specialise(shapes, values)
+
+    def open_shapes(self, ranks: Mapping[str, int], apart: bool = False) -> dict[str, Shape]:
+        """The shapes of the inputs in `ranks`, with a symbol for each open size.
+
+        Sizes of one name get one symbol, unless they are to be `apart`.
+        """
+        declared, shapes, taken = self.inputs | self.optional_inputs, {}, set()
+        for name, rank in ranks.items():
+            sizes, names = declared[name].shape, self.size_names.get(name, ())
+            shape: list[Any] = list(sizes) if len(sizes) == rank else [None] * rank
+            for axis in (axis for axis, size in enumerate(shape) if size is None):
+                given = names[axis] if len(names) == rank else None
+                is_free = given and not (apart and given in taken)
+                shape[axis] = symbol(given if given and is_free else f"{name}.{axis}")
+                taken.add(given)
+            shapes[name] = tuple(shape)
+        return shapes
+
+    def where_inputs_meet(self, first: str, second: str) -> str:
+        """The end of a message on sizes that differ: which layer minds."""
+        return ""
 
     @property
     def is_static(self) -> bool:

@@ -15,6 +15,7 @@ import numpy as np
 import numpy.typing as npt
 
 from graphir.errors import GraphError, ShapeError, UnsupportedError
+from graphir.sizes import Dim, is_open, never_negative
 
 Array: TypeAlias = npt.NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
@@ -135,10 +136,12 @@ def _dtype(dtype: npt.DTypeLike) -> DType:
 
 def _shape(shape: Iterable[Any]) -> Shape:
     try:
-        sizes: tuple[Any, ...] = tuple(n if n is None else operator.index(n) for n in shape)
+        sizes: tuple[Any, ...] = tuple(
+            n if n is None or type(n) is Dim else operator.index(n) for n in shape
+        )
     except TypeError:
         raise ShapeError(f"a shape is a sequence of whole numbers, not {shape!r}") from None
-    if any(size is not None and size < 0 for size in sizes):
+    if any(size is not None and never_negative(-1 - size) for size in sizes):
         raise ShapeError(f"shape {sizes} has a negative size")
     return sizes
 
@@ -147,8 +150,7 @@ def _shape(shape: Iterable[Any]) -> Shape:
 class TensorInfo:
     """What is known of a tensor before it has values.
 
-    Shapes in a graph are static. Only the inputs and outputs of a model with dynamic
-    dimensions hold None, for each size that is open.
+    In a graph, a size that is open is a Dim. In a model's `inputs` and `outputs` it is None.
     """
 
     shape: Shape = attrs.field(converter=_shape)
@@ -181,7 +183,7 @@ class TensorInfo:
 
     @property
     def is_static(self) -> bool:
-        return None not in self.shape
+        return None not in self.shape and not is_open(*self.shape)
 
     def admits(self, shape: Shape) -> bool:
         """Whether `shape` is this one, but for the open sizes."""
@@ -202,6 +204,14 @@ class TensorInfo:
 
     def with_shape(self, shape: Iterable[int]) -> TensorInfo:
         return TensorInfo(shape, self.dtype, self.quantization)
+
+    def at(self, shape: Shape) -> TensorInfo:
+        """`with_shape`, several times as quick, for a shape that is known to fit."""
+        info = object.__new__(TensorInfo)
+        object.__setattr__(info, "shape", shape)
+        object.__setattr__(info, "dtype", self.dtype)
+        object.__setattr__(info, "quantization", self.quantization)
+        return info
 
     def __str__(self) -> str:
         sizes = ", ".join("?" if size is None else str(size) for size in self.shape)

@@ -3,10 +3,15 @@
 import bisect
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 import attrs
 
 from graphir.multiples import round_up
+from graphir.sizes import is_open, larger, typical
+
+# How many times longer or shorter than its shelf's first block another may be.
+_MOST_MISFIT = 4
 
 
 @attrs.define(eq=False)
@@ -25,6 +30,8 @@ def pack(blocks: Sequence[Block], alignment: int) -> int:
     Steps are replayed in order, and each block takes the smallest gap that holds it. Memory
     that was just freed is soon used again, while it is still in the cache.
     """
+    if is_open(*(block.size for block in blocks)):
+        return _pack_open(blocks, alignment)
     starting, ending = defaultdict(list), defaultdict(list)
     for block in blocks:
         if block.size:
@@ -47,6 +54,29 @@ def pack(blocks: Sequence[Block], alignment: int) -> int:
         for block in ending[step]:
             _free(gaps, block.offset, block.offset + round_up(block.size, alignment))
     return top
+
+
+def _pack_open(blocks: Sequence[Block], alignment: int) -> int:
+    """Blocks take turns on shelves, each as long as the longest that it ever holds."""
+    shelves: list[list[Block]] = []
+    for block in sorted(blocks, key=lambda block: (block.first, -typical(block.size))):
+        free = [shelf for shelf in shelves if shelf[-1].last < block.first]
+        best = min(free, key=partial(_misfit, block), default=None)
+        if best is None or _misfit(block, best)[0] > _MOST_MISFIT:
+            shelves.append(best := [])
+        best.append(block)
+    top = 0
+    for shelf in shelves:
+        for block in shelf:
+            block.offset = top
+        top += round_up(larger(0, *dict.fromkeys(block.size for block in shelf)), alignment)
+    return top
+
+
+def _misfit(block: Block, shelf: Sequence[Block]) -> tuple[float, bool, int]:
+    """Least for a shelf of the block's own size, and then for the one used last."""
+    mine, theirs = (max(typical(each.size), 1) for each in (block, shelf[0]))
+    return max(mine / theirs, theirs / mine), block.size != shelf[0].size, -shelf[-1].last
 
 
 def _free(gaps: list[tuple[int, int]], start: int, end: int) -> None:

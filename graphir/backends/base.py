@@ -33,7 +33,7 @@ class Options:
     """A place, under its name, for what a backend keeps between the shapes of one model."""
 
 
-@attrs.frozen
+@attrs.define(unsafe_hash=True)
 class Handles:
     """The tensors of one workload. Look them up on each run: they can be replaced in between."""
 
@@ -41,9 +41,11 @@ class Handles:
     outputs: list[TensorHandle]
     scratch: TensorHandle | None
     """The bytes that the step asked for. They do not last from one run to the next."""
+    sizes: Mapping[str, int] = attrs.field(factory=dict, kw_only=True)
+    """The value that each open size has in this run, by its name."""
 
 
-@attrs.frozen
+@attrs.define(unsafe_hash=True)
 class QueueDescriptor(Handles):
     """One layer, with the handles of its inputs and outputs."""
 
@@ -102,6 +104,9 @@ class Backend(ABC):
     name: str
     half_precision: bool = False
     """Whether `precision="float16"` should bring it float32 layers in float16."""
+    takes_symbols: bool = False
+    """Whether it takes nodes with open sizes. If not, it gets a static graph for each shape.
+    A subclass must say so again."""
 
     @abstractmethod
     def why_not(self, node: Node[Layer]) -> str | None:
@@ -135,7 +140,8 @@ class Backend(ABC):
         return ()
 
     def _bind(self, node: Node[Layer], handles: Handles) -> Workload:
-        return self.create_workload(QueueDescriptor(handles.inputs, handles.outputs, None, node))
+        queue = QueueDescriptor(handles.inputs, handles.outputs, None, node, sizes=handles.sizes)
+        return self.create_workload(queue)
 
     def __repr__(self) -> str:
         return f"<backend {self.name!r}>"

@@ -1,13 +1,17 @@
 """Ways to reshape and cut a value that several frontends need."""
 
 import itertools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from graphir.errors import ShapeError
-from graphir.graph import Value
-from graphir.layers import Cast
-from graphir.tensor import Quantization, Shape
+from graphir.graph import Graph, Value
+from graphir.layers import Cast, Slice
+from graphir.layers.sizing import Range
+from graphir.sizes import at_least, is_open, is_positive, needed, never_negative, same, symbols_of
+from graphir.sizes.conditions import assumed
+from graphir.tensor import DType, Quantization, Shape
 
 
 def along(x: Value, axis: int, index: int | slice) -> Value:
@@ -16,13 +20,14 @@ def along(x: Value, axis: int, index: int | slice) -> Value:
 
 def sliced(x: Value, starts: Shape, sizes: Shape) -> Value:
     """A size of -1 reaches the end of its axis."""
-    key = []
-    for n, start, size in zip(x.shape, starts, sizes, strict=True):
-        end = n if size == -1 else start + size
-        if not 0 <= start <= end <= n:
+    axes = zip(x.shape, starts, sizes, strict=True)
+    counts = tuple(n - start if size == -1 else size for n, start, size in axes)
+    for n, start, count in zip(x.shape, starts, counts, strict=True):
+        if not (at_least(start, 0) and at_least(count, 0) and at_least(n, start + count)):
             raise ShapeError(f"a slice of {sizes} from {starts} leaves shape {x.shape}")
-        key.append(slice(start, end))
-    return x[tuple(key)]
+    if counts == x.shape:
+        return x
+    return x.graph.add(Slice(starts=tuple(starts), sizes=counts, steps=(1,) * len(counts)), x)
 
 
 def strided(x: Value, starts: Shape, ends: Shape, steps: Shape, masks: Mapping[str, int]) -> Value:
@@ -43,10 +48,28 @@ def strided(x: Value, starts: Shape, ends: Shape, steps: Shape, masks: Mapping[s
 
 
 def parts_of(x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
-    if sum(sizes) != x.shape[axis] or min(sizes, default=0) < 0:
+    if not same(sum(sizes), x.shape[axis]) or not all(at_least(size, 0) for size in sizes):
         raise ShapeError(f"cannot split axis {axis} of {x.shape} into {len(sizes)} parts {sizes}")
-    edges = itertools.accumulate(sizes, initial=0)
-    return [along(x, axis, slice(start, end)) for start, end in itertools.pairwise(edges)]
+    before, after = x.info.axis(axis), x.info.rank - 1 - x.info.axis(axis)
+    return [
+        sliced(x, (*[0] * before, start, *[0] * after), (*[-1] * before, size, *[-1] * after))
+        for start, size in zip(itertools.accumulate(sizes, initial=0), sizes, strict=False)
+    ]
+
+
+def is_signed(size: int) -> bool:
+    """Whether it is a number from the data that may be negative."""
+    return not never_negative(size) and any(each.signed for each in symbols_of(size))
+
+
+def reshaped_by(x: Value, sizes: Sequence[int]) -> Value:
+    """As `x.reshape`, where any size that comes from the data may turn out to be the -1."""
+    if -1 in sizes or not any(map(is_signed, sizes)):
+        return x.reshape(sizes)
+    if not all(at_least(size, -1) for size in sizes):
+        raise ShapeError(f"shape {tuple(sizes)} has a negative size")
+    rest = x.info.size // math.prod(map(abs, sizes))
+    return x.reshape([n + (rest + 1) * is_positive(-n) if is_signed(n) else n for n in sizes])
 
 
 def with_new_axis(x: Value, axis: int) -> Value:
@@ -60,7 +83,10 @@ def squeezed(x: Value, axes: Iterable[int] | None) -> Value:
     """x without these axes, or without all of size 1."""
     ones = {axis for axis, size in enumerate(x.shape) if size == 1}
     dropped = ones if axes is None else set(map(x.info.axis, axes))
-    if not dropped <= ones:
+    for size in filter(is_open, x.shape if axes is None else ()):
+        if not assumed(size - 2):
+            raise needed(size, f"needs to know whether {size} is 1")
+    if not all(same(x.shape[axis], 1) for axis in dropped):
         raise ShapeError(f"axes {sorted(dropped - ones)} of shape {x.shape} are not of size 1")
     return x.reshape([size for axis, size in enumerate(x.shape) if axis not in dropped])
 
@@ -68,6 +94,12 @@ def squeezed(x: Value, axes: Iterable[int] | None) -> Value:
 def stood_along(vector: Value, axis: int, rank: int) -> Value:
     """A vector, shaped to broadcast along one axis of a tensor."""
     return vector.reshape([vector.info.size if each == axis else 1 for each in range(rank)])
+
+
+def counted(graph: Graph, count: int, dtype: DType = DType.INT64) -> Value:
+    """0, 1, 2 and so on, as a vector."""
+    layer = Range(count=count, dtype=dtype)
+    return graph.add(layer) if is_open(count) else graph.constant(layer.numbers())
 
 
 def swap_last_axes(x: Value) -> Value:

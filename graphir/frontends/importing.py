@@ -11,6 +11,7 @@ from graphir.errors import FileError, UnsupportedError, error_context
 from graphir.graph import Graph
 from graphir.layers import Cast, Constant, Dequantize, Reshape, Transpose
 from graphir.limits import check_layer_count, check_nesting
+from graphir.sizes import noting
 
 _GLUE = (Cast, Constant, Dequantize, Reshape, Transpose)
 
@@ -21,8 +22,15 @@ def operator_scope(graph: Graph, name: str, operator: str) -> Iterator[None]:
 
     The node that does the operator's work gets its name; the others are named after it.
     """
-    with error_context(f"layer {name!r} ({operator})"), graph.scope(name) as added:
+    with (
+        error_context(f"layer {name!r} ({operator})"),
+        graph.scope(name) as added,
+        noting() as noted,
+    ):
         yield
+    graph.conditions += [each._replace(layer=name) for each in noted]
+    # What a body's operators added has names of its own, and some may be gone.
+    added = [node for node in added if node in graph]
     if added:
         principal = next((node for node in added if not isinstance(node.layer, _GLUE)), added[-1])
         graph.rename(principal, name)

@@ -10,15 +10,19 @@ from typing import Any, Literal, TypeAlias
 import attrs
 import numpy as np
 
-from graphir.errors import FileError, InputError, error_context
+from graphir.errors import FileError, GraphError, InputError, OpenSizeError, error_context
 from graphir.files import LFS_POINTER
 from graphir.frontends import gir
 from graphir.frontends.in_memory import InMemory, bytes_of, path_of
-from graphir.frontends.source import Source, SourceTemplate, check_shapes
+from graphir.frontends.settling import given_shapes, with_given_shapes
+from graphir.frontends.source import Source, SourceTemplate
 from graphir.graph import Graph
 from graphir.graph.unsettled import OpenGraph
+from graphir.layers.control import Seed
+from graphir.layers.sizing import Sizing
+from graphir.sizes import is_open
 from graphir.template import Template, ValuesNeeded
-from graphir.tensor import Shape, TensorInfo
+from graphir.tensor import Shape
 
 _EXPORT = "export the model to ONNX or TFLite"
 _FOREIGN = {
@@ -44,7 +48,7 @@ Loadable: TypeAlias = str | os.PathLike[str] | InMemory
 
 def load(
     path: Loadable,
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    shapes: Mapping[str, Sequence[int | str] | int] | None = None,
     *,
     signature: str | None = None,
 ) -> Graph:
@@ -53,38 +57,50 @@ def load(
     In place of its path, it takes the file's bytes, a binary file object or an onnx.ModelProto.
     `signature` picks one of a TFLite file's signatures, whose names the inputs and outputs get.
 
-    `shapes` settles inputs that have dynamic dimensions. Without it, an open batch size reads
-    as 1, and stays open for `compile` and `save` as long as the graph is not edited.
+    `shapes` settles open sizes: by an input's name with its shape, or by a size's name with its
+    value. The others stay open, but that a lone batch size reads as 1, and sizes that the file
+    suggests as those. `compile` and `save` take such a graph for any size until it is edited; to
+    keep it open beyond that, give the size a name in `shapes`, as in ("batch", 3, 224, 224).
 
-    If other sizes are open, or an input's values decide the layers, the graph is open: `compile`,
-    `save` and the tools take it, but reading or editing its layers is an InputError.
+    If an input's values decide the layers, there is no single graph: `compile`, `save` and the
+    tools take what is returned, but reading or editing its layers is an InputError.
     """
     if not isinstance(shapes, Mapping | None):
         raise InputError(f"shapes must be a dict by the inputs' names, not {shapes!r}")
     template, where = read_template(path, signature), _described(path)
     with error_context(where):
-        given = {name: TensorInfo(shape).shape for name, shape in (shapes or {}).items()}
-        check_shapes(template, given)
-        known, settled = template.inputs | template.optional_inputs, template.usual_shapes() | given
-        if unsettled := [f"{n!r} is {i}" for n, i in template.inputs.items() if n not in settled]:
-            reason = (
-                f"input {', '.join(unsettled)}: settle the open sizes with "
-                "shapes={name: shape}, or give the path to compile(), which takes any"
-            )
-            if given:
-                raise InputError(reason)
-            return OpenGraph(template, f"{where}: {reason}")
+        given = given_shapes(template, shapes or {})
+        settled = template.usual_shapes()
+        if len(settled | given) < len(template.inputs):
+            settled = template.open_shapes({name: x.rank for name, x in template.inputs.items()})
+        settled = with_given_shapes(template, settled, given)
+        is_static = not is_open(*(size for shape in settled.values() for size in shape))
         try:
-            graph = template.specialise({n: settled[n] for n in known if n in settled}, {})
+            if not (is_static or template.takes_symbols):
+                raise OpenSizeError("the reader of this format takes no open sizes")
+            graph = template.specialise(settled, {})
         except ValuesNeeded as need:
             reason = (
                 f"the values of {sorted(need.names)} decide the graph, so there is no single one; "
                 "compile() builds it for the values that are fed"
             )
             return OpenGraph(_narrowed(template, given), f"{where}: {reason}")
+        except GraphError as error:
+            is_guess = any(n not in given and not x.is_static for n, x in template.inputs.items())
+            if is_static and not (is_guess or isinstance(error, OpenSizeError)):
+                raise
+            reason = (
+                f"{error}; settle the open sizes with shapes={{name: shape}}, "
+                "or give the path to compile(), which takes any"
+            )
+            if given and not is_static:
+                raise InputError(reason) from None
+            return OpenGraph(_narrowed(template, given), f"{where}: {reason}")
     graph.metadata = dict(template.metadata)
     if not given and not template.is_static:
         graph.template = template
+    elif any(isinstance(node.layer, Sizing | Seed) for node in graph.dag):
+        graph.template = _narrowed(template, given)
     return graph
 
 
@@ -106,6 +122,7 @@ def _described(model: Loadable) -> str:
 
 
 def _narrowed(template: Template, shapes: dict[str, Shape]) -> Template:
+    shapes = {name: shape for name, shape in shapes.items() if not is_open(*shape)}
     if not shapes:
         return template
     assert isinstance(template, SourceTemplate) and isinstance(template.origin, _ModelFile)

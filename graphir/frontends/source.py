@@ -57,6 +57,8 @@ class SourceTemplate(Template):
             optional_inputs={n: x for n, x in base.optional_inputs.items() if n not in shapes},
             outputs=base.outputs,
             stored_shapes={n: shape for n, shape in base.stored_shapes.items() if n not in shapes},
+            size_names=base.size_names,
+            takes_symbols=base.takes_symbols,
             metadata=base.metadata,
             signatures=base.signatures,
             base=base,

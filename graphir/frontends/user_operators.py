@@ -6,9 +6,11 @@ from typing import Any, TypeVar
 
 import attrs
 
-from graphir.errors import GraphError, InputError, UnsupportedError
+from graphir.errors import GraphError, InputError, OpenSizeError, UnsupportedError
 from graphir.graph import Graph, Value
 from graphir.layers import Layer
+from graphir.rewrite import is_ready_for_symbols
+from graphir.sizes import symbols_of
 
 Target = TypeVar("Target", bound=Callable[..., Any])
 
@@ -25,6 +27,10 @@ class UserOperator:
     def __call__(
         self, graph: Graph, inputs: Sequence[Value | None], options: Mapping[str, object]
     ) -> Sequence[Value]:
+        sizes = symbols_of(*(size for x in filter(None, inputs) for size in x.shape))
+        names = [each.name for each in sizes if not each.late]
+        if names and not is_ready_for_symbols(self.target):
+            raise OpenSizeError(f"{self.target.__name__} takes no open sizes", names)
         given = list(inputs)
         while given and given[-1] is None:
             given.pop()

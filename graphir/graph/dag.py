@@ -16,9 +16,12 @@ from graphir.errors import GraphError, ShapeError, error_context
 from graphir.graph.inference import inferred, with_tuples
 from graphir.graph.node import L, Node, Operand, Value
 from graphir.graph.order import Ranks, ancestors_first
+from graphir.graph.sizing import needed_for, size_names, symbols_made
 from graphir.graph.text import as_text
 from graphir.layers import Constant, Input, Layer, Output
+from graphir.layers.sizing import SizeTensor, Sizing
 from graphir.limits import check_layer_count, check_tensor
+from graphir.sizes import Condition, Dim, is_open, noting, symbol, symbols_of
 from graphir.tensor import Array, DType, Quantization, TensorInfo
 
 if TYPE_CHECKING:
@@ -41,7 +44,7 @@ class _Scope:
 
 
 class Graph:
-    """Layers wired into a DAG, with every tensor's shape and type known.
+    """Layers wired into a DAG, with every tensor's type and shape, in which sizes may be open.
 
     `dag` is the networkx view, for reading: its nodes are Node objects, and an edge's key is
     the consumer's input slot. Edit through the methods here, which keep it valid.
@@ -53,6 +56,10 @@ class Graph:
         """What builds this graph for other input shapes. Any edit drops it."""
         self.metadata: dict[str, str] = {}
         """Notes on the model, such as its file's. `save` and `compile` keep them."""
+        self.conditions: list[Condition] = []
+        """What its maker took for granted of the open sizes, beyond what the layers ask."""
+        self._sizings: dict[Node[Layer], None] = {}
+        self._size_names: set[str] = set()
         self._by_name: dict[str, Node[Layer]] = {}
         self._name_counts: Counter[str] = Counter()
         self._ports: dict[tuple[bool, str], Node[Layer]] = {}
@@ -73,9 +80,14 @@ class Graph:
         return self._by_name[name]
 
     def __iter__(self) -> Iterator[Node[Layer]]:
-        """All nodes, each after its inputs: depth first from the outputs, then unused ones."""
+        """All nodes, each after its inputs: depth first from the outputs, then unused ones.
+
+        A layer that gives a size its value comes before all that have that size.
+        """
         if self._order is None:
-            self._order = ancestors_first([*self._ports.values(), *self.dag])
+            ports = list(self._ports.values())
+            first = [node for node in ports if self._sizings and not node.inputs]
+            self._order = ancestors_first([*first, *self._sizings, *ports, *self.dag])
         return iter(self._order)
 
     @property
@@ -121,7 +133,9 @@ class Graph:
             layer = with_tuples(layer)
             self._check_wiring(layer, inputs)
             check_layer_count(len(self) + 1)
-            infos = inferred(layer, [value.info for value in inputs])
+            # `conditions_of` asks again, when it is clear which layers stay.
+            with noting():
+                infos = inferred(layer, [value.info for value in inputs])
             for info in infos:
                 check_tensor(info)
         node = Node(self, name, layer, inputs, origins=scope.origins if scope else (name,))
@@ -139,12 +153,34 @@ class Graph:
         view.flags.writeable = False
         return self.add(Constant(data=view, quantization=quantization), name=name)
 
+    def size_tensor(self, sizes: Any, dtype: DType = DType.INT64) -> Value:
+        """Adds a size, or an array of them, of which any may be open."""
+        array = np.array(sizes, object)
+        if not is_open(*array.flat):
+            return self.constant(array.astype(dtype))
+        return self.add(SizeTensor(sizes=tuple(array.flat), shape=array.shape, dtype=dtype))
+
+    def new_size(self, what: str, signed: bool = False) -> int:
+        """A size that only a run will tell, under a name that is free."""
+        name = what
+        while name in self._size_names:
+            self._name_counts[what] += 1
+            name = f"{what}_{self._name_counts[what]}"
+        self._size_names.add(name)
+        return symbol(name, signed=signed, late=True)
+
     def operands(self, *operands: Operand, like: Value) -> list[Value]:
         """The operands as values. Numbers are copied into constants of `like`'s type."""
-        return [
-            x if isinstance(x, Value) else self.constant(*_numbers_like(x, like.info))
-            for x in operands
-        ]
+
+        def value(x: Operand) -> Value:
+            if isinstance(x, Dim) and like.info.quantization is None:
+                return self.size_tensor(x, like.info.dtype)
+            return x if isinstance(x, Value) else self.constant(*_numbers_like(x, like.info))
+
+        return list(map(value, operands))
+
+    def is_port(self, node: Node[Layer]) -> bool:
+        return _port(node.layer) is not None
 
     def scope(
         self, name: str, origins: Sequence[str] = ()
@@ -192,11 +228,18 @@ class Graph:
 
         Returns the removed nodes, which have lost their outputs. Inputs and outputs stay.
         """
+        if nodes is None and self._sizings:
+            needed = needed_for(self._ports.values(), self._sizings)
+            self.discard(removed := [node for node in self if node not in needed])
+            gone = frozenset().union(*map(symbols_made, removed))
+            self.conditions = [c for c in self.conditions if not gone & symbols_of(c.excess)]
+            return removed[::-1]
         unused = (node for node, users in self.dag.adjacency() if not users)
         pending, removed = list(unused if nodes is None else nodes), []
         while pending:
             node = pending.pop()
-            if node in self and not self._is_used(node) and not _port(node.layer):
+            stays = _port(node.layer) or node in self._sizings
+            if node in self and not self._is_used(node) and not stays:
                 self.discard([node])
                 pending += [value.node for value in node.inputs]
                 removed.append(node)
@@ -210,6 +253,9 @@ class Graph:
             self.dag.remove_node(node)
             del self._by_name[node.name]
             self._ranks.remove(node)
+            self._sizings.pop(node, None)
+            if port := _port(node.layer):
+                del self._ports[port]
             # With the reference cycle broken, large weights are freed at once.
             node.outputs = ()
             self._note_edit()
@@ -217,7 +263,7 @@ class Graph:
     def copy(self) -> Graph:
         """A graph that can be edited apart from this one. Layers and weights are shared."""
         graph = Graph()
-        graph.metadata = dict(self.metadata)
+        graph.metadata, graph.conditions = dict(self.metadata), list(self.conditions)
         twins: dict[Node[Layer], Node[Layer]] = {}
         for node in self:
             inputs = tuple(twins[value.node].outputs[value.slot] for value in node.inputs)
@@ -284,6 +330,10 @@ class Graph:
             self.dag.add_edge(value.node, node, slot)
         if port := _port(node.layer):
             self._ports[port] = node
+        if isinstance(node.layer, Sizing) and node.layer.new_sizes:
+            self._sizings[node] = None
+        if isinstance(node.layer, Sizing | Input):
+            self._size_names |= size_names(node)
         self._note_edit()
 
 

@@ -12,8 +12,10 @@ import numpy.typing as npt
 
 from graphir.errors import ShapeError
 from graphir.graph.equality import Equality
-from graphir.layers import Binary, Constant, Input, Layer, MatMul, Reshape, Slice, Transpose, Unary
+from graphir.graph.indexing import basic_index
+from graphir.layers import Binary, Constant, Input, Layer, MatMul, Reshape, Transpose, Unary
 from graphir.layers.elementwise import BinaryFunction
+from graphir.sizes import Dim, is_open, same
 from graphir.tensor import Array, Shape, TensorInfo
 
 if TYPE_CHECKING:
@@ -118,9 +120,9 @@ class Value:
 
     def reshape(self, shape: Sequence[int]) -> Value:
         """This value in another shape, of which one size may be -1."""
-        sizes = [int(size) for size in shape]
-        if sizes.count(-1) == 1 and (known := -math.prod(sizes)) > 0:
-            if self.info.size % known:
+        sizes = [size if is_open(size) else int(size) for size in shape]
+        if sizes.count(-1) == 1 and (is_open(known := -math.prod(sizes)) or known > 0):
+            if not same(self.info.size % known, 0):
                 raise ShapeError(f"cannot reshape {self.shape} to {tuple(sizes)}")
             sizes[sizes.index(-1)] = self.info.size // known
         if tuple(sizes) == self.shape:
@@ -136,7 +138,7 @@ class Value:
 
     def __getitem__(self, key: Any) -> Value:
         """numpy's basic indexing: integers, slices, None and an ellipsis."""
-        layer, shape = _basic_index(self.shape, key if isinstance(key, tuple) else (key,))
+        layer, shape = basic_index(self.shape, key if isinstance(key, tuple) else (key,))
         whole = layer.sizes == self.shape and not any(layer.starts)
         return (self if whole else self.graph.add(layer, self)).reshape(shape)
 
@@ -194,35 +196,7 @@ Operand: TypeAlias = Value | npt.ArrayLike
 
 
 def _is_operand(x: object) -> bool:
-    return isinstance(x, Value | int | float | list | tuple | np.ndarray | np.generic)
-
-
-def _basic_index(shape: Shape, key: tuple[Any, ...]) -> tuple[Slice, Shape]:
-    """The Slice that `key` makes, and the shape that numpy would give the result."""
-    spare = len(shape) - sum(item is not None and item is not ... for item in key)
-    ellipses = [position for position, item in enumerate(key) if item is ...]
-    if spare < 0 or len(ellipses) > 1:
-        raise ShapeError(f"index {key} has too many parts for shape {shape}")
-    at = ellipses[0] if ellipses else len(key)
-    picks: list[range] = []
-    result: list[int] = []
-    for item in (*key[:at], *[slice(None)] * spare, *key[at + 1 :]):
-        if item is None:
-            result.append(1)
-            continue
-        try:
-            pick = range(shape[len(picks)])[item]
-        except (IndexError, TypeError, ValueError):
-            raise ShapeError(f"cannot index axis {len(picks)} of {shape} with {item!r}") from None
-        if isinstance(pick, range):
-            result.append(len(pick))
-        picks.append(pick if isinstance(pick, range) else range(pick, pick + 1))
-    layer = Slice(
-        starts=tuple(pick.start if pick else 0 for pick in picks),
-        sizes=tuple(map(len, picks)),
-        steps=tuple(pick.step if len(pick) > 1 else 1 for pick in picks),
-    )
-    return layer, tuple(result)
+    return isinstance(x, Value | int | Dim | float | list | tuple | np.ndarray | np.generic)
 
 
 def initial_value(state: Value) -> Array:

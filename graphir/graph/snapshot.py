@@ -24,7 +24,7 @@ class Snapshot:
     """An unplaced graph as a flat list, which pickles at any depth. Weights are shared."""
 
     def __init__(self, graph: Graph) -> None:
-        self._metadata = dict(graph.metadata)
+        self._metadata, self._conditions = dict(graph.metadata), list(graph.conditions)
         position = {node: index for index, node in enumerate(graph)}
         self._records = [
             _Record(
@@ -41,6 +41,7 @@ class Snapshot:
     def restore(self, graph: Graph) -> Graph:
         """Puts the recorded nodes in the place of all that `graph` holds, and returns it."""
         vars(graph).update(vars(Graph()), metadata=dict(self._metadata))
+        graph.conditions = list(self._conditions)
         nodes: list[Node[Layer]] = []
         for name, layer, wiring, outputs, origins, hint in self._records:
             inputs = tuple(nodes[index].outputs[slot] for index, slot in wiring)

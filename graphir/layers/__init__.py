@@ -6,6 +6,9 @@ from graphir.layers.base import Movement as Movement
 from graphir.layers.blocks import BatchToSpace, DepthToSpace, SpaceToBatch, SpaceToDepth
 from graphir.layers.boundary import Boundary, Constant, Input, Output
 from graphir.layers.boundary import Copy as Copy
+from graphir.layers.control import If as If
+from graphir.layers.control import Seed as Seed
+from graphir.layers.control import While as While
 from graphir.layers.custom import Custom
 from graphir.layers.detection import DetectionPostProcess, NonMaxSuppression
 from graphir.layers.elementwise import (
@@ -29,6 +32,9 @@ from graphir.layers.recurrent_activation import Activation
 from graphir.layers.recurrent_lstm import Int8Lstm, Lstm, Uint8Lstm
 from graphir.layers.reduction import ArgReduce, CumSum, Reduce, Softmax, TopK
 from graphir.layers.resize import Resize
+from graphir.layers.sizing import Range as Range
+from graphir.layers.sizing import ReadSizes as ReadSizes
+from graphir.layers.sizing import SizeTensor as SizeTensor
 from graphir.layers.spatial import Conv, Pool, TransposeConv
 
 __all__ = [

@@ -9,6 +9,7 @@ import attrs
 import numpy.typing as npt
 
 from graphir.errors import GraphError, ShapeError
+from graphir.sizes import plainest, same
 from graphir.tensor import DType, Quantization, Shape, TensorInfo
 
 if TYPE_CHECKING:
@@ -123,7 +124,7 @@ def check_each_axis(x: TensorInfo, **fields: tuple[object, ...]) -> None:
 
 def check_fits(shape: Shape, target: Shape) -> None:
     pairs = zip(reversed(shape), reversed(target), strict=False)
-    if len(shape) > len(target) or any(size not in (1, wanted) for size, wanted in pairs):
+    if len(shape) > len(target) or not all(n == 1 or same(n, wanted) for n, wanted in pairs):
         raise ShapeError(f"cannot broadcast {shape} to {target}")
 
 
@@ -136,7 +137,7 @@ def check_one_scale(x: TensorInfo) -> None:
 def check_weights(x: TensorInfo, w: TensorInfo, bias: TensorInfo | None, channels: int) -> None:
     """Checks the types of a product's operands, and the shape of its bias."""
     check_numbers(x)
-    if bias is not None and bias.shape != (channels,):
+    if bias is not None and not (bias.rank == 1 and same(bias.size, channels)):
         raise ShapeError(f"bias has shape {bias.shape}, but there are {channels} output channels")
     if x.quantization is None:
         check_same_type(x, w, *([] if bias is None else [bias]))
@@ -147,11 +148,13 @@ def check_weights(x: TensorInfo, w: TensorInfo, bias: TensorInfo | None, channel
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
+    """An open size is taken to be its partner's. A call at which it is 1 gets another program."""
     rank = max(map(len, shapes))
     result = []
     for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
         others = set(sizes) - {1}
-        if len(others) > 1:
+        size = plainest(others) if len(others) > 1 else next(iter(others), 1)
+        if not all(same(size, other) for other in others):
             raise ShapeError(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
-        result.append(others.pop() if others else 1)
+        result.append(size)
     return tuple(result)

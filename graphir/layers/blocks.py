@@ -11,6 +11,7 @@ from graphir.errors import ShapeError
 from graphir.layers.base import Movement, check_one_scale, positive
 from graphir.layers.movement import Pad
 from graphir.layers.spatial import Padding
+from graphir.sizes import at_least, same
 from graphir.tensor import Shape, TensorInfo
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ class SpaceToDepth(Movement):
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
         n, h, w, c = x.dims("NHWC")
         b = self.block
-        if h % b or w % b:
+        if not (same(h % b, 0) and same(w % b, 0)):
             raise ShapeError(f"block {b} does not divide the image size {h}x{w}")
         return (x.with_shape((n, h // b, w // b, b * b * c)),)
 
@@ -51,7 +52,7 @@ class DepthToSpace(Movement):
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
         n, h, w, c = x.dims("NHWC")
         b = self.block
-        if c % (b * b):
+        if not same(c % (b * b), 0):
             raise ShapeError(f"a {b}x{b} block does not divide {c} channels")
         return (x.with_shape((n, h * b, w * b, c // (b * b))),)
 
@@ -80,7 +81,7 @@ class SpaceToBatch(Movement):
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
         sizes, rest = _split_shape(x, self.blocks, self.padding)
         padded = [size + sum(pair) for size, pair in zip(sizes, self.padding, strict=True)]
-        if any(size % block for size, block in zip(padded, self.blocks, strict=True)):
+        if not all(same(size % block, 0) for size, block in zip(padded, self.blocks, strict=True)):
             raise ShapeError(f"blocks {self.blocks} do not divide the padded sizes {padded}")
         counts = (size // block for size, block in zip(padded, self.blocks, strict=True))
         return (x.with_shape((x.shape[0] * math.prod(self.blocks), *counts, *rest)),)
@@ -106,11 +107,11 @@ class BatchToSpace(Movement):
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
         counts, rest = _split_shape(x, self.blocks, self.crops)
         batch, spare = divmod(x.shape[0], math.prod(self.blocks))
-        if spare:
+        if not same(spare, 0):
             raise ShapeError(f"blocks {self.blocks} do not divide a batch of {x.shape[0]}")
         axes = zip(counts, self.blocks, self.crops, strict=True)
         sizes = [count * block - sum(pair) for count, block, pair in axes]
-        if min(sizes) < 0:
+        if not all(at_least(size, 0) for size in sizes):
             raise ShapeError(f"crops {self.crops} exceed {counts} blocks of {self.blocks}")
         return (x.with_shape((batch, *sizes, *rest)),)
 
@@ -133,6 +134,6 @@ def _split_shape(x: TensorInfo, blocks: Shape, margins: Padding) -> tuple[Shape,
             f"blocks {blocks} and margins {margins} must cover the same axes of {x.shape}, "
             "from the second on"
         )
-    if min(map(min, margins)) < 0:
+    if not all(at_least(margin, 0) for pair in margins for margin in pair):
         raise ShapeError(f"margins {margins} are negative")
     return x.shape[1 : len(blocks) + 1], x.shape[len(blocks) + 1 :]

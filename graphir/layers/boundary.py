@@ -28,8 +28,8 @@ class Input(Boundary):
     __hash__ = object.__hash__
 
     def infer(self) -> tuple[TensorInfo]:
-        if not self.info.is_static:
-            raise ShapeError(f"a graph's shapes are static, but {self.name!r} is {self.info}")
+        if None in self.info.shape:
+            raise ShapeError(f"{self.name!r} is {self.info}; give each open size a name")
         if self.initial is not None:
             start = TensorInfo(self.initial.shape, self.initial.dtype)
             if (start.shape, start.dtype) != (self.info.shape, self.info.dtype):

@@ -6,6 +6,7 @@ import attrs
 
 from graphir.errors import GraphError, ShapeError
 from graphir.layers.base import Layer, check_real, positive
+from graphir.sizes import at_least, same_shape
 from graphir.tensor import DType, TensorInfo
 
 
@@ -22,7 +23,7 @@ class Suppression(Layer):
     iou_threshold: float = 0.5
 
     def __attrs_post_init__(self) -> None:
-        if self.max_detections < 0:
+        if not at_least(self.max_detections, 0):
             raise GraphError(f"max_detections must not be negative, but is {self.max_detections}")
         if not 0 <= self.iou_threshold <= 1:
             raise GraphError(f"iou_threshold must be from 0 to 1, not {self.iou_threshold}")
@@ -80,7 +81,7 @@ class NonMaxSuppression(Suppression):
 
     def infer(self, boxes: TensorInfo, scores: TensorInfo) -> tuple[TensorInfo, ...]:
         check_real(boxes, scores)
-        if boxes.shape != (*scores.dims("A"), 4):
+        if not same_shape(boxes.shape, (*scores.dims("A"), 4)):
             raise ShapeError(f"boxes {boxes.shape} do not fit scores {scores.shape}")
         if not self.sigma >= 0:
             raise GraphError(f"sigma must not be negative, but is {self.sigma}")

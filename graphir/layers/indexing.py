@@ -17,6 +17,7 @@ from graphir.layers.base import (
     check_same_type,
     one_of,
 )
+from graphir.sizes import at_least, same_shape
 from graphir.tensor import Shape, TensorInfo
 
 ScatterReduction: TypeAlias = Literal["none", "add", "sub", "mul", "max", "min"]
@@ -42,7 +43,7 @@ class Gather(Movement):
         check_indices(indices)
         check_one_scale(x)
         batch = self.batch_dims
-        if not 0 <= batch <= self.axis or indices.shape[:batch] != x.shape[:batch]:
+        if not 0 <= batch <= self.axis or not same_shape(indices.shape[:batch], x.shape[:batch]):
             raise ShapeError(f"{x.shape} and indices {indices.shape} do not share {batch} axes")
         shape = (*x.shape[: self.axis], *indices.shape[batch:], *x.shape[self.axis + 1 :])
         return (x.with_shape(shape),)
@@ -84,7 +85,7 @@ class Scatter(Arithmetic):
 
     def _updated(self, x: TensorInfo, updates: TensorInfo, picked: Shape) -> tuple[TensorInfo]:
         check_same_type(x, updates)
-        if updates.shape != picked:
+        if not same_shape(updates.shape, picked):
             raise ShapeError(f"the indices call for updates of shape {picked}, not {updates.shape}")
         if self.reduction == "sub":
             check_numbers(x)
@@ -113,14 +114,14 @@ def _picked_elements(x: TensorInfo, indices: TensorInfo, axis: int) -> Shape:
     check_axes(x, axis)
     check_indices(indices)
     others = [each for each in range(x.rank) if each != axis]
-    if indices.rank != x.rank or any(indices.shape[each] > x.shape[each] for each in others):
+    if indices.rank != x.rank or not all(at_least(x.shape[a], indices.shape[a]) for a in others):
         raise ShapeError(f"indices {indices.shape} must fit in {x.shape}, axis {axis} aside")
     return indices.shape
 
 
 def _picked_slices(x: TensorInfo, indices: TensorInfo, batch: int) -> Shape:
     check_indices(indices)
-    if not 0 <= batch < indices.rank or indices.shape[:batch] != x.shape[:batch]:
+    if not 0 <= batch < indices.rank or not same_shape(indices.shape[:batch], x.shape[:batch]):
         raise ShapeError(f"indices {indices.shape} must be rows after {batch} axes of {x.shape}")
     if (named := batch + indices.shape[-1]) > x.rank:
         raise ShapeError(f"indices {indices.shape} name more axes than {x.shape} has")

@@ -17,6 +17,7 @@ from graphir.layers.base import (
     one_of,
 )
 from graphir.layers.spatial import Padding
+from graphir.sizes import at_least, is_open, plainest, same, same_shape
 from graphir.tensor import Shape, TensorInfo
 
 PadMode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
@@ -29,7 +30,7 @@ class Reshape(Movement):
     shape: Shape
 
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
-        if math.prod(self.shape) != x.size:
+        if not same(math.prod(self.shape), x.size):
             raise ShapeError(f"cannot reshape {x.shape} ({x.size} elements) to {self.shape}")
         if x.quantization is None or (axis := x.quantization.axis) is None:
             return (x.with_shape(self.shape),)
@@ -65,7 +66,8 @@ class Slice(Movement):
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
         check_each_axis(x, starts=self.starts, sizes=self.sizes, steps=self.steps)
         for n, start, size, step in zip(x.shape, self.starts, self.sizes, self.steps, strict=True):
-            if not step or (size and not (0 <= start < n and 0 <= start + (size - 1) * step < n)):
+            first, last = (start, start + (size - 1) * step)[:: 1 if step > 0 else -1]
+            if not step or (size and not (at_least(first, 0) and at_least(n - 1, last))):
                 raise ShapeError(f"{size} elements from {start} in steps of {step} leave {x.shape}")
         axis = x.quantization.axis if x.quantization else None
         if axis is not None and (self.sizes[axis] != x.shape[axis] or self.steps[axis] < 0):
@@ -82,13 +84,15 @@ class Concat(Arithmetic):
     def infer(self, first: TensorInfo, *others: TensorInfo) -> tuple[TensorInfo]:
         check_axes(first, self.axis)
         check_same_type(first, *others)
-        before, after = first.shape[: self.axis], first.shape[self.axis + 1 :]
+        axis, shape = self.axis, list(first.shape)
         for x in others:
-            rest = x.shape[: self.axis], x.shape[self.axis + 1 :]
-            if x.rank != first.rank or rest != (before, after):
-                raise ShapeError(f"cannot join {first.shape} and {x.shape} along axis {self.axis}")
-        total = sum(x.shape[self.axis] for x in (first, *others))
-        return self.result(first, (*before, total, *after))
+            rest = (*x.shape[:axis], shape[axis], *x.shape[axis + 1 :])
+            if x.rank != first.rank or not same_shape(rest, shape):
+                raise ShapeError(f"cannot join {first.shape} and {x.shape} along axis {axis}")
+            if is_open(*shape):
+                shape = [*map(plainest, zip(shape, rest, strict=True))]
+            shape[axis] += x.shape[axis]
+        return self.result(first, shape)
 
 
 @attrs.frozen(kw_only=True)
@@ -102,9 +106,9 @@ class Pad(Movement):
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
         check_each_axis(x, padding=self.padding)
         for size, pair in zip(x.shape, self.padding, strict=True):
-            if min(pair) < 0:
+            if not all(at_least(margin, 0) for margin in pair):
                 raise ShapeError(f"padding {self.padding} is negative; use a slice to crop")
-            if self.mode != "constant" and size == 0 and any(pair):
+            if self.mode != "constant" and any(pair) and not at_least(size, 1):
                 raise ShapeError(f"cannot pad an empty axis of {x.shape} in mode {self.mode!r}")
         return (x.with_shape(n + sum(p) for n, p in zip(x.shape, self.padding, strict=True)),)
 
@@ -117,6 +121,8 @@ class Tile(Movement):
 
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
         check_each_axis(x, repeats=self.repeats)
+        if is_open(*self.repeats) and not all(at_least(count, 0) for count in self.repeats):
+            raise ShapeError(f"repeats {self.repeats} are negative")
         return (x.with_shape(n * r for n, r in zip(x.shape, self.repeats, strict=True)),)
 
 

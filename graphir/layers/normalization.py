@@ -22,6 +22,7 @@ from graphir.layers.composing import cast, unary, widen
 from graphir.layers.elementwise import Binary, Clip
 from graphir.layers.movement import Pad
 from graphir.layers.reduction import reduce_keeping_dims
+from graphir.sizes import same_shape
 from graphir.tensor import Shape, TensorInfo
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ class BatchNorm(Arithmetic):
         check_axes(x, self.axis)
         _check_parameters(x, scale, offset, mean, variance)
         for info in (scale, offset, mean, variance):
-            if info.shape != (x.shape[self.axis],):
+            if not same_shape(info.shape, (x.shape[self.axis],)):
                 raise ShapeError(f"shape {info.shape} does not fit axis {self.axis} of {x.shape}")
         return self.result(x, x.shape)
 

@@ -18,6 +18,7 @@ from graphir.layers.base import (
 )
 from graphir.layers.elementwise import Cast
 from graphir.layers.spatial import Conv, TransposeConv
+from graphir.sizes import same, same_shape
 from graphir.tensor import DType, TensorInfo
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class FullyConnected(Arithmetic):
         self, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None
     ) -> tuple[TensorInfo]:
         outputs, depth = w.dims("OI")
-        if x.shape[-1:] != (depth,):
+        if not same_shape(x.shape[-1:], (depth,)):
             raise ShapeError(f"weights {w.shape} take {depth} features, but the input is {x.shape}")
         check_weights(x, w, bias, outputs)
         return self.result(x, (*x.shape[:-1], outputs))
@@ -46,7 +47,7 @@ class MatMul(Arithmetic):
     """a [..., M, K] times b [..., K, N]; the leading axes broadcast."""
 
     def infer(self, a: TensorInfo, b: TensorInfo) -> tuple[TensorInfo]:
-        if a.rank < 2 or b.rank < 2 or a.shape[-1] != b.shape[-2]:
+        if a.rank < 2 or b.rank < 2 or not same(a.shape[-1], b.shape[-2]):
             raise ShapeError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
         check_weights(a, b, None, b.shape[-1])
         batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])

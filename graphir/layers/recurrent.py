@@ -18,6 +18,7 @@ from graphir.layers.elementwise import Clip, Select
 from graphir.layers.movement import Concat
 from graphir.layers.products import FullyConnected
 from graphir.layers.recurrent_activation import SIGMOID, TANH, Activation, as_activation
+from graphir.sizes import same_shape
 from graphir.tensor import DType, Shape, TensorInfo
 
 if TYPE_CHECKING:
@@ -87,7 +88,7 @@ class Recurrent(Layer):
             "mask": (steps, batch),
         }
         for name, info in infos.items():
-            if info.shape != shapes[name]:
+            if not same_shape(info.shape, shapes[name]):
                 raise ShapeError(
                     f"{name} has shape {info.shape}, but a batch of {batch} with {features} "
                     f"features and {self.gate_count} gates of {units} units needs {shapes[name]}"
@@ -115,7 +116,7 @@ class Recurrent(Layer):
         x, mask = inputs["x"], inputs.get("mask")
         if x.info.rank not in (2, 3):
             raise ShapeError(f"x is a sequence of rank 3 or a step of rank 2, not {x.info}")
-        if mask is not None and mask.shape != x.shape[:-1]:
+        if mask is not None and not same_shape(mask.shape, x.shape[:-1]):
             raise ShapeError(f"mask has shape {mask.shape}, but x has the shape {x.shape}")
         is_step, order = x.info.rank == 2, slice(None, None, -1 if reverse else 1)
 

@@ -19,6 +19,8 @@ from graphir.layers.base import (
     one_of,
 )
 from graphir.layers.composing import cast, unary, widen
+from graphir.limits import LONGEST_AXIS
+from graphir.sizes import at_least, is_open
 from graphir.tensor import DType, Shape, TensorInfo
 
 if TYPE_CHECKING:
@@ -29,7 +31,10 @@ Extreme: TypeAlias = Literal["max", "min"]
 
 
 def _indices(shape: Shape, dtype: DType, length: int) -> TensorInfo:
-    if not dtype.is_integer or np.iinfo(dtype.numpy).max < length - 1:
+    most = int(np.iinfo(dtype.numpy).max) if dtype.is_integer else None
+    if most is None or not (
+        (is_open(length) and most >= LONGEST_AXIS) or at_least(most + 1, length)
+    ):
         raise ShapeError(f"{dtype} cannot hold indices into {length} elements")
     return TensorInfo(shape, dtype)
 
@@ -79,7 +84,7 @@ class ArgReduce(Layer):
 
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
         shape = _reduced(x, (self.axis,), self.keep_dims)
-        if x.shape[self.axis] == 0:
+        if not at_least(x.shape[self.axis], 1):
             raise ShapeError(f"axis {self.axis} of shape {x.shape} is empty")
         return (_indices(shape, self.dtype, x.shape[self.axis]),)
 
@@ -124,7 +129,7 @@ class TopK(Layer):
     def infer(self, x: TensorInfo) -> tuple[TensorInfo, TensorInfo]:
         check_axes(x, self.axis)
         check_one_scale(x)
-        if not 0 <= self.k <= x.shape[self.axis]:
+        if not (at_least(self.k, 0) and at_least(x.shape[self.axis], self.k)):
             raise ShapeError(f"cannot pick {self.k} elements along axis {self.axis} of {x.shape}")
         shape = (*x.shape[: self.axis], self.k, *x.shape[self.axis + 1 :])
         return x.with_shape(shape), _indices(shape, self.dtype, x.shape[self.axis])

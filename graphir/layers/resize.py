@@ -9,6 +9,7 @@ import numpy as np
 from graphir.errors import GraphError, ShapeError
 from graphir.layers.base import Arithmetic, check_each_axis, check_real, one_of
 from graphir.limits import check_made
+from graphir.sizes import at_least, is_open
 from graphir.tensor import Array, Shape, TensorInfo
 
 ResizeMethod: TypeAlias = Literal["nearest", "linear", "cubic"]
@@ -45,7 +46,8 @@ class Resize(Arithmetic):
     coordinates: Coordinates = attrs.field(default="half_pixel", validator=one_of(Coordinates))
     nearest: Nearest = attrs.field(default="half_up", validator=one_of(Nearest))
     scales: tuple[float, ...] | None = None
-    """Output size over input size for each axis, before the output size was rounded."""
+    """Output size over input size for each axis, before the output size was rounded. Where a size
+    is open, 0 stands for just that quotient, in float32."""
     roi: tuple[tuple[float, float], ...] | None = None
     """For "tf_crop_and_resize": each axis's (start, end), where (0, 1) is all of it."""
     extrapolation: float = 0.0
@@ -63,18 +65,23 @@ class Resize(Arithmetic):
             raise GraphError(f"roi {self.roi} must be finite")
 
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
-        if len(self.shape) != x.rank or (x.size == 0 and 0 not in self.shape):
+        pairs = zip(x.shape, self.shape, strict=False)
+        has_source = 0 in self.shape or all(old == new or at_least(old, 1) for old, new in pairs)
+        if len(self.shape) != x.rank or not has_source:
             raise ShapeError(f"cannot resize {x.shape} to {self.shape}")
         if self.roi is not None:
             check_each_axis(x, roi=self.roi)
         if self.scales is not None:
             check_each_axis(x, scales=self.scales)
-            if 0 not in self.shape and not all(_LEAST <= s <= 1 / _LEAST for s in self.scales):
+            given = filter(None, self.scales)
+            if 0 not in self.shape and not all(_LEAST <= s <= 1 / _LEAST for s in given):
                 raise ShapeError(f"scales {self.scales} must be positive and finite")
         if self.method != "nearest":
             check_real(x)
         (y,) = self.result(x, self.shape)
         for axis in self.resampled_axes(x.shape) if y.size else ():
+            if is_open(x.shape[axis], self.shape[axis]):
+                continue
             radius = self._radius(self._scale(axis, x.shape[axis]))
             check_made("a table of taps", self.shape[axis], 2 * radius)
         return (y,)
@@ -85,7 +92,7 @@ class Resize(Arithmetic):
             axis
             for axis, size in enumerate(input_shape)
             if size != self.shape[axis]
-            or (self.scales is not None and self.scales[axis] != 1)
+            or (self.scales is not None and self.scales[axis] not in (0, 1))
             or (self.roi is not None and self.roi[axis] != (0, 1))
         ]
 
@@ -106,7 +113,9 @@ class Resize(Arithmetic):
         return np.clip(indices, 0, input_size - 1).astype(np.int64), weights
 
     def _scale(self, axis: int, size: int) -> float:
-        return self.scales[axis] if self.scales else self.shape[axis] / size
+        if not self.scales:
+            return self.shape[axis] / size
+        return self.scales[axis] or float(np.float32(self.shape[axis] / np.float32(size)))
 
     def _places(self, axis: int, size: int) -> Array:
         """Where each output lies in the input, whose pixel centres are the whole numbers."""
@@ -116,7 +125,7 @@ class Resize(Arithmetic):
         def scaled(x: Array) -> Array:
             if self.scales is None:
                 return x * (np.float32(size) / count)
-            return x / np.float32(self.scales[axis])
+            return x / np.float32(self._scale(axis, size))
 
         def aligned(x: Array) -> Array:
             if self.scales is None:

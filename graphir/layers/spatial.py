@@ -12,6 +12,7 @@ from graphir.errors import GraphError, ShapeError, UnsupportedError
 from graphir.layers.base import Arithmetic, check_real, check_weights, one_of, positive
 from graphir.layers.composing import cast, unary, widen
 from graphir.limits import LONGEST_STEP, check_padded
+from graphir.sizes import at_least, is_open, is_positive, larger, same
 from graphir.tensor import Array, Shape, TensorInfo
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ def same_padding(
 ) -> Padding:
     """The padding that gives ceil(size / stride) outputs; an odd element goes after."""
     totals = (
-        max(0, (-(-size // stride) - 1) * stride + reach(k, dilation) - size)
+        larger(0, (-(-size // stride) - 1) * stride + reach(k, dilation) - size)
         for size, k, stride, dilation in zip(sizes, window, strides, dilations, strict=True)
     )
     return tuple((total // 2, total - total // 2) for total in totals)
@@ -54,14 +55,14 @@ class Windowed(Arithmetic):
 
     def _check_extent(self, image: Shape, channels: int, window: Shape) -> None:
         """`image` has the sizes that the padding goes around."""
-        margins = [abs(margin) for pair in self.padding for margin in pair]
+        margins = [abs(margin) for pair in self.padding for margin in pair if not is_open(margin)]
         if max(*window, *self.strides, *self.dilations, *margins) > LONGEST_STEP:
             raise UnsupportedError(
                 f"window {window}, strides {self.strides}, dilations {self.dilations} or padding "
                 f"{self.padding} go over the limit of {LONGEST_STEP:,}"
             )
         pairs = zip(image, self.padding, strict=True)
-        padded = (size + max(before, 0) + max(after, 0) for size, (before, after) in pairs)
+        padded = (size + larger(before, 0) + larger(after, 0) for size, (before, after) in pairs)
         check_padded((*image, channels), (*padded, channels))
 
     def _spatial(self, x: TensorInfo, first: str = "N", last: str = "C") -> Shape:
@@ -77,18 +78,18 @@ class Windowed(Arithmetic):
         counts = []
         axes = zip(sizes, window, self.strides, self.dilations, self.padding, strict=True)
         for size, k, stride, dilation, (before, after) in axes:
-            if before < 0 or after < 0:
+            if not (at_least(before, 0) and at_least(after, 0)):
                 raise ShapeError(f"padding {self.padding} is negative")
             room = size + before + after - reach(k, dilation)
             count = (room + (stride - 1 if ceil else 0)) // stride + 1
-            if ceil and (count - 1) * stride >= size + before:
-                count -= 1
-            if count < 1 and size:
+            if ceil:
+                count -= is_positive((count - 1) * stride + 1 - size - before)
+            if size and not at_least(count, 1):
                 raise ShapeError(
                     f"window {window} with dilations {self.dilations} does not fit in an image "
                     f"of {sizes} with padding {self.padding}"
                 )
-            counts.append(max(count, 0))
+            counts.append(count if size else larger(count, 0))
         return tuple(counts)
 
 
@@ -133,7 +134,7 @@ class TransposeConv(Windowed):
         """How far the windows of an image of these sizes spread along each axis."""
         axes = zip(sizes, window, self.strides, self.dilations, self.padding, strict=True)
         spread = tuple((n - 1) * stride + reach(k, d) - sum(pair) for n, k, stride, d, pair in axes)
-        if min(spread) < 0:
+        if not all(at_least(size, 0) for size in spread):
             raise ShapeError(f"padding {self.padding} cuts more than an image of {sizes} gives")
         return spread
 
@@ -187,7 +188,7 @@ class Pool(Windowed):
 
 
 def _check_channels(x: TensorInfo, w: TensorInfo, bias: TensorInfo | None, groups: int) -> None:
-    if x.shape[-1] != w.shape[-1] * groups:
+    if not same(x.shape[-1], w.shape[-1] * groups):
         raise ShapeError(
             f"input {x.shape} has {x.shape[-1]} channels (the last axis), but weights {w.shape} "
             f"in {groups} group(s) take {w.shape[-1] * groups}"

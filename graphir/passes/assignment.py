@@ -7,6 +7,7 @@ from typing import TypeAlias
 from graphir.backends import Backend, available_backends
 from graphir.errors import BackendError, UnsupportedError
 from graphir.graph import Graph, Node, Value
+from graphir.graph.sizing import symbols_needed
 from graphir.layers import Boundary, Layer, Movement
 from graphir.passes.evaluation import run_on_ref
 from graphir.rewrite import Rewriter, apply_rules, rule, substitute, try_rules
@@ -60,7 +61,7 @@ def why_not_even_in_parts(node: Node[Layer], backend: Backend) -> str | None:
     known = {value for value in node.inputs if value.constant is not None}
     computed = []
     for part in parts:
-        if known.issuperset(part.inputs):
+        if known.issuperset(part.inputs) and not symbols_needed(part):
             known.update(part.outputs)
         else:
             computed.append(part)
@@ -82,7 +83,7 @@ def _decomposition(node: Node[Layer]) -> Value | Sequence[Value] | None:
 @rule
 def _fold(node: Node[Layer], edit: Rewriter) -> Sequence[Value] | None:
     inputs = [value.constant for value in node.inputs if value.constant is not None]
-    if len(inputs) < len(node.inputs):
+    if len(inputs) < len(node.inputs) or symbols_needed(node):
         return None
     results = zip(run_on_ref(node, inputs), node.outputs, strict=True)
     return [edit.constant(data, value.info.quantization) for data, value in results]

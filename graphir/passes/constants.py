@@ -7,7 +7,9 @@ import numpy as np
 
 from graphir.backends import get_backend
 from graphir.graph import Graph, Node, Value
+from graphir.graph.sizing import symbols_needed
 from graphir.layers import Boundary, BroadcastTo, Layer, Reshape, Slice, Transpose
+from graphir.layers.sizing import FromSizes
 from graphir.limits import MOST_MADE_ELEMENTS
 from graphir.passes.evaluation import run_on_ref
 from graphir.rewrite import Rewriter, rule
@@ -27,7 +29,12 @@ def without_repeats(data: Array) -> Array:
 @rule
 def fold_constants(node: Node[Layer], edit: Rewriter) -> list[Value] | None:
     """Computes a layer whose inputs are all constant, or whose outputs are all empty."""
-    if isinstance(node.layer, Boundary) or not node.inputs or not node.outputs:
+    if isinstance(node.layer, Boundary) or not node.outputs:
+        return None
+    if not (node.inputs or isinstance(node.layer, FromSizes)):
+        return None
+    is_known = all(x.constant is not None for x in node.inputs)
+    if not all(y.info.is_static for y in node.outputs) or (is_known and symbols_needed(node)):
         return None
     results: list[Array] | None
     if not any(y.info.size for y in node.outputs):
@@ -46,7 +53,7 @@ def _evaluate(node: Node[Layer]) -> list[Array] | None:
         if (data := x.constant) is None:
             return None
         inputs.append(data)
-    if (view := _view(node.layer, inputs[0])) is not None:
+    if inputs and (view := _view(node.layer, inputs[0])) is not None:
         return [view]
     most = max(_held(node.inputs), _FREE_ELEMENTS)
     if any(x.info.size > most for x in (*node.inputs, *node.outputs)):

@@ -6,6 +6,7 @@ import attrs
 
 from graphir.graph import Graph, Node
 from graphir.layers import Boundary, Constant, Layer
+from graphir.layers.sizing import FromSizes
 from graphir.rewrite import joined_origins
 
 # Hashing all weights would take longer than all other passes together.
@@ -36,7 +37,7 @@ def _key(node: Node[Layer]) -> Hashable | None:
         if data.nbytes <= _LARGEST_COMPARED_BYTES:
             return node.output.info, data.tobytes()
         return node.output.info, data.ctypes.data, data.strides
-    if isinstance(layer, Boundary) or not node.inputs:
+    if isinstance(layer, Boundary) or not (node.inputs or isinstance(layer, FromSizes)):
         return None
     if getattr(layer, "__dict__", {}).keys() - attrs.fields_dict(type(layer)).keys():
         return None  # A layer from elsewhere has settings that equality does not look at.

@@ -4,17 +4,14 @@ from collections.abc import Callable, Mapping
 
 from graphir.backends import HOST_MEMORY, QueueDescriptor, TensorHandle, get_backend
 from graphir.backends.handles import HostHandle
-from graphir.errors import UnsupportedError
+from graphir.errors import OpenSizeError, UnsupportedError
 from graphir.graph import Graph, Node, Value
 from graphir.graph.order import ancestors_first
-from graphir.layers import Constant, Input, Layer
-from graphir.limits import MOST_MADE_ELEMENTS
+from graphir.graph.sizing import symbols_needed
+from graphir.layers import Boundary, Constant, Input, Layer
+from graphir.limits import LARGEST_DECIDING_INPUT, MOST_MADE_ELEMENTS
 from graphir.template import ValuesNeeded
 from graphir.tensor import Array
-
-# A model is compiled anew for each value of an input that decides a shape, which makes sense
-# for sizes, axes and small weights, but not for data.
-_LARGEST_DECIDING_INPUT = 1 << 16
 
 
 def run_on_ref(node: Node[Layer], inputs: list[Array]) -> list[Array]:
@@ -57,6 +54,20 @@ def every_tensor(
     return tensors
 
 
+def follows_from_constants(value: Value) -> bool:
+    """Whether it depends on no input, no open size and nothing that the run time drives."""
+    pending, seen = [value.node], {value.node}
+    while pending:
+        node = pending.pop()
+        if isinstance(node.layer, Constant):
+            continue
+        if isinstance(node.layer, Boundary) or symbols_needed(node):
+            return False
+        pending += (fresh := {x.node for x in node.inputs} - seen)
+        seen |= fresh
+    return True
+
+
 class Evaluator:
     """Gives a frontend the data of values that decide shapes or parameters, while it builds.
 
@@ -71,15 +82,8 @@ class Evaluator:
         if (data := self._known.get(value, value.constant)) is not None:
             return data
         nodes = ancestors_first([value.node])
-        inputs = {n.layer.name: n.layer for n in nodes if isinstance(n.layer, Input)}
-        for name, layer in inputs.items():
-            if layer.info.size > _LARGEST_DECIDING_INPUT or layer.initial is not None:
-                raise UnsupportedError(
-                    f"{value.name!r} must be known before the run, but it depends on the data "
-                    f"in {name!r}"
-                )
-        if inputs:
-            raise ValuesNeeded(inputs)
+        if (need := _what_is_missing(value, nodes)) is not None:
+            raise need
         size = sum(y.info.size for node in nodes if node.inputs for y in node.outputs)
         if size > MOST_MADE_ELEMENTS:
             raise UnsupportedError(
@@ -93,3 +97,25 @@ class Evaluator:
                 results = run_on_ref(node, [self._known[x] for x in node.inputs])
                 self._known.update(zip(node.outputs, results, strict=True))
         return self._known[value]
+
+    def could_know(self, value: Value) -> bool:
+        """Whether it could give the data, for one call's sizes and inputs."""
+        need = _what_is_missing(value, ancestors_first([value.node]))
+        return not isinstance(need, UnsupportedError)
+
+
+def _what_is_missing(value: Value, ancestors: list[Node[Layer]]) -> Exception | None:
+    wanted = f"{value.name!r} must be known before the run"
+    if names := [each.name for node in ancestors for each in symbols_needed(node)]:
+        return OpenSizeError(f"{wanted}, but it depends on size {min(names)!r}", names)
+    inputs = []
+    for node in ancestors:
+        layer = node.layer
+        if not isinstance(layer, Boundary) or isinstance(layer, Constant):
+            continue
+        is_fed = isinstance(layer, Input) and layer.initial is None
+        if not is_fed or node.output.info.size > LARGEST_DECIDING_INPUT:
+            name = layer.name if isinstance(layer, Input) else node.name
+            return UnsupportedError(f"{wanted}, but it depends on the data in {name!r}")
+        inputs += [layer.name] if isinstance(layer, Input) else []
+    return ValuesNeeded(inputs) if inputs else None

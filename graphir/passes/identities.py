@@ -51,7 +51,9 @@ def drop_transpose(node: Node[Transpose], edit: Rewriter) -> Value | None:
 
 @rule
 def drop_slice(node: Node[Slice], edit: Rewriter) -> Value | None:
-    return _first_input_if(node, not any(node.layer.starts))
+    return _first_input_if(
+        node, not any(node.layer.starts) and min(node.layer.steps, default=1) > 0
+    )
 
 
 @rule

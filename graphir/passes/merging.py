@@ -35,7 +35,7 @@ def merge_slices(outer: Node[Slice], inner: Node[Slice], edit: Rewriter) -> Valu
     merged = Slice(
         starts=tuple(start + step * skipped for start, step, skipped in starts),
         sizes=second.sizes,
-        steps=tuple(a * b if size > 1 else 1 for a, b, size in steps),
+        steps=tuple(a * b if size != 1 else 1 for a, b, size in steps),
     )
     return edit.add(merged, *inner.inputs)
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TypeAlias, TypeVar
 
+from graphir.sizes import typical
 from graphir.tensor import Shape
 
 Order: TypeAlias = tuple[int, ...]
@@ -34,6 +35,8 @@ def across_reshape(shape: Shape, order: Order, target: Shape) -> Order | None:
     None if the reshape joins axes that the order parts. The shapes must not be empty.
     """
     blocks = _blocks(shape, target)
+    if sum(len(old) for old, _ in blocks.values()) < sum(size != 1 for size in shape):
+        return None
     pending = [axis for axis in order if shape[axis] != 1]
     moved: list[int] = []
     while pending:
@@ -47,21 +50,23 @@ def across_reshape(shape: Shape, order: Order, target: Shape) -> Order | None:
 
 
 def _blocks(shape: Shape, target: Shape) -> dict[int, tuple[list[int], list[int]]]:
-    """The shortest runs of axes that hold the same elements in both shapes, by their first axis."""
+    """The shortest runs of axes that hold the same elements in both shapes, by their first axis.
+
+    They end early where open sizes cannot be seen to match.
+    """
     old = (axis for axis, size in enumerate(shape) if size != 1)
     new = (axis for axis, size in enumerate(target) if size != 1)
-    blocks = {}
+    blocks: dict[int, tuple[list[int], list[int]]] = {}
     for first in old:
         sources: list[int] = [first]
         results: list[int] = []
         have, made = shape[first], 1
         while have != made:
-            if made < have:
-                results.append(next(new))
-                made *= target[results[-1]]
-            else:
-                sources.append(next(old))
-                have *= shape[sources[-1]]
+            grows = typical(made) < typical(have)
+            if (axis := next(new if grows else old, None)) is None:
+                return blocks
+            (results if grows else sources).append(axis)
+            have, made = (have, made * target[axis]) if grows else (have * shape[axis], made)
         blocks[first] = sources, results
     return blocks
 

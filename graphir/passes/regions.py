@@ -11,6 +11,7 @@ from graphir.graph import Node, Value
 from graphir.layers import Layer, Transpose
 from graphir.passes.orders import Order, identity, inverse, moves_data, permute
 from graphir.passes.reordering import Reordering
+from graphir.sizes import typical
 from graphir.tensor import Shape
 
 Plans: TypeAlias = dict[Node[Layer], Reordering]
@@ -136,5 +137,5 @@ def _padded(shape: Shape, rank: int) -> Shape:
 
 def _cost(transposes: Iterable[tuple[Shape, Order]]) -> Cost:
     real = [(shape, perm) for shape, perm in transposes if perm != identity(len(perm))]
-    sizes = [math.prod(shape) for shape, perm in real if moves_data(shape, perm)]
+    sizes = [typical(math.prod(shape)) for shape, perm in real if moves_data(shape, perm)]
     return len(sizes), sum(sizes), len(real) - len(sizes)

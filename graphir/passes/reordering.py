@@ -89,7 +89,7 @@ def reordering(node: Node[Layer], value: Value, order: Order) -> Reordering | No
 
 
 def _can_move(x: Value) -> bool:
-    return x.info.size > 0 and not is_per_channel(x)
+    return x.info.size != 0 and not is_per_channel(x)
 
 
 def _rounds_by_axis(layer: Layer) -> bool:

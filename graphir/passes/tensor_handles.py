@@ -52,4 +52,6 @@ def _copy_for(
 
 
 def _imports(factory: TensorHandleFactory, info: TensorInfo) -> bool:
-    return info.size > 0 and factory.import_array(importable_array(info), info) is not None
+    if not (info.is_static and info.size):
+        return False
+    return factory.import_array(importable_array(info), info) is not None

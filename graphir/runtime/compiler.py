@@ -7,24 +7,40 @@ from functools import partial
 from typing import Any, Literal, TypeAlias
 
 import attrs
+import numpy as np
 
 from graphir.backends import Backend, Options
-from graphir.errors import FallbackWarning, GraphError, InputError, memory_errors, warn_caller
+from graphir.errors import (
+    FallbackWarning,
+    GraphError,
+    InputError,
+    OpenSizeError,
+    memory_errors,
+    warn_caller,
+)
+from graphir.frontends.graph_template import GraphTemplate
 from graphir.frontends.loading import Loadable, read_template
-from graphir.graph import Graph
+from graphir.graph import Graph, Node
 from graphir.graph.inference import check_reassigned
+from graphir.graph.sizing import conditions_of, free_symbols, resized
 from graphir.graph.snapshot import Snapshot
 from graphir.graph.unsettled import hints_of
-from graphir.layers import Boundary, Copy
+from graphir.layers import Boundary, Copy, Output, Seed
+from graphir.layers.control import Control
 from graphir.passes import Pass
 from graphir.passes.detaching import detach_constants
 from graphir.passes.precision import lower_precision
+from graphir.rewrite import is_ready_for_symbols, run_pass
 from graphir.runtime import settings
+from graphir.runtime.collector import collector_paused
 from graphir.runtime.measuring import Placer
 from graphir.runtime.model import Model
-from graphir.runtime.program import Program
+from graphir.runtime.program import Program, Runnable
 from graphir.runtime.scheduler import schedule
-from graphir.runtime.specialiser import Specialiser, collector_paused
+from graphir.runtime.specialiser import CompiledPart, Specialiser
+from graphir.runtime.staging import is_driven, staged
+from graphir.sizes import Condition, noting
+from graphir.sizes.conditions import solution
 from graphir.template import HasTemplate, Template, ValuesNeeded
 
 Recipe: TypeAlias = Snapshot | Template | HasTemplate
@@ -70,7 +86,9 @@ def compile(
         factories = [each for backend in compiler.backends for each in backend.handle_factories()]
         recompile = partial(_recompile, recipe, backends, given)
         signatures = opened.signatures if isinstance(opened, Template) else ()
-        return Model(source, list(dict.fromkeys(factories)), recompile, opened.metadata, signatures)
+        reopen = partial(_reopened, recipe, compiler) if len(opened.outputs) > 1 else None
+        memories = list(dict.fromkeys(factories))
+        return Model(source, memories, recompile, opened.metadata, signatures, reopen)
 
 
 def compile_for_inspection(
@@ -84,7 +102,7 @@ def compile_for_inspection(
     is_dynamic = graph.template is not None
     compiler.options = attrs.evolve(compiler.options, inspect=True, dynamic=is_dynamic)
     compiler.warn = False
-    return compiler.build(graph), compiler.backends, compiler.options
+    return compiler.program(graph), compiler.backends, compiler.options
 
 
 def _new_compiler(wanted: Any, given: Mapping[str, Any]) -> "_Compiler":
@@ -120,16 +138,35 @@ def _prepared(
         if model.template is None:
             check_reassigned(model)
             snapshot = Snapshot(model)
-            return snapshot, compiler.build(snapshot.restore(Graph()))
+            if _is_plain(model):
+                return snapshot, compiler.program(snapshot.restore(Graph()))
+            (template := GraphTemplate.of(model)).check_closed()
+            return snapshot, _specialiser(template, compiler)
         # A hint is no edit, so it must reach the graphs that the template builds.
         compiler.graph_hints = hints_of(model)
         model = model.template
     if model.is_static:
-        with contextlib.suppress(ValuesNeeded):
+        with contextlib.suppress(ValuesNeeded, OpenSizeError):
             graph = model.specialise({name: x.shape for name, x in model.inputs.items()}, {})
-            return model.origin or model, compiler.build(graph, is_last=True)
-    compiler.options = attrs.evolve(compiler.options, dynamic=not model.is_static)
-    return model.origin or model, Specialiser(model, compiler.build)
+            if _is_plain(graph):
+                return model.origin or model, compiler.program(graph, is_last=True)
+    return model.origin or model, _specialiser(model, compiler)
+
+
+def _is_plain(graph: Graph) -> bool:
+    """Whether one static Program will do."""
+    return not any(map(is_driven, graph.dag)) and not free_symbols(graph)
+
+
+def _specialiser(template: Template, compiler: "_Compiler") -> Specialiser:
+    compiler.options = attrs.evolve(compiler.options, dynamic=not template.is_static)
+    return Specialiser(template, compiler, has_usual_case=True)
+
+
+def _reopened(recipe: Recipe, compiler: "_Compiler") -> Specialiser:
+    if isinstance(recipe, Snapshot):
+        return Specialiser(GraphTemplate.of(recipe.restore(Graph())), compiler)
+    return Specialiser(recipe if isinstance(recipe, Template) else recipe.template(), compiler)
 
 
 @attrs.define(kw_only=True)
@@ -144,8 +181,52 @@ class _Compiler:
     graph_hints: dict[str, str] = attrs.Factory(dict)
     """Those of a dynamic graph, whose layers may differ at other shapes."""
 
-    def build(self, graph: Graph, is_last: bool = False) -> Program:
-        """Compiles a graph that nobody else holds. After the last, the file's bytes may go."""
+    is_whole: bool = True
+    """Whether its graphs have all the model's layers, so that `hints` must find theirs."""
+    generators: dict[str, np.random.Generator] = attrs.Factory(dict)
+
+    def why_static(self) -> str | None:
+        if self.placer is not None:
+            return "backends='auto' times each set of shapes"
+        for backend in self.backends:
+            if not vars(type(backend)).get("takes_symbols"):
+                return f"backend {backend.name!r} takes no open sizes"
+        for each in self.passes:
+            if not is_ready_for_symbols(each):
+                name = getattr(each, "name", None) or getattr(each, "__name__", repr(each))
+                return f"pass {name!r} takes no open sizes"
+        return None
+
+    def build(
+        self, graph: Graph, outputs: Sequence[str] | None
+    ) -> tuple[Runnable, list[Condition]]:
+        """A program for a graph that nobody else holds, and what that takes for granted."""
+        if outputs is not None:
+            _keep_outputs(graph, outputs)
+        compiler = self if outputs is None else attrs.evolve(self, is_whole=False)
+        if any(map(is_driven, graph.dag)):
+            compiler._check_hints(_apply_hints(graph, self.graph_hints | self.hints))
+            parts = attrs.evolve(self, is_whole=False)
+            return staged(graph, parts._part, self._generator), []
+        if not free_symbols(graph):
+            return compiler.program(graph), []
+        if reason := self.why_static() or _why_layers_static(graph):
+            raise OpenSizeError(reason)
+        graph = resized(graph, solved) if (solved := solution(conditions_of(graph))) else graph
+        with noting() as conditions:
+            program = compiler.program(graph)
+        return program, [*conditions, *conditions_of(graph)]
+
+    def _part(self, graph: Graph) -> CompiledPart:
+        shapes = [value.shape for value in graph.inputs.values()]
+        return CompiledPart(GraphTemplate.of(graph), self, shapes)
+
+    def _generator(self, node: Node[Seed]) -> np.random.Generator:
+        """One for all the programs of a model, so that its series goes on whichever runs."""
+        return self.generators.setdefault(node.name, np.random.default_rng(node.layer.seed))
+
+    def program(self, graph: Graph, is_last: bool = False) -> Program:
+        """For a graph with nothing for the run time to drive. After the last, the file may go."""
         if not graph.outputs:
             raise GraphError("the graph has no output; give it one")
         for node in graph.dag:
@@ -167,11 +248,14 @@ class _Compiler:
         names = _apply_hints(graph, self.graph_hints | self.hints)
         for each in self.passes:
             check_reassigned(graph.dag)
-            each(graph)
+            run_pass(each, graph)
         check_reassigned(graph.dag)
         if unknown := self.hints.keys() - names:
             names |= _apply_hints(graph, {name: self.hints[name] for name in unknown})
-        for name in sorted(map(str, self.hints.keys() - names)):
+        self._check_hints(names)
+
+    def _check_hints(self, names: set[str]) -> None:
+        for name in sorted(map(str, self.hints.keys() - names)) if self.is_whole else ():
             close = difflib.get_close_matches(name, names)
             advice = f"did you mean {close}?" if close else "`graphir explain` lists them"
             raise InputError(f"hints= names {name!r}, but there is no such layer; {advice}")
@@ -200,10 +284,25 @@ class _Compiler:
             )
 
 
+def _keep_outputs(graph: Graph, names: Sequence[str]) -> None:
+    ends = [(node, node.layer) for node in graph.dag if isinstance(node.layer, Output)]
+    graph.discard([node for node, end in ends if not end.is_state and end.name not in names])
+    graph.prune()
+
+
+def _why_layers_static(graph: Graph) -> str | None:
+    for node in graph.dag:
+        if not is_ready_for_symbols(type(node.layer)):
+            return f"layer {node.name!r} ({node.layer.kind}) takes no open sizes"
+    return None
+
+
 def _apply_hints(graph: Graph, hints: Mapping[str, str]) -> set[str]:
     """Returns the names that a hint could have used."""
     known: set[str] = set()
     for node in graph:
+        if isinstance(node.layer, Control):
+            known.update(*(_apply_hints(body, hints) for body in node.layer.bodies.values()))
         if not isinstance(node.layer, Boundary):
             known.update(names := (node.name, *node.origins))
             node.hint = next((hints[name] for name in names if name in hints), node.hint)

@@ -15,7 +15,9 @@ from graphir.tensor import Array, DType, TensorInfo
 class MemoryPlan:
     """Tell it the graph's inputs and outputs, then the steps in order."""
 
-    def __init__(self, factories: Mapping[Value, TensorHandleFactory]) -> None:
+    def __init__(self, factories: Mapping[Value, TensorHandleFactory], is_open: bool) -> None:
+        self.is_open = is_open
+        """Whether any size is."""
         self.instructions: list[Instruction] = []
         self.steps: list[Step] = []
         """The one that each instruction came from."""
@@ -38,7 +40,7 @@ class MemoryPlan:
         home = backend.handle_factories()[0]
         inputs = [self._slot(value, home) for value in step.inputs]
         outputs = [self._slot(value, home) for value in step.outputs]
-        if len(outputs) == 1 and self._made_of_sub_tensors(step, home):
+        if len(outputs) == 1 and not self.is_open and self._made_of_sub_tensors(step, home):
             return
         scratch = None
         if step.scratch_bytes:

@@ -3,20 +3,21 @@
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
 from graphir.backends import TensorHandleFactory
-from graphir.errors import GraphError, InputError, out_of_memory
+from graphir.errors import FileError, GraphError, InputError, out_of_memory
 from graphir.runtime.arguments import as_input
 from graphir.runtime.buffers import Buffer, bind, is_foreign, kept_apart
-from graphir.runtime.program import Program, Slot
+from graphir.runtime.program import NO_SIZES, Program, Runnable, Slot
 from graphir.runtime.shortcuts import OneToOne, Shortcut, one_to_one
 from graphir.runtime.specialiser import Specialiser
 from graphir.runtime.state import State
+from graphir.sizes import Sizes
 from graphir.template import ValuesNeeded
-from graphir.tensor import Array, TensorInfo
+from graphir.tensor import Array, Shape, TensorInfo
 
 # Stands in for open sizes when a model is asked for its placement before its first run.
 _TRIAL_SIZE = 64
@@ -29,6 +30,8 @@ class Model:
     """The inputs that must be fed, in order, with None for each open size."""
     outputs: dict[str, TensorInfo]
     """The outputs, in order, with None for each size that depends on the inputs."""
+    size_names: dict[str, tuple[str | None, ...]]
+    """For each input and output, the name of each size that is open and has one, else None."""
     metadata: dict[str, str]
     """The notes in the model's file: ONNX's `metadata_props`, or TFLite's that are text."""
     signatures: tuple[str, ...]
@@ -43,30 +46,42 @@ class Model:
         recompile: Callable[[], "Model"],
         metadata: Mapping[str, str] | None = None,
         signatures: tuple[str, ...] = (),
+        reopen: Callable[[], Specialiser] | None = None,
     ) -> None:
+        """`reopen` gives what a lone Program was compiled from, for calls that want part of it."""
         self.metadata, self.signatures = dict(metadata or {}), signatures
         self.state = State()
         self._source: Program | Specialiser | None = source
         self._factories = factories
         self._recompile: Callable[[], Model] | None = recompile
-        self._latest: Program | None = None
+        self._reopen = reopen
+        self._for_some_outputs: Program | Specialiser | None = None
+        self._latest: Runnable | None = None
         self._shortcut: Shortcut | None = None
         self._one_to_one: OneToOne | None = None
         if isinstance(source, Program):
             self.inputs = _infos(source.input_names, source.inputs)
             self.outputs = _infos(source.output_names, source.outputs)
             self._accepted, self._order = dict(self.inputs), list(self.inputs)
-            self._use(source)
+            self._use(source, [info.shape for info in self.inputs.values()])
         else:
             self._start_specialising(source)
+        names = {} if isinstance(source, Program) else source.template.size_names
+        ports = self.outputs | self._accepted
+        self.size_names = {name: _names(info, names.get(name, ())) for name, info in ports.items()}
 
     def run(
-        self, inputs: Mapping[str, Any], out: Mapping[str, Any] | None = None
+        self,
+        inputs: Mapping[str, Any],
+        out: Mapping[str, Any] | None = None,
+        *,
+        outputs: Sequence[str] | None = None,
     ) -> dict[str, Any]:
         """The outputs by name, for inputs by name. The arrays are the caller's to keep.
 
         `out` gives some outputs, by name, a buffer to be written to and returned in. Inputs and
-        these buffers may be arrays on a backend's device.
+        these buffers may be arrays on a backend's device. With `outputs`, only those are returned,
+        and only what they need is computed; the first call with each set of them compiles.
         """
         if not (type(inputs) is dict or isinstance(inputs, Mapping)):
             raise InputError(
@@ -74,17 +89,21 @@ class Model:
                 f"{type(inputs).__name__}; to pass arrays in order, call the model itself"
             )
         try:
+            if outputs is not None:
+                wanted = self._checked_outputs(outputs)
+                results = self._run_checked(inputs, out, wanted)
+                return {name: results[name] for name in outputs}
             if out is None and (direct := self._one_to_one) and len(inputs) == 1:
                 source, take, result = direct
                 if (y := take(inputs.get(source))) is not None:
                     return {result: y}
             if out is None and len(inputs) == len(self.inputs) and (shortcut := self._shortcut):
                 arrays = [*map(inputs.get, self.inputs)]
-                if (results := shortcut.take(arrays)) is not None:
+                if (made := shortcut.take(arrays)) is not None:
                     names = shortcut.output_names
                     if len(names) == 1:
-                        return {names[0]: results[0]}
-                    return dict(zip(names, results, strict=True))
+                        return {names[0]: made[0]}
+                    return dict(zip(names, made, strict=True))
             return self._run_checked(inputs, out)
         except MemoryError as error:
             raise out_of_memory("while running", error) from None
@@ -114,6 +133,7 @@ class Model:
     def close(self) -> None:
         """Frees the model's memory and threads, as soon as the calls under way have ended."""
         self._source = self._latest = self._shortcut = self._one_to_one = self._recompile = None
+        self._reopen = self._for_some_outputs = None
 
     def __enter__(self) -> Self:
         return self
@@ -140,14 +160,17 @@ class Model:
         self.inputs, self.outputs = dict(template.inputs), dict(template.outputs)
         self._accepted = template.inputs | template.optional_inputs
         self._order = template.input_order
-        # Where the shapes are as good as known, faults show now and the first call is quick.
+        # Faults show now, and the first call is quick.
         if len(shapes := template.usual_shapes()) < len(template.inputs):
+            with contextlib.suppress(ValuesNeeded):
+                self._note(specialiser.prepare())
             return
-        trusted = all(i.is_static or n in template.stored_shapes for n, i in self.inputs.items())
-        with contextlib.suppress(ValuesNeeded, *([] if trusted else [GraphError])):
-            self._use(program := specialiser.program(shapes, {}))
-            if all(info.is_static for info in self.inputs.values()):
-                self.outputs = _infos(program.output_names, program.outputs)
+        is_static = all(info.is_static for info in self.inputs.values())
+        with contextlib.suppress(ValuesNeeded, *([] if is_static else [GraphError])):
+            program, sizes = specialiser.program(shapes, {})
+            self._use(program, list(shapes.values()), sizes)
+            if is_static:
+                self.outputs = program.output_infos(sizes) or self.outputs
 
     def _open_source(self) -> Program | Specialiser:
         if (source := self._source) is None:
@@ -161,28 +184,63 @@ class Model:
             raise InputError("got a dict; pass it to model.run(), or pass arrays in order")
         return dict(zip(self._order, inputs, strict=False))
 
+    def _checked_outputs(self, outputs: Sequence[str]) -> tuple[str, ...] | None:
+        """In the model's order; None for all of them."""
+        if isinstance(outputs, str) or not isinstance(outputs, Sequence) or not outputs:
+            raise InputError(f"outputs is a list of some of {list(self.outputs)}, not {outputs!r}")
+        for name in outputs:
+            if not isinstance(name, str) or name not in self.outputs:
+                raise InputError(
+                    f"there is no output {name!r}; the model gives {list(self.outputs)}"
+                )
+        wanted = set(outputs)
+        return (
+            None
+            if len(wanted) == len(self.outputs)
+            else (*filter(wanted.__contains__, self.outputs),)
+        )
+
+    def _source_of_some_outputs(self) -> Program | Specialiser:
+        if not isinstance(source := self._open_source(), Program) or self._reopen is None:
+            return source
+        if self._for_some_outputs is None:
+            try:
+                self._for_some_outputs = self._reopen()
+            except FileError:
+                self._for_some_outputs = source  # The file has gone, but all can be computed.
+        return self._for_some_outputs
+
     def _run_checked(
-        self, given: Mapping[str, Any], out: Mapping[str, Any] | None
+        self,
+        given: Mapping[str, Any],
+        out: Mapping[str, Any] | None,
+        outputs: tuple[str, ...] | None = None,
     ) -> dict[str, Any]:
-        program = self._open_source()
+        source = self._open_source() if outputs is None else self._source_of_some_outputs()
         checked = self._checked_inputs(given)
         arrays = {name: x for name, x in checked.items() if not isinstance(x, Buffer)}
-        if isinstance(program, Specialiser):
+        program: Runnable
+        if isinstance(source, Program):
+            program, sizes = source, NO_SIZES
+        else:
             shapes = {
                 name: (x.handle.info if isinstance(x, Buffer) else x).shape
                 for name, x in checked.items()
             }
             try:
-                self._use(program := program.program(shapes, arrays), arrays)
+                program, sizes = source.program(shapes, arrays, outputs)
             except ValuesNeeded as need:
                 names = sorted(need.names - arrays.keys())
                 raise InputError(f"{names} decide the graph; pass them as numpy arrays") from None
+            if outputs is None:
+                self._use(program, list(shapes.values()), sizes, arrays)
         inputs, targets = [checked[name] for name in program.input_names], None
         if out is not None or len(arrays) < len(checked):
-            bound = self._checked_targets(program, {} if out is None else out)
+            bound = self._checked_targets(program, sizes, {} if out is None else out)
             inputs = kept_apart(inputs, bound)
             targets = {program.output_names.index(name): y for name, y in bound.items()}
-        return dict(zip(program.output_names, self._runner(program)(inputs, targets), strict=True))
+        results = self._runner(program)(inputs, targets, sizes)
+        return dict(zip(program.output_names, results, strict=True))
 
     def _checked_inputs(self, given: Mapping[str, Any]) -> dict[str, Array | Buffer]:
         if unknown := [name for name in given if name not in self._accepted]:
@@ -200,38 +258,58 @@ class Model:
             if name in self.inputs or not _is_omitted(given.get(name))
         }
 
-    def _checked_targets(self, program: Program, out: Mapping[str, Any]) -> dict[str, Buffer]:
-        infos = _infos(program.output_names, program.outputs)
+    def _checked_targets(
+        self, program: Runnable, sizes: Sizes, out: Mapping[str, Any]
+    ) -> dict[str, Buffer]:
+        infos = program.output_infos(sizes) or {n: self.outputs[n] for n in program.output_names}
         if not isinstance(out, Mapping):
             raise InputError(f"out is a dict for some of {list(infos)}, not a {type(out).__name__}")
         if unknown := [name for name in out if name not in infos]:
             raise InputError(f"there is no output {unknown[0]!r}; the model gives {list(infos)}")
         return {n: bind(f"out[{n!r}]", y, infos[n], self._factories) for n, y in out.items()}
 
-    def _runner(self, program: Program) -> Callable[..., list[Any]]:
+    def _runner(self, program: Runnable) -> Callable[..., list[Any]]:
         return partial(self.state.run, program) if program.initial_state else program.run
 
-    def _use(self, program: Program, arrays: Mapping[str, Array] | None = None) -> None:
-        if program is self._latest:
-            return
-        if self._latest is None:
+    def _note(self, program: Runnable | None) -> None:
+        if self._latest is None and program is not None:
             self.state.adopt(program)
         self._latest = program
+
+    def _use(
+        self,
+        program: Runnable,
+        shapes: Sequence[Shape],
+        sizes: Sizes = NO_SIZES,
+        arrays: Mapping[str, Array] | None = None,
+    ) -> None:
+        """Makes the next call quick, if it is like this one."""
+        is_static = type(program) is Program
+        if is_static and program is self._latest:
+            return
+        self._note(program)
         deciding = self._source.deciding if isinstance(self._source, Specialiser) else ()
-        values = {n: x.tobytes() for n, x in (arrays or {}).items() if n in deciding}
         names = program.input_names
         if names == list(self.inputs) == self._order[: len(names)]:
-            infos = [slot.info for slot in program.inputs[: len(names)]]
-            expected = [(n, info.shape, info.dtype.numpy) for n, info in enumerate(infos)]
-            decided = [(n, values[name]) for n, name in enumerate(names) if name in values]
+            dtypes = (info.dtype.numpy for info in self.inputs.values())
+            expected = list(zip(range(len(names)), shapes, dtypes, strict=True))
+            given = arrays or {}
+            decided = [
+                (n, given[x].tobytes()) for n, x in enumerate(names) if x in deciding and x in given
+            ]
+            run = self._runner(program)
             self._shortcut = Shortcut(
-                expected, self._runner(program), program.output_names, decided
+                expected,
+                run if is_static else partial(run, sizes=sizes),
+                program.output_names,
+                decided,
             )
-            self._one_to_one = None if decided else one_to_one(program)
+            is_direct = isinstance(program, Program) and is_static and not decided
+            self._one_to_one = one_to_one(cast(Program, program)) if is_direct else None
         if self._source is None:  # Another thread closed the model during this call.
             self.close()
 
-    def _trial(self) -> Program:
+    def _trial(self) -> Runnable:
         specialiser = self._open_source()
         assert isinstance(specialiser, Specialiser)
         shapes = {
@@ -241,7 +319,7 @@ class Model:
             for name, info in self.inputs.items()
         }
         try:
-            return specialiser.program(shapes, {})
+            return specialiser.program(shapes, {})[0]
         except (ValuesNeeded, GraphError):
             raise InputError(
                 "this model's layers depend on its inputs: run it once first"
@@ -250,6 +328,12 @@ class Model:
 
 def _infos(names: Sequence[str], slots: Sequence[Slot]) -> dict[str, TensorInfo]:
     return {name: slot.info for name, slot in zip(names, slots, strict=False)}
+
+
+def _names(info: TensorInfo, names: Sequence[str | None]) -> tuple[str | None, ...]:
+    if len(names) != info.rank:
+        return (None,) * info.rank
+    return tuple(name if n is None else None for n, name in zip(info.shape, names, strict=True))
 
 
 def _is_omitted(given: Any) -> bool:

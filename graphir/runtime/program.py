@@ -1,6 +1,8 @@
-"""A graph compiled for one set of shapes."""
+"""What a model runs, and its plainest kind: a graph compiled for one set of shapes."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import attrs
@@ -10,7 +12,10 @@ from graphir.backends import Handles, Step, TensorHandle, TensorHandleFactory, W
 from graphir.errors import warn_caller
 from graphir.runtime.buffers import Buffer
 from graphir.runtime.frame import Frame
+from graphir.sizes import Sizes
 from graphir.tensor import Array, TensorInfo
+
+NO_SIZES: Sizes = MappingProxyType({})
 
 
 @attrs.define(eq=False)
@@ -37,7 +42,45 @@ class Instruction:
 
 
 @attrs.frozen(kw_only=True, eq=False)
-class Program:
+class Runnable(ABC):
+    """It takes the named inputs and then the states, and gives the outputs likewise."""
+
+    input_names: list[str]
+    output_names: list[str]
+    initial_state: dict[str, Array]
+
+    @abstractmethod
+    def run(
+        self,
+        inputs: Sequence[Array | Buffer],
+        targets: Mapping[int, Buffer] | None = None,
+        sizes: Sizes = NO_SIZES,
+    ) -> list[Any]:
+        """The outputs: in the `targets` that are given by position, else in new arrays.
+
+        All must have the right shapes and types. Without `targets`, inputs are arrays.
+        """
+
+    @property
+    @abstractmethod
+    def placement(self) -> dict[str, str]:
+        """The backend of each layer."""
+
+    @property
+    def idle_bytes(self) -> int:
+        """The working memory that it keeps between calls."""
+        return 0
+
+    def drop_idle_frames(self) -> None:  # noqa: B027 (not all keep any)
+        """Frees that memory."""
+
+    def output_infos(self, sizes: Sizes) -> dict[str, TensorInfo] | None:
+        """None if only the run will tell."""
+        return None
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Program(Runnable):
     """Immutable, so calls run side by side, each in a Frame of its own.
 
     `inputs` and `outputs` hold the named ones first, then the states.
@@ -47,10 +90,8 @@ class Program:
     arenas: dict[TensorHandleFactory, int]
     inputs: list[Slot]
     outputs: list[Slot]
-    input_names: list[str]
-    output_names: list[str]
-    initial_state: dict[str, Array]
-    placement: dict[str, str]
+    backends: dict[str, str]
+    """Each layer's, by the layer's name."""
     refusals: dict[str, dict[str, str]]
     may_overflow: bool = False
     """Whether float32 layers were moved to float16."""
@@ -60,12 +101,11 @@ class Program:
     """The frames that no call is using."""
 
     def run(
-        self, inputs: Sequence[Array | Buffer], targets: Mapping[int, Buffer] | None = None
+        self,
+        inputs: Sequence[Array | Buffer],
+        targets: Mapping[int, Buffer] | None = None,
+        sizes: Sizes = NO_SIZES,
     ) -> list[Any]:
-        """The outputs: in the `targets` that are given by position, else in new arrays.
-
-        All must have the right shapes and types. Without `targets`, inputs are arrays.
-        """
         try:
             frame = self.idle.pop()
         except IndexError:
@@ -77,8 +117,19 @@ class Program:
             self._warn_of_overflow(results)
         return results
 
+    @property
+    def placement(self) -> dict[str, str]:
+        return self.backends
+
+    @property
+    def idle_bytes(self) -> int:
+        return sum(self.arenas.values())
+
     def drop_idle_frames(self) -> None:
         self.idle.clear()
+
+    def output_infos(self, sizes: Sizes) -> dict[str, TensorInfo]:
+        return {name: y.info for name, y in zip(self.output_names, self.outputs, strict=False)}
 
     def _warn_of_overflow(self, results: Sequence[Any]) -> None:
         for name, y in zip(self.output_names, results, strict=False):

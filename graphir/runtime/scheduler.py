@@ -11,11 +11,13 @@ from graphir.backends.handles import transfer
 from graphir.errors import BackendError
 from graphir.graph import Graph, Node
 from graphir.graph.node import initial_value
+from graphir.graph.sizing import free_symbols
 from graphir.graph.snapshot import Snapshot
 from graphir.layers import Boundary, Copy, Layer
 from graphir.passes.assignment import Refusals, assign_backends, fuse
 from graphir.passes.tensor_handles import choose_factories
 from graphir.runtime.memory import MemoryPlan
+from graphir.runtime.open_program import OpenProgram
 from graphir.runtime.program import Program
 
 
@@ -27,7 +29,7 @@ def schedule(graph: Graph, backends: Sequence[Backend], options: Options) -> Pro
     while True:
         assign_backends(graph, backends, handed_back)
         fuse(graph, backends)
-        plan = MemoryPlan(choose_factories(graph, by_name))
+        plan = MemoryPlan(choose_factories(graph, by_name), is_open=bool(free_symbols(graph)))
         steps, returned = _compile_partitions(graph, by_name, options)
         if not returned:
             program = _link(graph, steps, plan)
@@ -119,7 +121,7 @@ def _link(graph: Graph, steps: Sequence[tuple[Step, Backend]], plan: MemoryPlan)
     for step, backend in steps:
         plan.add(step, backend)
     nodes = [node for node in graph if node.backend]
-    return Program(
+    return (OpenProgram if plan.is_open else Program)(
         instructions=plan.instructions,
         arenas=plan.pack_arenas(),
         inputs=inputs,
@@ -127,7 +129,7 @@ def _link(graph: Graph, steps: Sequence[tuple[Step, Backend]], plan: MemoryPlan)
         input_names=list(graph.inputs),
         output_names=list(graph.outputs),
         initial_state={name: initial_value(start) for name, (start, _) in states.items()},
-        placement={node.name: str(node.backend) for node in nodes},
+        backends={node.name: str(node.backend) for node in nodes},
         refusals={node.name: node.refusals for node in nodes if node.refusals},
     )
 

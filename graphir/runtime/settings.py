@@ -1,7 +1,6 @@
 """Checks the options of `compile`."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from graphir.backends import Backend
@@ -9,7 +8,6 @@ from graphir.backends.registry import is_unavailable, usable_backends, working_b
 from graphir.errors import BackendError, InputError
 from graphir.host import allowed_cores
 from graphir.passes import Pass, default_passes
-from graphir.rewrite import run_pass
 
 DEFAULT_BACKENDS = ("cpu_simd", "ref")
 
@@ -39,7 +37,7 @@ def checked_passes(passes: Sequence[Pass] | None) -> list[Pass]:
             f"passes must be a list of functions of a graph, not {passes!r}; "
             "`rewrite_pass` makes one of rules"
         )
-    return [partial(run_pass, each) for each in passes]
+    return list(passes)
 
 
 def checked_threads(threads: int | None) -> int:

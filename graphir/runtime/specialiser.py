@@ -1,83 +1,347 @@
-"""Compiles a dynamic model for each signature that it is called with."""
+"""Finds the program for a call of a dynamic model, and compiles it if there is none yet.
 
-import gc
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager
-from itertools import islice
+Nearly always that is one program, with all the sizes open. Where some code needs the value of a
+size, or a call breaks a condition, just those sizes are fixed, and the rest stay open.
+"""
 
-from graphir.errors import error_context
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Protocol
+
+import attrs
+
+from graphir.errors import (
+    FallbackWarning,
+    GraphError,
+    GraphirError,
+    InputError,
+    OpenSizeError,
+    SizeError,
+    UnsupportedError,
+    error_context,
+    warn_caller,
+)
 from graphir.graph import Graph
+from graphir.graph.bodies import with_branch_taken
+from graphir.graph.sizing import conditions_of, free_symbols, symbols_made
+from graphir.layers import Constant, If, ReadSizes, SizeTensor
+from graphir.limits import LARGEST_DECIDING_INPUT
+from graphir.runtime.cases import Case, Checks, Question, within_limits
+from graphir.runtime.collector import collector_paused
 from graphir.runtime.forking import fork_safe_lock
-from graphir.runtime.program import Program
+from graphir.runtime.program import Runnable
+from graphir.runtime.routine import read_sizes
+from graphir.runtime.signatures import Signature
+from graphir.runtime.staging import names_of
+from graphir.sizes import Condition, Evaluation, Sizes, substituted, symbols_of
 from graphir.template import Template, ValuesNeeded
 from graphir.tensor import Array, Shape
 
 _PROGRAMS_KEPT = 16
+_QUESTIONS_KEPT = 256
 # Beside the latest, recent programs keep this much working memory. The rest allocate it anew.
 _IDLE_BYTES = 8 << 20
+# Each branch that is settled beforehand may double the programs. Later ones are taken in the run.
+_MOST_SETTLED_BRANCHES = 3
+# Code that was never told of open sizes may meet one with any of these.
+_FAILURES = (GraphirError, ArithmeticError, TypeError, ValueError)
+
+
+class Compiler(Protocol):
+    def why_static(self) -> str | None:
+        """What it is, among the passes and backends, that does not take open sizes."""
+
+    def build(
+        self, graph: Graph, outputs: Sequence[str] | None
+    ) -> tuple[Runnable, list[Condition]]:
+        """A program for a graph that nobody else holds, and what that takes for granted."""
+
+
+@attrs.define(eq=False)
+class _Variant:
+    """The graph of a case. It is compiled once a call has passed its checks."""
+
+    graph: Graph | None
+    checks: Checks
+    program: Runnable | None = None
+    late_checks: Checks | None = None
+    """Those that the passes and backends added."""
+    used: int = 0
 
 
 class Specialiser:
-    """A signature is the inputs' shapes, and the values of those that decide the graph."""
+    """Calls that find their program take no lock, so a compilation holds up no other thread."""
 
-    def __init__(self, template: Template, build: Callable[[Graph], Program]) -> None:
-        self.template = template
+    def __init__(
+        self, template: Template, compiler: Compiler, has_usual_case: bool = False
+    ) -> None:
+        """With `has_usual_case`, the shapes that need no guess get a static program."""
+        self.template, self._compiler = template, compiler
         self.deciding: frozenset[str] = frozenset()
-        """The inputs whose values have been found to matter."""
-        self._build = build
-        self._programs: OrderedDict[Hashable, Program] = OrderedDict()
+        """The inputs whose values have been found to matter, as constants or as sizes."""
+        self._usual = template.usual_shapes() if has_usual_case else None
+        self._signatures: dict[tuple[tuple[str, int], ...], Signature] = {}
+        self._read: dict[str, Sequence[str | None]] = {}
+        self._cases: dict[Case, _Variant | Question] = {}
+        self._latest: _Variant | None = None
+        self._clock = itertools.count(1)
         self._lock = fork_safe_lock()
 
-    def program(self, shapes: Mapping[str, Shape], arrays: Mapping[str, Array]) -> Program:
+    @property
+    def latest(self) -> Runnable | None:
+        return self._latest.program if self._latest else None
+
+    @property
+    def reasons(self) -> list[str]:
+        """Why some sizes or values have programs of their own."""
+        questions = (each for each in list(self._cases.values()) if isinstance(each, Question))
+        return list(dict.fromkeys(each.reason for each in questions if each.reason))
+
+    def program(
+        self,
+        shapes: Mapping[str, Shape],
+        arrays: Mapping[str, Array],
+        outputs: tuple[str, ...] | None = None,
+    ) -> tuple[Runnable, Sizes]:
         """Raises ValuesNeeded if the graph depends on an input that is not among `arrays`."""
-        with self._lock:
-            while True:
-                values = {name: x for name, x in arrays.items() if name in self.deciding}
-                key = tuple(shapes.items()), tuple((n, x.tobytes()) for n, x in values.items())
-                if key in self._programs:
-                    self._programs.move_to_end(key)
-                    self._trim()
-                    return self._programs[key]
+        ranks = tuple((name, len(shape)) for name, shape in shapes.items())
+        sizes, apart = (signature := self._signature(ranks)).sizes_of(shapes)
+        fixed = frozenset(sizes.items() if shapes == self._usual else ())
+        try:
+            return self.find(Case(ranks, apart, outputs, fixed), sizes, arrays), sizes
+        except GraphirError:
+            with error_context(signature.describe(shapes)):
+                raise
+
+    def prepare(self) -> Runnable | None:
+        """Compiles the program that leaves all sizes open, if there is one."""
+        case = Case(tuple((name, info.rank) for name, info in self.template.inputs.items()))
+        entry = self._entry(case, {})
+        if isinstance(entry, _Variant):
+            self._compile(case, entry, {})
+            self._note_use(entry)
+        return self.latest
+
+    def find(self, case: Case, sizes: dict[str, int], arrays: Mapping[str, Array]) -> Runnable:
+        """Adds to `sizes` those that are read from the inputs."""
+        while True:
+            entry = self._cases.get(case) or self._entry(case, arrays)
+            for name, names in self._read.items():
+                if name in arrays and arrays[name].size == len(names):
+                    read_sizes(names, arrays[name], sizes)
+            try:
+                if isinstance(entry, Question):
+                    question: Question | None = entry
+                elif (question := entry.checks.objection(sizes)) is None:
+                    if entry.program is None:
+                        self._compile(case, entry, arrays)
+                        continue
+                    question = entry.late_checks.objection(sizes) if entry.late_checks else None
+                    if question is None:
+                        self._note_use(entry)
+                        return entry.program
+                assert question is not None
+                case = self._narrowed(question, case, sizes, arrays)
+            except KeyError:
+                if missing := self.deciding - arrays.keys():
+                    raise ValuesNeeded(missing) from None
+                raise
+
+    def _narrowed(
+        self, question: Question, case: Case, sizes: Sizes, arrays: Mapping[str, Array]
+    ) -> Case:
+        # A frontend sees a size that is read from an input only if it is given that input.
+        sources = {name for name, read in self._read.items() if question.sizes.intersection(read)}
+        if sources and self.template.takes_values:
+            question = attrs.evolve(question, values=question.values | sources)
+        if (narrower := question.narrowed(case, sizes, arrays)) == case:
+            raise SizeError(question.reason)
+        return narrower
+
+    def _signature(self, ranks: tuple[tuple[str, int], ...]) -> Signature:
+        if ranks not in self._signatures:
+            self._signatures[ranks] = Signature(self.template, dict(ranks))
+        return self._signatures[ranks]
+
+    def _entry(self, case: Case, arrays: Mapping[str, Array]) -> _Variant | Question:
+        with self._lock, collector_paused():
+            if (entry := self._cases.get(case)) is None:
                 try:
-                    with collector_paused():
-                        self._programs[key] = self._compile(shapes, values)
+                    entry = self._import(case, arrays)
                 except ValuesNeeded as need:
-                    self.deciding |= need.names
-                    if not (need.names & arrays.keys()) - values.keys():
-                        raise
+                    reason = f"the values of {sorted(need.names)} decide the layers"
+                    entry = Question(reason=reason, values=need.names)
+                except _FAILURES as error:
+                    entry = self._question_after(error, case, arrays)
+                self._keep(case, entry)
+            return entry
 
-    def _trim(self) -> None:
-        if len(self._programs) > _PROGRAMS_KEPT:
-            self._programs.popitem(last=False)
-        held = 0
-        for program in islice(reversed(self._programs.values()), 1, None):
-            if (held := held + sum(program.arenas.values())) > _IDLE_BYTES:
-                program.drop_idle_frames()
+    def _import(self, case: Case, arrays: Mapping[str, Array]) -> _Variant | Question:
+        fixed, signature = dict(case.sizes), self._signature(case.ranks)
+        if self._open_names(case) and (reason := self._why_static()):
+            raise OpenSizeError(reason, signature.names(case.apart) - fixed.keys())
+        shapes = {
+            name: tuple(substituted(size, fixed) for size in shape)
+            for name, shape in signature.shapes(case.apart).items()
+        }
+        # The values become constants, which must not change with the caller's arrays.
+        graph = self.template.graph_for(
+            shapes, fixed, {n: arrays[n].copy() for n, _ in case.values}
+        )
+        self._take_input_readings(graph)
+        for taken in range(_MOST_SETTLED_BRANCHES + 1):
+            if (found := next(_foreseen_branches(graph), None)) is None:
+                break
+            if taken < len(case.branches):
+                graph = with_branch_taken(graph, graph[found[0]], case.branches[taken])  # type: ignore[arg-type]
+            elif taken < _MOST_SETTLED_BRANCHES:
+                return Question(branch=Evaluation([found[1]]))
+        known = free_symbols(graph)
+        conditions = [*conditions_of(graph), *within_limits(graph)]
+        return _Variant(graph, Checks([c for c in conditions if symbols_of(c.excess) <= known]))
 
-    def _compile(self, shapes: Mapping[str, Shape], values: Mapping[str, Array]) -> Program:
-        with naming_shapes(shapes):
-            # The values become constants, which must not change with the caller's arrays.
-            graph = self.template.specialise(shapes, {n: x.copy() for n, x in values.items()})
-        return self._build(graph)
+    def _why_static(self) -> str | None:
+        if not self.template.takes_symbols:
+            return "the model's reader takes no open sizes"
+        return self._compiler.why_static()
+
+    def _take_input_readings(self, graph: Graph) -> None:
+        """Sizes that inputs hold are known from the start of a call, like those of their shapes."""
+        for name, value in graph.inputs.items():
+            for node in value.users:
+                if isinstance(node.layer, ReadSizes) and not any(
+                    x.late for x in symbols_made(node)
+                ):
+                    pairs = itertools.zip_longest(
+                        names_of(node.layer.new_sizes), self._read.get(name, ())
+                    )
+                    self._read = self._read | {name: [new or old for new, old in pairs]}
+                    self.deciding |= {name}
+                    graph.discard([node])
+
+    def _compile(self, case: Case, variant: _Variant, arrays: Mapping[str, Array]) -> None:
+        with self._lock, collector_paused():
+            graph, variant.graph = variant.graph, None
+            if graph is None:
+                if variant.program is None and self._cases.get(case) is variant:
+                    del self._cases[case]  # A fork, or Ctrl-C, cut its compilation short.
+                return
+            try:
+                program, conditions = self._compiler.build(graph, case.outputs)
+            except _FAILURES as error:
+                self._cases.pop(case, None)
+                self._keep(case, self._question_after(error, case, arrays))
+                return
+            variant.late_checks = Checks(conditions) if conditions else None
+            variant.program = program
+
+    def _open_names(self, case: Case) -> frozenset[str]:
+        given = {name for name, _ in case.values}
+        read = (each for name, names in self._read.items() if name not in given for each in names)
+        names = self._signature(case.ranks).names(case.apart).union(filter(None, read))
+        return names - {name for name, _ in case.sizes}
+
+    def _question_after(
+        self, error: Exception, case: Case, arrays: Mapping[str, Array]
+    ) -> Question:
+        """What to fix so that the error may go away. With nothing left, the error is the call's."""
+        wanted = error.names if isinstance(error, OpenSizeError) else frozenset()
+        inputs = {name.rpartition("[")[0] for name in wanted} & dict(case.ranks).keys()
+        if self.template.takes_values and (inputs := inputs - dict(case.values).keys()):
+            return Question(reason=str(error), values=frozenset(inputs))
+        if left := self._open_names(case):
+            return Question(reason=str(error), sizes=wanted & left or left)
+        if isinstance(error, OpenSizeError):
+            return self._last_resort(error, case, arrays)
+        if isinstance(error, GraphError) and (case.sizes or case.values):
+            raise SizeError(str(error)) from None
+        raise error
+
+    def _last_resort(self, error: Exception, case: Case, arrays: Mapping[str, Array]) -> Question:
+        """A size from data must be known after all. Small inputs can be made constants."""
+        names = frozenset(name for name, _ in case.ranks) - dict(case.values).keys()
+        are_small = all(x.size <= LARGEST_DECIDING_INPUT for x in arrays.values())
+        if not (names and are_small and self.template.takes_values):
+            raise UnsupportedError(f"{error}, which comes from the data") from None
+        if not arrays:
+            raise ValuesNeeded(names)
+        warn_caller(f"the model is compiled for each new input: {error}", FallbackWarning)
+        return Question(reason=str(error), values=names)
+
+    def _keep(self, case: Case, entry: _Variant | Question) -> None:
+        if isinstance(entry, Question):
+            self.deciding |= entry.values
+        else:
+            entry.used = next(self._clock)
+        self._cases[case] = entry
+        variants = {key: x.used for key, x in self._cases.items() if isinstance(x, _Variant)}
+        narrow = [key for key in variants if key.sizes or key.values]
+        if len(narrow) > _PROGRAMS_KEPT or len(variants) > 2 * _PROGRAMS_KEPT:
+            del self._cases[min(narrow or variants, key=variants.__getitem__)]
+        if len(self._cases) - len(variants) > _QUESTIONS_KEPT:
+            del self._cases[
+                next(k for k in reversed(self._cases) if k != case and k not in variants)
+            ]
+
+    def _note_use(self, variant: _Variant) -> None:
+        variant.used = next(self._clock)
+        if variant is self._latest or variant.program is None:
+            return
+        self._latest, held = variant, 0
+        others = (x for x in list(self._cases.values()) if isinstance(x, _Variant))
+        for other in sorted(others, key=lambda each: -each.used)[1:]:
+            if other.program and (held := held + other.program.idle_bytes) > _IDLE_BYTES:
+                other.program.drop_idle_frames()
 
 
-def naming_shapes(shapes: Mapping[str, Shape]) -> error_context:
-    """Says which shapes a graph was being built for."""
-    described = ", ".join(f"{name!r} of shape {shape}" for name, shape in shapes.items())
-    return error_context(f"with input {described}" if described else "with no input")
+def _foreseen_branches(graph: Graph) -> Iterator[tuple[str, int]]:
+    """The name and the condition of each If whose way is known when a call starts."""
+    for node in graph:
+        if isinstance(node.layer, If):
+            source = node.inputs[0].node.layer
+            if isinstance(source, Constant):
+                yield node.name, int(source.data.item())
+            elif isinstance(source, SizeTensor) and not any(
+                x.late for x in symbols_of(*source.sizes)
+            ):
+                yield node.name, source.sizes[0]
 
 
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """A graph is garbage once it is compiled. Collected only then, it never grows old enough to
-    call for a sweep of the whole process, which takes longer than compiling does."""
-    # If another thread has paused it and is about to resume, pausing again would be for good.
-    if was_on := gc.isenabled():
-        gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-            gc.collect(0)  # At once, since the graph holds the weights as the file had them.
+class CompiledPart:
+    """A body, or a piece of a Routine, which is told the sizes that are known so far."""
+
+    def __init__(self, template: Template, compiler: Compiler, shapes: Sequence[Shape]) -> None:
+        self._specialiser = Specialiser(template, compiler)
+        self._case = Case(tuple((name, info.rank) for name, info in template.inputs.items()))
+        self._names = sorted(template.open_sizes)
+        self._ranks = [len(shape) for shape in shapes]
+        self._shapes = Evaluation([size for shape in shapes for size in shape])
+        self._last: tuple[list[int], Runnable, Sizes, list[Shape]] | None = None
+        self._specialiser.prepare()
+
+    @property
+    def latest(self) -> Runnable | None:
+        return self._specialiser.latest
+
+    @property
+    def reasons(self) -> list[str]:
+        return self._specialiser.reasons
+
+    def __call__(self, inputs: Sequence[Array], known: dict[str, int]) -> Sequence[Array]:
+        numbers = [known[name] for name in self._names]
+        if (last := self._last) is None or last[0] != numbers:
+            sizes = dict(zip(self._names, numbers, strict=True))
+            try:
+                program = self._specialiser.find(self._case, sizes, {})
+            except GraphirError:
+                with error_context(", ".join(f"{name} = {n}" for name, n in sizes.items())):
+                    raise
+            flat = iter(self._shapes(sizes))
+            shapes = [tuple(itertools.islice(flat, rank)) for rank in self._ranks]
+            last = self._last = numbers, program, sizes, shapes
+        _, program, sizes, shapes = last  # type: ignore[assignment]
+        if (found := [x.shape for x in inputs]) != shapes:
+            raise InputError(f"a body or a stage takes tensors of shapes {shapes}, not {found}")
+        return program.run(inputs, None, sizes)

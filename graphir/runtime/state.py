@@ -7,7 +7,8 @@ from graphir.errors import InputError
 from graphir.runtime.arguments import as_input
 from graphir.runtime.buffers import Buffer
 from graphir.runtime.forking import fork_safe_lock
-from graphir.runtime.program import Program
+from graphir.runtime.program import NO_SIZES, Runnable
+from graphir.sizes import Sizes
 from graphir.tensor import Array, TensorInfo
 
 
@@ -25,22 +26,23 @@ class State(MutableMapping[str, Array]):
         self._arrays: dict[str, Array] = {}
         self._lock = fork_safe_lock()
 
-    def adopt(self, program: Program) -> None:
+    def adopt(self, program: Runnable) -> None:
         """Takes on a program's states. One whose shape has changed starts afresh."""
         with self._lock:
             self._adopt(program)
 
     def run(
         self,
-        program: Program,
+        program: Runnable,
         inputs: Sequence[Array | Buffer],
         targets: Mapping[int, Buffer] | None = None,
+        sizes: Sizes = NO_SIZES,
     ) -> list[Any]:
         """Calls take turns, since each starts from what the last one left."""
         with self._lock:
             if self._initial is not program.initial_state:
                 self._adopt(program)
-            results = program.run([*inputs, *self._arrays.values()], targets)
+            results = program.run([*inputs, *self._arrays.values()], targets, sizes)
             # All states change at once, so a call that is interrupted changes none.
             count, arrays = len(program.output_names), {}
             for index, name in enumerate(self._arrays, count):
@@ -87,7 +89,7 @@ class State(MutableMapping[str, Array]):
     def __repr__(self) -> str:
         return repr(self._arrays)
 
-    def _adopt(self, program: Program) -> None:
+    def _adopt(self, program: Runnable) -> None:
         arrays = dict(program.initial_state)
         for name, array in self._arrays.items():
             if name in arrays and arrays[name].shape == array.shape:

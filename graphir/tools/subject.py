@@ -4,13 +4,16 @@ import os
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from graphir.errors import InputError
+from graphir.errors import InputError, error_context
+from graphir.frontends.graph_template import GraphTemplate
 from graphir.frontends.loading import read_template
 from graphir.graph import Graph
+from graphir.graph.sizing import free_symbols
 from graphir.graph.unsettled import OpenGraph, hints_of
 from graphir.runtime.arguments import as_input
 from graphir.runtime.model import Model
-from graphir.runtime.specialiser import naming_shapes
+from graphir.runtime.signatures import Signature
+from graphir.runtime.staging import is_driven
 from graphir.template import HasTemplate, Template, ValuesNeeded
 from graphir.tensor import Array, TensorInfo
 from graphir.tools.samples import input_named, made_up, with_shapes_alike
@@ -22,6 +25,8 @@ Inputs: TypeAlias = Mapping[str, Any] | None
 
 def opened(model: ModelSource) -> Graph | Template:
     if isinstance(model, Graph):
+        if model.template is None and free_symbols(model):
+            return GraphTemplate.of(model)
         return model.template or model
     if isinstance(model, Template):
         return model
@@ -61,9 +66,14 @@ def graph_and_inputs(model: ModelSource, inputs: Inputs = None) -> tuple[Graph, 
 def _specialised(template: Template, arrays: Mapping[str, Array]) -> Graph:
     shapes = {name: x.shape for name, x in arrays.items()}
     values: dict[str, Array] = {}
+    where = Signature(template, {name: x.ndim for name, x in arrays.items()}).describe(shapes)
     while True:
         try:
-            with naming_shapes(shapes):
-                return template.specialise(shapes, values)
+            with error_context(where):
+                graph = template.specialise(shapes, values)
+            read = {n for n, x in graph.inputs.items() if any(map(is_driven, x.users))}
+            if read and template.takes_values:
+                raise ValuesNeeded(read)
+            return graph
         except ValuesNeeded as need:
             values |= {name: arrays[name].copy() for name in need.names}

@@ -23,10 +23,10 @@ HEADER = "# graphir's public interface: see docs/api.md. Written by `make api`; 
 
 # Members that only graphir's own modules use. `__init__` marks a class that only they construct.
 INTERNAL = {
-    "graphir.Graph": "discard operands scope template",
+    "graphir.Graph": "conditions discard is_port new_size operands scope size_tensor template",
     "graphir.Model": "__init__",
     "graphir.Node": "__init__",
-    "graphir.TensorInfo": "admits axis",
+    "graphir.TensorInfo": "admits at axis",
     "graphir.Value": "__init__ label",
     "graphir.frontends.nnapi.Model": "template",
     "graphir.passes.Pattern": "kinds matches names",

@@ -114,7 +114,7 @@ def test_state_lasts_between_calls(b, by_name):
         (lambda b, x: b.build(), "no output"),
         (lambda b, x: b.input("x", (1,)), "already has an input called 'x'"),
         (lambda b, x: b.input((1, 2), (1,)), "a name is a string"),
-        (lambda b, x: b.input("y", (None, 2)), "static"),
+        (lambda b, x: b.input("y", (None, 2)), "give each open size a name"),
         (lambda b, x: b.input("y", (-1, 2)), "negative size"),
         (lambda b, x: b.input("y", 3), "sequence of whole numbers"),
         (lambda b, x: b.input("y", (1,), "complex64"), "not an element type"),

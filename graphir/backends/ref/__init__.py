@@ -14,6 +14,7 @@ from graphir.backends.ref import (  # noqa: F401 (importing a module registers i
     recurrent_integer,
     reduction,
     resize,
+    sizing,
     spatial,
 )
 from graphir.backends.ref.backend import RefBackend as RefBackend

@@ -8,6 +8,7 @@ from graphir.backends.base import Backend, Options, Partition, QueueDescriptor, 
 from graphir.backends.ref.dispatch import Tensor, compute, has_kernel
 from graphir.errors import error_context
 from graphir.graph import Node
+from graphir.graph.sizing import symbols_needed, with_sizes
 from graphir.graph.snapshot import alone
 from graphir.layers import Layer
 
@@ -17,6 +18,7 @@ class RefBackend(Backend):
 
     name = "ref"
     half_precision = True
+    takes_symbols = True
 
     def why_not(self, node: Node[Layer]) -> str | None:
         return None if has_kernel(node.layer) else f"has no numpy kernel for {node.layer.kind}"
@@ -29,10 +31,13 @@ class RefBackend(Backend):
         ]
 
     def create_workload(self, queue: QueueDescriptor) -> Workload:
+        is_open = bool(symbols_needed(queue.node))
+
         def run() -> None:
             with error_context(f"layer {queue.node.name!r}"), ExitStack() as mapped:
                 inputs = [Tensor(mapped.enter_context(x.map()), x.info) for x in queue.inputs]
-                results = compute(queue.layer, inputs, [y.info for y in queue.outputs])
+                layer = with_sizes(queue.layer, queue.sizes) if is_open else queue.layer
+                results = compute(layer, inputs, [y.info for y in queue.outputs])
                 for handle, result in zip(queue.outputs, results, strict=True):
                     assert result.shape == handle.info.shape, (queue.node, result.shape)
                     handle.copy_in(result)

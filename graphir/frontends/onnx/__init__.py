@@ -6,6 +6,7 @@ from graphir.frontends.onnx import (  # noqa: F401 (importing registers the conv
     block_weights,
     constants,
     contributed,
+    control,
     convolution,
     decoders,
     einsum,
@@ -19,12 +20,14 @@ from graphir.frontends.onnx import (  # noqa: F401 (importing registers the conv
     pooling,
     products,
     quantization,
+    random,
     recurrent,
     reduction,
     resize,
     retired,
     rotary,
     sampling,
+    selecting,
     spectra,
 )
 from graphir.frontends.onnx.reading import operator_names as operator_names

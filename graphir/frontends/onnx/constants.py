@@ -1,15 +1,13 @@
-"""Operators whose results are known, or chosen, while the graph is built."""
-
-import math
+"""Operators whose results follow from attributes and sizes."""
 
 import numpy as np
 
-from graphir.errors import FileError, ShapeError
-from graphir.frontends.onnx.converting import Floats, Ints, Operator, Results, converts
-from graphir.frontends.onnx.program import Body
+from graphir.errors import FileError
+from graphir.frontends.arranging import counted
+from graphir.frontends.onnx.converting import Floats, Ints, Operator, Sizes, converts
+from graphir.frontends.ranges import stepped
 from graphir.graph import Value
 from graphir.layers import BroadcastTo
-from graphir.limits import check_made
 from graphir.tensor import Array, DType
 
 
@@ -33,41 +31,31 @@ def constant(
 
 
 @converts("ConstantOfShape")
-def constant_of_shape(op: Operator, shape: Ints, *, value: Array | None = None) -> Value:
+def constant_of_shape(op: Operator, shape: Sizes, *, value: Array | None = None) -> Value:
     fill = op.constant(np.float32(0) if value is None else value)
     return op.add(BroadcastTo(shape=shape), fill.reshape(()))
 
 
 @converts("Shape")
 def shape(op: Operator, x: Value, *, start: int = 0, end: int | None = None) -> Value:
-    return op.constant(x.shape[start:end], DType.INT64)
+    return op.graph.size_tensor(x.shape[start:end])
 
 
 @converts("Size")
 def size(op: Operator, x: Value) -> Value:
-    return op.constant(x.info.size, DType.INT64)
+    return op.graph.size_tensor(x.info.size)
 
 
 @converts("Range")
-def arange(op: Operator, start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> Value:
-    first, last, step = start.item(), limit.item(), delta.item()
-    if step == 0:
-        raise ShapeError("its step is 0")
-    count = max(math.ceil((last - first) / step), 0)
-    check_made("a range", count)
-    return op.constant((first + np.arange(count) * step).astype(start.dtype))
+def arange(op: Operator, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
+    return stepped(start.reshape(()), limit.reshape(()), delta.reshape(()), op.arithmetic)
 
 
 @converts("EyeLike")
 def eye_like(op: Operator, x: Value, *, dtype: DType | None = None, k: int = 0) -> Value:
     rows, columns = x.info.dims("HW")
-    check_made("a matrix", rows, columns)
-    return op.constant(np.eye(rows, columns, k, bool), dtype or x.info.dtype)
-
-
-@converts("If")
-def branch(op: Operator, condition: bool, *, then_branch: Body, else_branch: Body) -> Results:
-    return op.inline(then_branch if condition else else_branch)
+    diagonals = counted(op.graph, columns) - counted(op.graph, rows)[:, None]
+    return op.cast(op.compare("equal", diagonals, k), dtype or x.info.dtype)
 
 
 @converts("OptionalHasElement")

@@ -6,7 +6,8 @@
 Positional parameters are the operator's inputs, in order; those with a default, or annotated
 `| None`, may be omitted.
 One annotated `Value` gets the graph's tensor. One annotated `Array`, `Ints`, `Floats`, `int`,
-`float` or `bool` gets its data, which must then be known before the run.
+`float` or `bool` gets its data, which must then be known before the run. `Sizes` and `Size` are
+integers that may be open, whether they come from shapes or from data.
 
 Attributes arrive by name, in snake case, checked against the annotation, which may also be
 `str`, `Texts`, a Literal, `DType` or `Body`. So one parameter serves an attribute that later
@@ -24,22 +25,26 @@ import typing
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 import attrs
 import numpy as np
 import numpy.typing as npt
 
 from graphir.errors import FileError, UnsupportedError
-from graphir.frontends.onnx.program import Body, Call
+from graphir.frontends.onnx.program import Call
 from graphir.frontends.onnx.tensors import element_type
+from graphir.frontends.size_arithmetic import SizeArithmetic
 from graphir.graph import Graph, Operand, Value
 from graphir.layers import Binary, Cast, Compare, Dequantize, Layer, Select, Transpose, Unary
 from graphir.layers.elementwise import BinaryFunction, Comparison, UnaryFunction
 from graphir.limits import check_list
+from graphir.passes.evaluation import Evaluator
 from graphir.tensor import Array, DType
 
 Ints: TypeAlias = tuple[int, ...]
+Sizes: TypeAlias = Annotated[tuple[int, ...], "open"]
+Size: TypeAlias = Annotated[int, "open"]
 Floats: TypeAlias = tuple[float, ...]
 Texts: TypeAlias = tuple[str, ...]
 Results: TypeAlias = Sequence[Value | None]
@@ -52,10 +57,11 @@ class Operator:
 
     graph: Graph
     call: Call
-    evaluate: Callable[[Value], Array]
+    arithmetic: SizeArithmetic
+    evaluate: Evaluator
     """The data of a value that must be known before the run."""
-    inline: Callable[[Body], Results]
-    """Converts a sub-graph that takes no inputs, and returns its outputs."""
+    inline: Callable[..., Results]
+    """Converts a Body, on the values that follow it, and returns its outputs."""
     expand: Callable[[Sequence[Value | None]], Results]
     """Converts the standard's definition of this operator, on the given inputs."""
 
@@ -115,7 +121,10 @@ class Converter:
             raise FileError(f"takes at most {len(self._inputs)} inputs, but has {len(inputs)}")
         if self._is_variadic and None in rest:
             raise FileError(f"input {inputs.index(None)} is missing")
-        arguments = {name: _from_input(op, name, x, self._kinds[name]) for name, x in given.items()}
+        arguments = {
+            name: _from_input(op, name, x, self._kinds[name], name in self._open_inputs)
+            for name, x in given.items()
+        }
         arguments |= self._attributes(op.call.attributes)
         for name, default in self._defaults.items():
             if arguments.setdefault(name, default) is inspect.Parameter.empty:
@@ -151,6 +160,11 @@ class Converter:
     @cached_property
     def _inputs(self) -> list[str]:
         return [p.name for p in self._parameters.values() if p.kind is not p.KEYWORD_ONLY]
+
+    @cached_property
+    def _open_inputs(self) -> set[str]:
+        hints = typing.get_type_hints(self.function, include_extras=True).items()
+        return {name for name, hint in hints if hint in (Sizes, Size, Sizes | None, Size | None)}
 
     @cached_property
     def _is_variadic(self) -> bool:
@@ -196,7 +210,7 @@ def converted_operators() -> list[str]:
     return list(_CONVERTERS)
 
 
-def _from_input(op: Operator, name: str, x: Value, kind: Any) -> Any:
+def _from_input(op: Operator, name: str, x: Value, kind: Any, may_be_open: bool) -> Any:
     if kind is Value:
         return x
     if kind == Array:
@@ -205,10 +219,12 @@ def _from_input(op: Operator, name: str, x: Value, kind: Any) -> Any:
         raise FileError(f"input {name!r} must hold integers, but it is {x.info}")
     if kind in (Ints, Floats):
         check_list(name, x.info)
+        if may_be_open:
+            return op.arithmetic.sizes(x)
         return tuple(map(typing.get_args(kind)[0], op.evaluate(x).flat))
     if x.info.size != 1:
         raise FileError(f"input {name!r} must hold one number, but it is {x.info}")
-    return kind(op.evaluate(x).item())
+    return op.arithmetic.sizes(x)[0] if may_be_open else kind(op.evaluate(x).item())
 
 
 def _from_attribute(name: str, setting: object, kind: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Builds one static graph from a model's calls, with functions and branches written out."""
+"""Builds one graph from a model's calls, with functions written out."""
 
 from __future__ import annotations
 
@@ -14,15 +14,13 @@ from graphir.frontends.importing import operator_scope
 from graphir.frontends.onnx.converting import Operator, Results, find_converter
 from graphir.frontends.onnx.definitions import definition
 from graphir.frontends.onnx.program import Body, Call, Reference
+from graphir.frontends.size_arithmetic import LONGEST, SizeArithmetic
 from graphir.frontends.user_operators import ONNX_OPERATORS
 from graphir.graph import Graph, Value
-from graphir.layers import Dequantize
+from graphir.layers import Constant, Dequantize, SizeTensor
 from graphir.limits import check_layer_count, check_nesting
-from graphir.passes.evaluation import Evaluator
+from graphir.passes.evaluation import Evaluator, follows_from_constants
 from graphir.tensor import Array
-
-# Results this small are shapes, axes and scales. Larger ones are left to the passes.
-_LARGEST_FOLDED = 64
 
 
 @attrs.frozen(kw_only=True)
@@ -44,6 +42,7 @@ class Importer:
         self._graph = graph
         self._functions = functions
         self._evaluate = Evaluator()
+        self._arithmetic = SizeArithmetic(self._evaluate)
         self._calls = 0
         self._folds: dict[Hashable, Results] = {}
         """The shape arithmetic so far, which a transformer repeats in each of its blocks."""
@@ -64,8 +63,14 @@ class Importer:
             inputs = [self._find(name, frame) for name in call.inputs]
             call = _resolved(call, frame)
             if (results := self._folds.get(key := _folding_key(call, inputs))) is None:
+                known = len(self._graph.conditions)
                 results = self._run_call(call, inputs, frame)
-                if key and all(y is not None and _is_small_constant(y) for y in results):
+                is_sure = len(self._graph.conditions) == known
+                if (
+                    key
+                    and is_sure
+                    and all(y is not None and _is_small_constant(y) for y in results)
+                ):
                     self._folds[key] = results
             for name, value in zip(call.outputs, results, strict=False):
                 frame.tensors[name] = value
@@ -119,10 +124,12 @@ class Importer:
         return self._run(function, inner)
 
     def _convert(self, call: Call, inputs: list[Value | None], frame: _Frame) -> Results:
-        def inline(branch: Body) -> Results:
-            if any(name not in branch.weights for name in branch.inputs):
-                raise FileError(f"a branch takes no inputs, but one has {branch.inputs}")
-            tensors = frame.tensors.new_child(dict(branch.weights))
+        def inline(branch: Body, *arguments: Value) -> Results:
+            names = [name for name in branch.inputs if name not in branch.weights]
+            if len(names) != len(arguments):
+                raise FileError(f"a body must take {len(arguments)} inputs, but has {names}")
+            given = dict(zip(names, arguments, strict=True))
+            tensors = frame.tensors.new_child({**branch.weights, **given})
             return self._run(branch, attrs.evolve(frame, tensors=tensors, depth=frame.depth + 1))
 
         def expand(inputs: Sequence[Value | None]) -> Results:
@@ -130,7 +137,12 @@ class Importer:
             return self._run_function(body, call, inputs, attrs.evolve(frame, is_in_file=False))
 
         op = Operator(
-            graph=self._graph, call=call, evaluate=self._evaluate, inline=inline, expand=expand
+            graph=self._graph,
+            call=call,
+            arithmetic=self._arithmetic,
+            evaluate=self._evaluate,
+            inline=inline,
+            expand=expand,
         )
         converter = find_converter(call.operator, call.opset)
         try:
@@ -140,17 +152,20 @@ class Importer:
             # Python and numpy find the nonsense that no converter checks for by name.
             given = ", ".join("none" if x is None else str(x.info) for x in inputs)
             raise GraphError(f"its attributes and inputs ({given}) do not fit: {error}") from error
-        is_constant = all(x is None or x.constant is not None for x in inputs)
         # A branch also reads tensors that are not among the operator's inputs.
-        if is_constant and not any(isinstance(a, Body) for a in call.attributes.values()):
+        if any(isinstance(a, Body) for a in call.attributes.values()):
+            return results
+        if all(x is None or x.constant is not None for x in inputs):
             return [None if value is None else self._folded(value) for value in results]
-        return results
+        return [value and self._arithmetic.folded(value) for value in results]
 
     def _folded(self, value: Value) -> Value:
         # Quantized weights and biases stay so, for the layers that will use their codes.
         if value.constant is not None or value.made_by(Dequantize):
             return value
-        if value.info.size > _LARGEST_FOLDED:
+        if not (
+            value.info.is_static and value.info.size <= LONGEST and follows_from_constants(value)
+        ):
             return value
         return self._graph.constant(self._evaluate(value))
 
@@ -165,14 +180,15 @@ def _folding_key(call: Call, inputs: Sequence[Value | None]) -> Hashable:
         return None
     settings: list[Hashable] = []
     for name, x in call.attributes.items():
-        if isinstance(x, Body) or (isinstance(x, np.ndarray) and x.size > _LARGEST_FOLDED):
+        if isinstance(x, Body) or (isinstance(x, np.ndarray) and x.size > LONGEST):
             return None
         settings += name, (x.dtype, x.shape, x.tobytes()) if isinstance(x, np.ndarray) else repr(x)
     return call.operator, call.opset, operands, *map(bool, call.outputs), *settings
 
 
 def _is_small_constant(x: Value) -> bool:
-    return x.constant is not None and x.info.size <= _LARGEST_FOLDED
+    """Sizes count, though they are open."""
+    return isinstance(x.node.layer, Constant | SizeTensor) and x.info.size <= LONGEST
 
 
 def _resolved(call: Call, frame: _Frame) -> Call:

@@ -3,11 +3,9 @@
 import math
 from typing import Literal
 
-import numpy as np
-
 from graphir.errors import ShapeError
-from graphir.frontends.arranging import along, stood_along, with_new_axis
-from graphir.frontends.onnx.converting import Operator, converts
+from graphir.frontends.arranging import along, counted, stood_along, with_new_axis
+from graphir.frontends.onnx.converting import Operator, Size, converts
 from graphir.graph import Value
 from graphir.layers import (
     BroadcastTo,
@@ -19,7 +17,7 @@ from graphir.layers import (
     TopK,
 )
 from graphir.layers.indexing import ScatterReduction
-from graphir.limits import check_made
+from graphir.sizes import same_shape
 from graphir.tensor import DType
 
 
@@ -83,7 +81,7 @@ def tensor_scatter(
 
 @converts("TopK")
 def top_k(
-    op: Operator, x: Value, k: int, *, axis: int = -1, largest: bool = True, sorted: bool = True
+    op: Operator, x: Value, k: Size, *, axis: int = -1, largest: bool = True, sorted: bool = True
 ) -> tuple[Value, ...]:
     layer = TopK(k=k, axis=x.info.axis(axis), largest=largest, dtype=DType.INT64)
     return op.graph.add_node(layer, x).outputs
@@ -111,7 +109,7 @@ def reverse_sequence(
     batch_axis: Literal[0, 1] = 1,
     time_axis: Literal[0, 1] = 0,
 ) -> Value:
-    if batch_axis == time_axis or lengths.shape != (x.shape[x.info.axis(batch_axis)],):
+    if batch_axis == time_axis or not same_shape(lengths.shape, [x.shape[x.info.axis(batch_axis)]]):
         raise ShapeError(f"needs a length for each index of axis {batch_axis} of {x.shape}")
     steps = counting(op, x.shape[time_axis], time_axis, x.info.rank)
     ends = stood_along(lengths, batch_axis, x.info.rank)
@@ -121,5 +119,4 @@ def reverse_sequence(
 
 def counting(op: Operator, count: int, axis: int, rank: int) -> Value:
     """0, 1, 2... along one axis of a tensor that broadcasts."""
-    check_made("a range", count)
-    return stood_along(op.constant(np.arange(count), DType.INT64), axis, rank)
+    return stood_along(counted(op.graph, count), axis, rank)

@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Literal
 
-import numpy as np
-
 from graphir.errors import FileError, ShapeError
-from graphir.frontends.arranging import parts_of, squeezed
-from graphir.frontends.onnx.converting import Ints, Operator, converts
+from graphir.frontends.arranging import counted, is_signed, parts_of, reshaped_by, sliced, squeezed
+from graphir.frontends.onnx.converting import Ints, Operator, Sizes, converts
 from graphir.frontends.onnx.windows import channels_first, channels_last, pad_pairs
 from graphir.graph import Value
 from graphir.layers import BroadcastTo, Concat, DepthToSpace, Pad, SpaceToDepth, Tile
 from graphir.layers.base import broadcast_shapes
 from graphir.layers.spatial import Padding
-from graphir.limits import check_made
+from graphir.sizes import at_least, is_open, is_zero, larger, smaller
+from graphir.sizes.conditions import assumed
 from graphir.tensor import Shape, TensorInfo
 
 
@@ -27,12 +27,21 @@ def distinct_axes(x: TensorInfo, axes: Ints) -> Shape:
 
 
 @converts("Reshape", since=5)
-def reshape(op: Operator, x: Value, shape: Ints, *, allowzero: bool = False) -> Value:
+def reshape(op: Operator, x: Value, shape: Sizes, *, allowzero: bool = False) -> Value:
     if allowzero:
-        return x.reshape(shape)
+        return reshaped_by(x, shape)
     if 0 in shape[x.info.rank :]:
         raise ShapeError(f"a 0 in shape {shape} copies an axis that {x.shape} lacks")
-    return x.reshape([size or x.shape[axis] for axis, size in enumerate(shape)])
+    return reshaped_by(x, [*map(_unless_zero, shape, x.shape), *shape[x.info.rank :]])
+
+
+def _unless_zero(size: int, otherwise: int) -> int:
+    """A count of elements that turns out to be 0 is taken as it is meant."""
+    if size == otherwise or not is_open(size):
+        return size or otherwise
+    if assumed(size - 1) or not is_signed(size):
+        return size
+    return size + otherwise * is_zero(size)
 
 
 @converts("Flatten")
@@ -68,7 +77,7 @@ def concat(op: Operator, first: Value, *others: Value, axis: int) -> Value:
 def split(
     op: Operator,
     x: Value,
-    split: Ints | None = None,
+    split: Sizes | None = None,
     *,
     axis: int = 0,
     num_outputs: int | None = None,
@@ -79,7 +88,7 @@ def split(
         raise FileError(f"num_outputs is {num_outputs}, but there are {count} outputs")
     if not split:
         most = -(-length // count)
-        split = tuple(max(min(most, length - part * most), 0) for part in range(count))
+        split = tuple(larger(smaller(most, length - part * most), 0) for part in range(count))
     if len(split) != count:
         raise ShapeError(f"has {count} outputs, but the sizes {split}")
     return parts_of(x, axis, split)
@@ -89,8 +98,8 @@ def split(
 def strided_slice(
     op: Operator,
     x: Value,
-    starts: Ints,
-    ends: Ints,
+    starts: Sizes,
+    ends: Sizes,
     axes: Ints | None = None,
     steps: Ints | None = None,
 ) -> Value:
@@ -103,7 +112,8 @@ def strided_slice(
     key = [slice(None)] * x.info.rank
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         # Going backward from before the first element gives that one, where Python gives none.
-        key[axis] = slice(max(start, -x.shape[axis]), end, step)
+        is_near = step > 0 or start == -1
+        key[axis] = slice(start if is_near else larger(start, -x.shape[axis]), end, step)
     return x[tuple(key)]
 
 
@@ -111,7 +121,7 @@ def strided_slice(
 def pad(
     op: Operator,
     x: Value,
-    pads: Ints,
+    pads: Sizes,
     constant_value: Value | None = None,
     axes: Ints | None = None,
     *,
@@ -127,31 +137,36 @@ def pad(
     fill = constant_value.reshape(())
     if constant_value.constant is not None:
         return op.add(Pad(padding=growth, value=constant_value.constant.item()), x)
-    is_inside = op.add(Pad(padding=growth), op.constant(np.broadcast_to(True, x.shape)))
+    is_inside = op.add(Pad(padding=growth), op.add(BroadcastTo(shape=x.shape), op.constant(True)))
     return op.select(is_inside, op.add(Pad(padding=growth), x), fill)
 
 
 def _cropped(x: Value, padding: Sequence[tuple[int, int]]) -> tuple[Value, Padding]:
     """Cuts off what negative padding asks for, and returns the padding that is left to add."""
-    parts, growth = [], []
+    if all(assumed(margin) for pair in padding for margin in pair):
+        return x, tuple(padding)
+    starts, kept, growth = [], [], []
     for size, (before, after) in zip(x.shape, padding, strict=True):
-        if (total := size + before + after) < 0:
+        if not at_least(total := size + before + after, 0):
             raise ShapeError(f"padding {padding} removes more than shape {x.shape} holds")
-        kept = range(size)[max(-before, 0) : max(size + after, 0)]
-        first = min(max(before, 0), total)
-        parts.append(slice(kept.start, kept.stop))
-        growth.append((first, total - first - len(kept)))
-    return x[tuple(parts)], tuple(growth)
+        starts.append(smaller(larger(-before, 0), size))
+        kept.append(larger(size + smaller(after, 0) - starts[-1], 0))
+        first = smaller(larger(before, 0), total)
+        growth.append((first, total - first - kept[-1]))
+    return sliced(x, tuple(starts), tuple(kept)), tuple(growth)
 
 
 @converts("Tile", since=6)
-def tile(op: Operator, x: Value, repeats: Ints) -> Value:
+def tile(op: Operator, x: Value, repeats: Sizes) -> Value:
     return op.add(Tile(repeats=repeats), x)
 
 
 @converts("Expand")
-def expand(op: Operator, x: Value, shape: Ints) -> Value:
-    shape = broadcast_shapes(x.shape, shape)
+def expand(op: Operator, x: Value, shape: Sizes) -> Value:
+    # A number from the data may well be 1, which keeps the size that x has.
+    pairs = zip_longest(reversed(shape), reversed(x.shape), fillvalue=1)
+    sizes = [n + (own - 1) * is_zero(n - 1) if is_signed(n) else n for n, own in pairs][::-1]
+    shape = broadcast_shapes(x.shape, tuple(sizes))
     return x if shape == x.shape else op.add(BroadcastTo(shape=shape), x)
 
 
@@ -178,8 +193,6 @@ def space_to_depth(
 def triangle(op: Operator, x: Value, k: Value | None = None, *, upper: bool = True) -> Value:
     if x.info.rank < 2:
         raise ShapeError(f"takes matrices, not shape {x.shape}")
-    check_made("a range", max(x.shape[-2:]))
-    rows, columns = np.indices(x.shape[-2:], np.int64, sparse=True)
-    diagonals = op.constant(columns) - rows
+    diagonals = counted(op.graph, x.shape[-1]) - counted(op.graph, x.shape[-2])[:, None]
     edge = 0 if k is None else k.reshape(())
     return op.select(op.compare("greater_equal" if upper else "less_equal", diagonals, edge), x, 0)

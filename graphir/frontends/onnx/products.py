@@ -5,6 +5,7 @@ from graphir.frontends.onnx.converting import Operator, converts
 from graphir.graph import Value
 from graphir.layers import FullyConnected, MatMul
 from graphir.layers.base import check_fits
+from graphir.sizes import same_shape
 from graphir.tensor import DType, Quantization
 
 
@@ -16,7 +17,7 @@ def matmul(op: Operator, a: Value, b: Value) -> Value:
 def multiply(op: Operator, a: Value, b: Value, quantization: Quantization | None = None) -> Value:
     """numpy's matmul, in which a vector stands for a row on the left and a column on the right."""
     if b.info.rank == 2 and op.is_weight(b):
-        if a.shape[-1:] != b.shape[:1]:
+        if not same_shape(a.shape[-1:], b.shape[:1]):
             raise ShapeError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
         layer = FullyConnected(quantization=quantization, rounding="half_even")
         return op.add(layer, a, op.transpose(b, (1, 0)))

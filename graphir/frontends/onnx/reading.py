@@ -46,6 +46,7 @@ class _AnyShape(TensorInfo):
 
 @attrs.define(kw_only=True, eq=False)
 class OnnxTemplate(Template):
+    takes_symbols: bool = True
     main: Body
     functions: Mapping[str, Body]
 
@@ -90,6 +91,7 @@ def read(data: memoryview, path: Path | None, external_data: dict[str, Array]) -
         },
         outputs={text(y.name): _info("output", y) for y in model.graph.output},
         metadata={text(entry.key): text(entry.value) for entry in model.metadata_props},
+        size_names={text(x.name): _names(x) for x in (*model.graph.output, *model.graph.input)},
         main=main,
         functions={name: decoder.function(function) for name, function in functions.items()},
     )
@@ -130,6 +132,10 @@ def _info(role: str, port: onnx.ValueInfoProto) -> TensorInfo:
         # Some exporters write an open size as -1.
         sizes = [d.dim_value if d.HasField("dim_value") else -1 for d in tensor.shape.dim]
         return TensorInfo([None if size < 0 else size for size in sizes], dtype)
+
+
+def _names(port: onnx.ValueInfoProto) -> tuple[str | None, ...]:
+    return tuple(text(size.dim_param) or None for size in port.type.tensor_type.shape.dim)
 
 
 def _optional_info(port: onnx.ValueInfoProto, default: Array) -> TensorInfo:

@@ -8,12 +8,23 @@ import attrs
 import numpy as np
 
 from graphir.errors import FileError, ShapeError, UnsupportedError
-from graphir.frontends.arranging import with_new_axis
+from graphir.frontends.arranging import counted, with_new_axis
 from graphir.frontends.onnx.converting import Floats, Operator, Texts, converts
 from graphir.graph import Value
-from graphir.layers import Activation, Concat, Gather, Gru, Lstm, Recurrent, Rnn
+from graphir.layers import (
+    Activation,
+    BroadcastTo,
+    Concat,
+    Gather,
+    Gru,
+    Lstm,
+    Recurrent,
+    Rnn,
+    SizeTensor,
+)
 from graphir.layers.recurrent_activation import ActivationFunction
 from graphir.limits import check_made
+from graphir.sizes import is_open, same_shape
 
 # Each function with the defaults of the parameters that it takes: alpha, then beta.
 _ACTIVATIONS: dict[str, tuple[ActivationFunction, Floats]] = {
@@ -160,7 +171,7 @@ class _Run:
         leading = (batch, directions) if self.batch_first else (directions, batch)
         for name, state in self.states.items():
             _check_shape(f"initial_{name}", state, *leading, self.units)
-        if self.lengths is not None and np.all(self.lengths.constant == steps):
+        if self.lengths is not None and _is_all(self.lengths, steps):
             self.lengths = None
 
     @property
@@ -237,9 +248,8 @@ class _Run:
 
     def _mask(self, lengths: Value) -> Value:
         op, steps = self.op, self.x.shape[0]
-        check_made("a range", steps + 1)
         # Looking each length up makes one that is out of range an error, whenever it arrives.
-        allowed = op.constant(np.arange(steps + 1), lengths.info.dtype)
+        allowed = counted(op.graph, steps + 1, lengths.info.dtype)
         checked = op.select(op.compare("greater_equal", lengths, 0), lengths, lengths - (steps + 1))
         return op.compare("less", allowed[:steps, None], op.add(Gather(axis=0), allowed, checked))
 
@@ -248,10 +258,20 @@ class _Run:
         return self.op.add(Concat(axis=axis), *parts) if len(parts) > 1 else parts[0]
 
     def _zeros(self, *shape: int) -> Value:
+        if is_open(*shape):
+            return self.op.add(BroadcastTo(shape=shape), self._zeros())
         check_made("zeros", *shape)
         return self.op.constant(np.zeros(shape, self.x.info.dtype))
 
 
+def _is_all(lengths: Value, steps: int) -> bool:
+    if spread := lengths.made_by(BroadcastTo):
+        (lengths,) = spread.inputs
+    if sizes := lengths.made_by(SizeTensor):
+        return set(sizes.layer.sizes) == {steps}
+    return lengths.constant is not None and set(lengths.constant.flat) <= {steps}
+
+
 def _check_shape(name: str, value: Value | None, *shape: int) -> None:
-    if value is not None and value.shape != shape:
+    if value is not None and not same_shape(value.shape, shape):
         raise ShapeError(f"{name} has shape {value.shape}, but must have {shape}")

@@ -187,13 +187,12 @@ def test_shapes_and_edits_make_a_model_static(open_batch, tmp_path):
         assert gi.compile(loaded, ["ref"]).inputs["x"].shape == (batch, 2)
 
 
-def test_a_graph_that_is_not_settled_says_so(tmp_path):
+def test_open_sizes_stay_open(tmp_path):
     path = save(tmp_path, parse("(float[n, m] x) => (float[n, m] y) { y = Neg(x) }"))
 
     loaded = round_trip(gi.load(path), tmp_path)
 
-    with pytest.raises(gi.InputError, match=r"model.gir: input 'x' is float32\[\?, \?\]: settle"):
-        list(loaded)
+    assert "float32[n, m] = neg(x)" in str(loaded)
     assert gi.load(tmp_path / "model.gir", {"x": (2, 3)}).outputs["y"].shape == (2, 3)
 
 

@@ -56,6 +56,8 @@ def outcome(case, folder, backends=("ref",), **options):
 @pytest.mark.parametrize("options", [{}, {"passes": []}], ids=["default passes", "no passes"])
 def test_each_node_test_passes_or_is_refused(cases, tmp_path, options):
     outcomes = {name: outcome(case, tmp_path, **options) for name, case in cases.items()}
+    # Their stored results are one draw of numpy's generator. test_random.py checks the odds.
+    assert "refused" not in [outcomes.pop(name) for name in cases if "bernoulli" in name]
     wrong = {name for name, result in outcomes.items() if result == "wrong"}
     assert wrong <= {COUNTS_THE_OVERHANG, *HOLD_ROUNDING_NOISE, ROUNDS_EACH_STEP}
     assert list(outcomes.values()).count("right") >= 1800

@@ -58,12 +58,12 @@ def test_malformed_operators(tmp_path, body, message):
 
 def test_all_unknown_operators_are_listed_at_once(tmp_path):
     text = f"""{PORTS} {{
-        a = NonZero(x)
+        a = StringSplit(x)
         b = If(a) <then_branch = p () => (p) {{ p = Det(x) }}, else_branch = q () => (x) {{}}>
         y = local.Known(b)
     }}
     {LOCAL} Known (x) => (y) {{ y = local.Mystery(x) }}"""
-    with pytest.raises(gi.UnsupportedError, match=r"NonZero \(layer 'a'\); Det.*local.Mystery"):
+    with pytest.raises(gi.UnsupportedError, match=r"StringSplit \(layer 'a'\); Det.*Mystery"):
         on_ref(tmp_path, parse(text))
 
 

@@ -1,0 +1,204 @@
+"""A graph compiled once for every value of its open sizes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from graphir.backends import HOST_MEMORY, Handles, TensorHandle, TensorHandleFactory
+from graphir.backends.handles import HostHandle, transfer
+from graphir.runtime.buffers import Buffer
+from graphir.runtime.program import NO_SIZES, Program, Slot
+from graphir.sizes import Evaluation, Sizes
+from graphir.tensor import Array, DType, TensorInfo
+
+# An arena grows by more than it must, so that a sequence that gets longer seldom moves it.
+_GROWTH = 1.5
+# One that is this large, and mostly unused by a call, is given back.
+_SHRINKS_FROM_BYTES, _SHRINKS_BY = 256 << 20, 8
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class OpenProgram(Program):
+    """Its slots' shapes and offsets, and its arenas, may be open. Whoever runs it has checked
+    the sizes against its graph's conditions."""
+
+    layout: Layout = attrs.field(init=False)
+    open_frames: list[OpenFrame] = attrs.field(init=False, factory=list)
+
+    @layout.default
+    def _layout(self) -> Layout:
+        return Layout(self)
+
+    def run(
+        self,
+        inputs: Sequence[Array | Buffer],
+        targets: Mapping[int, Buffer] | None = None,
+        sizes: Sizes = NO_SIZES,
+    ) -> list[Any]:
+        try:
+            frame = self.open_frames.pop()
+        except IndexError:
+            frame = OpenFrame(self)
+        results = frame.run(inputs, targets or {}, sizes)
+        self.open_frames.append(frame)
+        if self.may_overflow:
+            self._warn_of_overflow(results)
+        return results
+
+    def output_infos(self, sizes: Sizes) -> dict[str, TensorInfo]:
+        infos, _, _ = self.layout.at(sizes)
+        kinds = (infos[self.layout.kinds[slot]] for slot in self.outputs)
+        return dict(zip(self.output_names, kinds, strict=False))
+
+    @property
+    def idle_bytes(self) -> int:
+        return sum(frame.nbytes for frame in list(self.open_frames))
+
+    def drop_idle_frames(self) -> None:
+        self.open_frames.clear()
+
+
+class Layout:
+    """Works out a program's shapes, offsets and arenas for one call."""
+
+    def __init__(self, program: Program) -> None:
+        slots = dict.fromkeys([*program.inputs, *program.outputs])
+        for each in program.instructions:
+            slots |= dict.fromkeys([*each.inputs, *each.outputs, *filter(None, [each.scratch])])
+        self._infos = list(dict.fromkeys(slot.info for slot in slots))
+        positions = {info: position for position, info in enumerate(self._infos)}
+        self.kinds = {slot: positions[slot.info] for slot in slots}
+        """Many slots have one type and shape, which is worked out once."""
+        self.inner = [(slot, self.kinds[slot]) for slot in slots if slot.offset is not None]
+        offsets = [slot.offset or 0 for slot, _ in self.inner]
+        shapes = [size for info in self._infos for size in info.shape]
+        self._evaluate = Evaluation([*shapes, *offsets, *program.arenas.values()])
+
+    def at(self, sizes: Sizes) -> tuple[list[TensorInfo], list[int], list[int]]:
+        """Each kind's TensorInfo, each inner slot's offset, and each arena's bytes."""
+        numbers, infos, at = self._evaluate(sizes), [], 0
+        for info in self._infos:
+            infos.append(info.at(tuple(numbers[at : (at := at + len(info.shape))])))
+        return infos, numbers[at : at + len(self.inner)], numbers[at + len(self.inner) :]
+
+
+class OpenFrame:
+    """The arenas and workloads of one call at a time. Its handles are made anew for new sizes."""
+
+    def __init__(self, program: OpenProgram) -> None:
+        self._program, self._layout = program, program.layout
+        self._sizes: dict[str, int] = {}
+        self._infos: list[TensorInfo] = []
+        self._arenas: dict[TensorHandleFactory, TensorHandle] = {}
+        self._places: dict[Slot, list[tuple[list[TensorHandle], int]]] = defaultdict(list)
+        self._unbound = {
+            x: x.constant or HostHandle(np.empty(0), x.info) for x in self._layout.kinds
+        }
+        self._own: dict[Slot, TensorHandle] = {}
+        self._handles: list[tuple[Handles, Slot | None]] = []
+        self._workloads = []
+        for instruction in program.instructions:
+            handles = Handles(
+                self._listed(instruction.inputs),
+                self._listed(instruction.outputs),
+                self._unbound[instruction.scratch] if instruction.scratch else None,
+                sizes=self._sizes,
+            )
+            self._handles.append((handles, instruction.scratch))
+            self._workloads.append(instruction.create(handles))
+
+    @property
+    def nbytes(self) -> int:
+        return sum(arena.info.size for arena in self._arenas.values())
+
+    def run(
+        self, inputs: Sequence[Array | Buffer], targets: Mapping[int, Buffer], sizes: Sizes
+    ) -> list[Any]:
+        if sizes != self._sizes or not self._infos:
+            self._resize(sizes)
+        program, ports = self._program, {}
+        for slot, given in zip(program.inputs, inputs, strict=True):
+            ports[slot] = self._fed(slot, given)
+        results: list[Any] = [None] * len(program.outputs)
+        for index, slot in enumerate(program.outputs):
+            if slot not in ports and slot.constant is None:
+                ports[slot], results[index] = self._written(slot, targets.get(index))
+        for slot, handle in ports.items():
+            self._point(slot, handle)
+        for workload in self._workloads:
+            workload()
+        for index, slot in enumerate(program.outputs):
+            handle = slot.constant or ports[slot]
+            if results[index] is not None:
+                handle.wait()
+            elif index in targets:
+                transfer(handle, targets[index].handle)
+                results[index] = targets[index].owner
+            else:
+                results[index] = handle.copy_out()
+        for slot in ports:
+            self._point(slot, self._unbound[slot])  # The arrays are the caller's.
+        return results
+
+    def _listed(self, slots: Sequence[Slot]) -> list[TensorHandle]:
+        handles = [self._unbound[slot] for slot in slots]
+        for index, slot in enumerate(slots):
+            self._places[slot].append((handles, index))
+        return handles
+
+    def _point(self, slot: Slot, handle: TensorHandle) -> None:
+        for handles, index in self._places[slot]:
+            handles[index] = handle
+
+    def _resize(self, sizes: Sizes) -> None:
+        self._infos, offsets, needs = self._layout.at(sizes)
+        for factory, need in zip(self._program.arenas, needs, strict=True):
+            have = self._arenas[factory].info.size if factory in self._arenas else -1
+            if have < need or have > max(_SHRINKS_FROM_BYTES, _SHRINKS_BY * need):
+                size = max(need, int(have * _GROWTH)) if have < need else need
+                self._arenas[factory] = factory.allocate(TensorInfo((size,), DType.UINT8))
+        inner = {
+            slot: self._arenas[slot.factory].sub_tensor(offset, self._infos[kind])
+            for (slot, kind), offset in zip(self._layout.inner, offsets, strict=True)
+        }
+        for slot, handle in inner.items():
+            self._point(slot, handle)
+        for handles, scratch in self._handles:
+            handles.scratch = inner[scratch] if scratch else None
+        self._sizes.clear()
+        self._sizes.update(sizes)
+
+    def _fed(self, slot: Slot, given: Array | Buffer) -> TensorHandle:
+        if isinstance(given, Buffer):
+            if given.factory is slot.factory is not HOST_MEMORY:
+                return given.handle
+            given = given.owner if given.factory is HOST_MEMORY else given.handle.copy_out()
+        assert isinstance(given, np.ndarray)
+        info = self._infos[self._layout.kinds[slot]]
+        if (handle := slot.factory.import_array(given, info)) is None:
+            (handle := self._memory_for(slot, info)).copy_in(given)
+        return handle
+
+    def _written(self, slot: Slot, target: Buffer | None) -> tuple[TensorHandle, Any]:
+        """Where the workloads write an output, and what the caller then gets, if that is all."""
+        info = self._infos[self._layout.kinds[slot]]
+        if target is None:
+            result = np.empty(info.shape, info.dtype.numpy)
+            handle = slot.factory.import_array(result, info)
+        elif target.factory is HOST_MEMORY:
+            handle = slot.factory.import_array(result := target.owner, info)
+        else:
+            result, handle = target.owner, target.handle if target.factory is slot.factory else None
+        return (self._memory_for(slot, info), None) if handle is None else (handle, result)
+
+    def _memory_for(self, slot: Slot, info: TensorInfo) -> TensorHandle:
+        """For a port whose array cannot be used where it lies."""
+        if (own := self._own.get(slot)) is None or own.info.size < info.nbytes:
+            size = max(info.nbytes, int(own.info.size * _GROWTH) if own else 0)
+            own = self._own[slot] = slot.factory.allocate(TensorInfo((size,), DType.UINT8))
+        return own.sub_tensor(0, info)

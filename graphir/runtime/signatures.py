@@ -1,0 +1,77 @@
+"""Gives the open sizes of a model's inputs their symbols, and finds their values in a call."""
+
+from collections.abc import Mapping
+
+from graphir.errors import SizeError
+from graphir.sizes import Evaluation, as_symbol, is_open, symbols_of
+from graphir.template import Template
+from graphir.tensor import Shape
+
+
+class Signature:
+    """For calls that feed these inputs, with these ranks.
+
+    Sizes that a file names alike are one symbol. Files do misname sizes, so a call in which they
+    differ is `apart`: there each has its own, and only the layers say which must agree.
+    """
+
+    def __init__(self, template: Template, ranks: Mapping[str, int]) -> None:
+        self._template = template
+        self._shapes = [template.open_shapes(ranks, apart) for apart in (False, True)]
+        self._axes = [
+            [
+                (name, axis, symbol.name)
+                for name, shape in shapes.items()
+                for axis, symbol in enumerate(map(as_symbol, shape))
+                if symbol
+            ]
+            for shapes in self._shapes
+        ]
+        self._derived = [
+            (name, axis, size)
+            for name, shape in self._shapes[0].items()
+            for axis, size in enumerate(shape)
+            if is_open(size) and not as_symbol(size)
+        ]
+        self._evaluate = Evaluation([size for _, _, size in self._derived])
+
+    def shapes(self, apart: bool) -> dict[str, Shape]:
+        return self._shapes[apart]
+
+    def names(self, apart: bool) -> frozenset[str]:
+        sizes = (size for shape in self._shapes[apart].values() for size in shape)
+        return self._template.open_sizes | {each.name for each in symbols_of(*sizes)}
+
+    def sizes_of(self, shapes: Mapping[str, Shape]) -> tuple[dict[str, int], bool]:
+        """The value of each symbol, and whether the call is `apart`."""
+        for apart in (False, True):
+            sizes: dict[str, int] = {}
+            for name, axis, symbol in self._axes[apart]:
+                if sizes.setdefault(symbol, shapes[name][axis]) != shapes[name][axis]:
+                    break
+            else:
+                if self._derived:
+                    self._check_derived(shapes, sizes)
+                return sizes, apart
+        first = next(other for other, _, its in self._axes[True] if its == symbol)
+        raise SizeError(
+            f"input {name!r} has shape {shapes[name]}, but its size {symbol!r} (axis {axis}) is "
+            f"{sizes[symbol]} in input {first!r}{self._template.where_inputs_meet(first, name)}"
+        )
+
+    def describe(self, shapes: Mapping[str, Shape]) -> str:
+        """Says which shapes a graph was being built for, with the names of their sizes."""
+        described = []
+        for name, shape in shapes.items():
+            pairs = zip(self._shapes[False][name], shape, strict=True)
+            named = ", ".join(f"{size} = {value}" for size, value in pairs if is_open(size))
+            described.append(f"{name!r} of shape {shape}" + f" ({named})" * bool(named))
+        return f"with input {', '.join(described)}" if described else "with no input"
+
+    def _check_derived(self, shapes: Mapping[str, Shape], sizes: dict[str, int]) -> None:
+        for (name, axis, size), value in zip(self._derived, self._evaluate(sizes), strict=True):
+            if shapes[name][axis] != value:
+                raise SizeError(
+                    f"{self.describe(shapes)}: axis {axis} of input {name!r} must be {size}, "
+                    f"which is {value}{self._template.where_inputs_meet(name, name)}"
+                )
