@@ -13,7 +13,7 @@ _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _AT_HWCAP, _AT_HWCAP2 = 16, 26
 # A word of the auxiliary vector and a bit of it, from the kernel's asm/hwcap.h.
-_ARM_FEATURES = {"dotprod": (_AT_HWCAP, 20), "i8mm": (_AT_HWCAP2, 13)}
+_ARM_FEATURES = {"dotprod": (_AT_HWCAP, 20), "i8mm": (_AT_HWCAP2, 13), "bf16": (_AT_HWCAP2, 14)}
 
 
 def processor() -> Processor:

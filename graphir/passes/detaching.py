@@ -5,13 +5,14 @@ from collections.abc import Sized
 import attrs
 import numpy as np
 
-from graphir.graph import Graph, Value
-from graphir.layers import Constant, Conv, FullyConnected, MatMul, TransposeConv
+from graphir.graph import Graph, Node, Value
+from graphir.kernel.embeddings import is_embedding
+from graphir.layers import Constant, Conv, FullyConnected, Gather, Layer, MatMul, TransposeConv
 from graphir.layers.block_weights import BlockProduct
 from graphir.passes.constants import without_repeats
 from graphir.tensor import Array
 
-_PRODUCTS = (Conv, TransposeConv, FullyConnected, MatMul, BlockProduct)
+_PRODUCTS = (Conv, TransposeConv, FullyConnected, MatMul)
 _ALWAYS_COPIED_BYTES = 1 << 16
 
 
@@ -19,7 +20,7 @@ def detach_constants(graph: Graph) -> None:
     """Copies the constants that are small parts of something larger.
 
     One bias that is used where it lies would keep a whole file alive. The large weights of
-    products stay, since backends pack those into memory of their own.
+    products and embeddings stay, since backends pack those into memory of their own.
     """
     for node in graph.dag:
         if isinstance(layer := node.layer, Constant):
@@ -31,7 +32,15 @@ def detach_constants(graph: Graph) -> None:
 
 
 def _is_weights(value: Value) -> bool:
-    return all(isinstance(u.layer, _PRODUCTS) and u.inputs[1] is value for u in value.users)
+    return all(_packs(user, value) for user in value.users)
+
+
+def _packs(user: Node[Layer], value: Value) -> bool:
+    if isinstance(user.layer, Gather):
+        return user.inputs[0] is value and is_embedding(user)
+    if isinstance(user.layer, BlockProduct):
+        return user.inputs[0] is not value
+    return isinstance(user.layer, _PRODUCTS) and user.inputs[1] is value
 
 
 def _owner_bytes(data: Array) -> int:

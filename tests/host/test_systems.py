@@ -41,7 +41,7 @@ def test_eight_cores_of_two_threads_count_as_far_as_the_quota_allows(
     [
         ({16: 0x887}, set()),  # Raspberry Pi 4
         ({16: 0x119FFF}, {"dotprod"}),  # Raspberry Pi 5
-        ({16: 0xDFFFFFFF, 26: 0x1F201}, {"dotprod", "i8mm"}),  # Graviton 3
+        ({16: 0xDFFFFFFF, 26: 0x1F201}, {"dotprod", "i8mm", "bf16"}),  # Graviton 3
     ],
 )
 def test_linux_names_arms_features_in_the_auxiliary_vector(monkeypatch, words, expected):

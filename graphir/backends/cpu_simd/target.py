@@ -59,12 +59,14 @@ _AVX2 = ("avx", "avx2", "fma")
 _AVX512 = (*_AVX2, "avx512f", "avx512vl", "avx512dq", "avx512bw")
 # Best first: (architecture, required features, lanes, registers).
 _INSTRUCTION_SETS = {
+    "avx512bf16": ("x86_64", (*_AVX512, "avx512vnni", "avx512vbmi", "avx512bf16"), 16, 32),
     "avx512vbmi": ("x86_64", (*_AVX512, "avx512vnni", "avx512vbmi"), 16, 32),
     "avx512vnni": ("x86_64", (*_AVX512, "avx512vnni"), 16, 32),
     "avx512": ("x86_64", _AVX512, 16, 32),
     "avxvnni": ("x86_64", (*_AVX2, "avxvnni"), 8, 16),
     "avx2": ("x86_64", _AVX2, 8, 16),
     "sse2": ("x86_64", ("sse2",), 4, 16),
+    "neon_bf16": ("aarch64", ("dotprod", "i8mm", "bf16"), 4, 32),
     "neon_i8mm": ("aarch64", ("dotprod", "i8mm"), 4, 32),
     "neon_dot": ("aarch64", ("dotprod",), 4, 32),
     "neon": ("aarch64", (), 4, 32),

@@ -13,7 +13,7 @@ from tests.frontends.onnx.files import noise
 from tests.machines import IS_ARM
 from tests.tools.native import run_exported
 
-TARGETS = [name for name in host_instruction_sets() if name != "avx512vbmi"]
+TARGETS = [name for name in host_instruction_sets() if name not in ("avx512vbmi", "avx512bf16")]
 # By name: bits, block, the type of any zero points, the type that scales fit, and input bits.
 BLOCKS = {
     "symmetric": (4, 32, None, "bfloat16", 8),
@@ -186,8 +186,8 @@ def test_a_tied_embedding_is_stored_once(dtype, packed_bytes):
         model.run({"ids": ids + 1})
 
 
-@pytest.mark.parametrize(("depth", "block"), [(512, 32), (512, 256), (300, 256)])
-def test_a_tied_embedding_in_blocks(depth, block, packed_bytes):
+@pytest.mark.parametrize(("depth", "block", "copies"), [(500, 32, 1), (512, 256, 1), (300, 256, 2)])
+def test_a_tied_embedding_in_blocks(depth, block, copies, packed_bytes):
     stored, weights = random_blocks(301, depth, 4, block, "uint8")
     ids, b = np.int32([300, 0, 47]), gi.GraphBuilder()
     constants = [b.constant(each, each.dtype) for each in stored]
@@ -200,7 +200,7 @@ def test_a_tied_embedding_in_blocks(depth, block, packed_bytes):
 
     np.testing.assert_allclose(found["rows"], weights[ids], rtol=1e-6)
     assert_near(found, weights[ids] @ weights.T, 1e-2)
-    assert sum(packed_bytes) < 1.6 * stored[0].size
+    assert sum(packed_bytes) < (copies + 0.6) * stored[0].size
 
 
 def test_an_embedding_that_fits_16_bits_is_kept_so(packed_bytes):
@@ -211,12 +211,13 @@ def test_an_embedding_that_fits_16_bits_is_kept_so(packed_bytes):
     assert table.nbytes / 2 <= sum(packed_bytes) < 0.55 * table.nbytes
 
 
-@pytest.mark.parametrize("target", ["neon", "neon_dot"])
+@pytest.mark.parametrize("target", ["neon", "neon_dot", "neon_bf16"])
 def test_on_arm(tmp_path, target):
     if IS_ARM:
         pytest.skip("the other tests run on this CPU's own targets")
     cases = [*map(block_case, BLOCKS), half_case("bfloat16"), half_case("float16")]
-    cases = cases if target == "neon_dot" else cases[:1]
+    halves = (*half_case("bfloat16", given_as="bfloat16")[:3], 1e-2)
+    cases = {"neon": cases[:1], "neon_dot": cases, "neon_bf16": [halves]}[target]
     results = run_exported(tmp_path, [(graph, [feeds]) for graph, feeds, *_ in cases], target)
     for (*_, expected, limit), [(status, found)] in zip(cases, results, strict=True):
         assert status == 0

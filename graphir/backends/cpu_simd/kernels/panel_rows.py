@@ -19,7 +19,7 @@ def stage_row(row: Pointer, depth: int, layout: RowLayout, records: Pointer) -> 
     for first, terms in _each_group(row, depth, group):
         record = records + first.binary("udiv", group) * layout.group_bytes
         if layout.dtype.is_float:
-            record.store(terms)
+            record.store(terms.convert("fptrunc", "bfloat" if layout.depth == 2 else "float"))
         else:
             _round(terms, layout, record)
 

@@ -123,7 +123,7 @@ class _FloatTile(_Tile):
         sums = [[code.variable(code.vector(0)) for _ in self.vectors] for _ in self.rows]
         for w, x in self.groups(panel, tile, groups):
             for step, inputs in self.steps(w, x, weights.steps):
-                for part in range(weights.terms):
+                for part in range(self.layout.parts):
                     # With few registers, reading the words again is cheaper than holding them.
                     if not part or code.target.registers <= 16:
                         words = self.words(step)
@@ -131,12 +131,20 @@ class _FloatTile(_Tile):
                     for row, totals in enumerate(sums):
                         splat = inputs.get(row, part)
                         for total, factor in zip(totals, factors, strict=True):
-                            total.add_product(splat, factor)
+                            self._add(total, splat, factor)
         for at, total in enumerate(total for row in sums for total in row):
             (results + at * self.lanes).store(total.get())
 
+    def _add(self, total: Variable, x: Reg, w: Reg) -> None:
+        if self.layout.dtype is DType.BFLOAT16:
+            total.set(dots.add_bfloat16_pairs(total.get(), w, x))
+        else:
+            total.add_product(x, w)
+
     def _weights(self, words: list[Reg], part: int, group: Pointer) -> list[Reg]:
         weights = self.weights
+        if self.layout.dtype is DType.BFLOAT16:
+            return words
         if weights.dtype is DType.FLOAT16:
             return [self.widened(word, weights.dtype) for word in words]
         if weights.dtype is DType.BFLOAT16:

@@ -105,6 +105,19 @@ def byte_dot(target: Target, codes: DType, matrices: bool = False) -> Dot | None
     return Dot(DType.UINT8, 4) if _has_vnni(target) else None
 
 
+def has_bfloat16_dot(target: Target) -> bool:
+    return target.has("avx512bf16") or target.has("bf16")
+
+
+def add_bfloat16_pairs(sums: Reg, w: Reg, x: Reg) -> Reg:
+    """Each 32-bit lane of w and x is two bfloat16, whose products go to a float32 sum."""
+    code, kind = sums.code, vector_type(2 * sums.lanes, "bfloat")
+    pairs = (code.emit(kind, f"bitcast {each} to {kind}") for each in (w, x))
+    is_arm = code.target.architecture == "aarch64"
+    name = "aarch64.neon.bfdot.v4f32.v8bf16" if is_arm else "x86.avx512bf16.dpbf16ps.512"
+    return code.call(sums.type, f"llvm.{name}", sums, *pairs)
+
+
 def narrow_dot(parts: int) -> Dot:
     """AVX2's `vpmaddubsw`, which takes fewer instructions than `word_dot` does."""
     return Dot(DType.UINT8, 4 * parts, parts=parts, narrow=True)

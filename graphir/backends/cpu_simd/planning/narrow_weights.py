@@ -7,31 +7,39 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from graphir.backends.cpu_simd.native.dots import has_bfloat16_dot
 from graphir.backends.cpu_simd.planning.lowering import Lowering
 from graphir.backends.cpu_simd.planning.panel_products import (
     large_float_weights,
     lower_panel_product,
-    panels_of,
     takes_blocks,
 )
-from graphir.backends.cpu_simd.planning.panel_weights import Panels, are_equal, narrowest
+from graphir.backends.cpu_simd.planning.panel_weights import (
+    Panels,
+    are_equal,
+    narrowest,
+    pack_blocks,
+    pack_floats,
+)
 from graphir.graph import Node
 from graphir.kernel.casts import widen
 from graphir.kernel.describe import reshaped
+from graphir.kernel.embeddings import is_embedding
 from graphir.kernel.fusion import anchor_of
 from graphir.kernel.script import Move, Script
 from graphir.kernel.views import View
-from graphir.layers import Gather, Layer
+from graphir.layers import Layer
+from graphir.layers.block_weights import BlockProduct
 from graphir.tensor import Array, DType
-
-_FEWEST_ENTRIES = 1 << 16
 
 
 class NarrowWeights:
     """Lowers the products and gathers of one partition that read narrow or shared weights."""
 
-    def __init__(self, nodes: Sequence[Node[Layer]], lowering: Lowering) -> None:
-        self._lowering, self._store = lowering, lowering.store
+    def __init__(
+        self, nodes: Sequence[Node[Layer]], lowering: Lowering, in_bfloat16: bool = False
+    ) -> None:
+        self._lowering, self._store, self._in_bfloat16 = lowering, lowering.store, in_bfloat16
         products = {node: w for node in nodes if (w := _weights_of(node)) is not None}
         self._ties = {
             node: product
@@ -40,26 +48,45 @@ class NarrowWeights:
             for product, weights in products.items()
             if weights.shape == table.shape and self._are_equal(table, weights)
         }
-        self._products = set(products)
+        self._products = products
 
     def lower(self, node: Node[Layer]) -> bool:
         """False if the node is none of those."""
-        lowering = self._lowering
         if node in self._products:
-            if panels := panels_of(node, lowering, wide_too=node in self._ties.values()):
-                lower_panel_product(node, panels, lowering)
+            if panels := self._panels(node):
+                lower_panel_product(node, panels, self._input_bits(node), self._lowering)
             return panels is not None
         if (table := _table_of(node)) is None:
             return False
-        panels = (
-            panels_of(self._ties[node], lowering, wide_too=True) if node in self._ties else None
+        panels = self._panels(self._ties[node]) if node in self._ties else None
+        self._gather(node, *((panels and _rows_in(panels, table)) or self._narrowed(table)))
+        return True
+
+    def _panels(self, product: Node[Layer]) -> Panels | None:
+        """None for weights that need 32 bits and serve no gather: they have the usual kernel."""
+        (layer, values), weights = anchor_of(product), self._products[product]
+        target = self._lowering.target
+        if isinstance(layer, BlockProduct):
+            stored = [each.constant for each in values[1:] if each.constant is not None]
+            return pack_blocks(layer, values[0].shape[-1], stored, target, self._store)
+        dtype = DType.BFLOAT16 if self._input_bits(product) == 16 else self._narrowest(weights)
+        if dtype is DType.FLOAT32 and product not in self._ties.values():
+            return None
+        return pack_floats(weights, dtype, target, self._store)
+
+    def _input_bits(self, product: Node[Layer]) -> int:
+        layer, values = anchor_of(product)
+        if isinstance(layer, BlockProduct):
+            return 32 if self._lowering.exact else layer.input_bits
+        # Beside weights of bfloat16, the input was of that type before it was widened.
+        dtype = values[1].info.dtype
+        may_round = dtype is DType.BFLOAT16 or (self._in_bfloat16 and dtype is DType.FLOAT32)
+        return 16 if may_round and has_bfloat16_dot(self._lowering.target) else 32
+
+    def _narrowest(self, data: Array) -> DType:
+        return self._store.remembered(
+            (self._store.fingerprint(data), "type"), lambda: narrowest(data)
         )
-        rows = panels and _rows_in(panels, table)
-        if rows is None and table.dtype == np.float32:
-            rows = self._narrowed(table)
-        if rows is not None:
-            self._gather(node, *rows)
-        return rows is not None
 
     def _are_equal(self, table: Array, weights: Array) -> bool:
         if table.dtype != weights.dtype or not are_equal(table[:1], weights[:1]):
@@ -67,11 +94,9 @@ class NarrowWeights:
         identity = self._store.fingerprint(table), self._store.fingerprint(weights)
         return self._store.remembered(identity, lambda: are_equal(table, weights))
 
-    def _narrowed(self, table: Array) -> tuple[View, Array] | None:
-        identity = self._store.fingerprint(table)
-        dtype = self._store.remembered((identity, "type"), lambda: narrowest(table))
-        if dtype is DType.FLOAT32:
-            return None
+    def _narrowed(self, table: Array) -> tuple[View, Array]:
+        """A copy even where it is no narrower, so that the model's file can be freed."""
+        identity, dtype = self._store.fingerprint(table), self._narrowest(table)
         view = self._store.packed(
             identity, table.shape, lambda to: np.copyto(to, table, casting="unsafe"), dtype
         )
@@ -102,11 +127,7 @@ def _weights_of(node: Node[Layer]) -> Array | None:
 
 
 def _table_of(node: Node[Layer]) -> Array | None:
-    if not isinstance(node.layer, Gather) or node.layer.axis or node.layer.batch_dims:
-        return None
-    table = node.inputs[0].constant
-    is_large = table is not None and table.ndim > 1 and table.size >= _FEWEST_ENTRIES
-    return table if is_large and node.output.info.size != 0 else None
+    return node.inputs[0].constant if is_embedding(node) and node.output.info.size != 0 else None
 
 
 def _rows_in(panels: Panels, table: Array) -> tuple[View, Array] | None:

@@ -23,9 +23,6 @@ from graphir.backends.cpu_simd.planning.panel_weights import (
     SMALLEST_GROUP,
     Panels,
     group_size,
-    narrowest,
-    pack_blocks,
-    pack_floats,
 )
 from graphir.backends.cpu_simd.planning.standalone import Standalone
 from graphir.backends.cpu_simd.target import Target
@@ -65,20 +62,10 @@ def large_float_weights(layer: Layer, inputs: Sequence[Value]) -> Array | None:
     return weights if is_large and is_float else None
 
 
-def panels_of(node: Node[Layer], lowering: Lowering, wide_too: bool = False) -> Panels | None:
-    """A product's packed weights, if they are narrow, or with `wide_too` if they are large."""
-    (layer, values), target, store = anchor_of(node), lowering.target, lowering.store
-    if isinstance(layer, BlockProduct):
-        stored = [each.constant for each in values[1:] if each.constant is not None]
-        return pack_blocks(layer, values[0].shape[-1], stored, target, store)
-    if (weights := large_float_weights(layer, values)) is None:
-        return None
-    dtype = store.remembered((store.fingerprint(weights), "type"), lambda: narrowest(weights))
-    is_packed = wide_too or dtype is not DType.FLOAT32
-    return pack_floats(weights, dtype, target, store) if is_packed else None
-
-
-def lower_panel_product(node: Node[Layer], panels: Panels, lowering: Lowering) -> None:
+def lower_panel_product(
+    node: Node[Layer], panels: Panels, input_bits: int, lowering: Lowering
+) -> None:
+    """The input may be rounded to `input_bits`: to integers beside codes, and else to bfloat16."""
     (layer, own), storage = anchor_of(node), lowering.storage
     formula = as_fused(node).chosen(lowering.exact)
     others = [storage.read(value) for value in node.inputs[len(own) :]]
@@ -98,7 +85,6 @@ def lower_panel_product(node: Node[Layer], panels: Panels, lowering: Lowering) -
         lowering.work.append(copy(dense := View.new(x.shape), x))
         x = dense
     views = [matrix(x), matrix(y), *(matrix(each.broadcast(y.shape)) for each in others)]
-    input_bits = layer.input_bits if isinstance(layer, BlockProduct) and not lowering.exact else 32
     layout = _row_layout(panels.layout, input_bits, lowering.target)
     guarded = input_bits == 16 and layout.dtype.is_integer
     lowering.work.append(
@@ -118,6 +104,8 @@ def _row_layout(weights: WeightLayout, input_bits: int, target: Target) -> RowLa
     dtype, planes = DType.FLOAT32, 1
     if input_bits == 32:
         pass
+    elif weights.dtype is DType.BFLOAT16:
+        dtype = DType.BFLOAT16
     elif has_dots or (target.has("avx2") and weights.bits < 8):
         dtype, planes = DType.INT8, input_bits // 8
     elif target.has("avx2") or target.has("sse2"):
