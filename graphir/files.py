@@ -3,7 +3,8 @@
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,8 +14,29 @@ LFS_POINTER = b"version https://git-lfs"
 PARTIAL_FILES = ".graphir-*.partial"
 """The names of files while they are written. A process that is killed leaves one behind."""
 
+_inputs = ContextVar[set[object] | None]("inputs", default=None)
+
+
+@contextmanager
+def sparing_inputs() -> Iterator[None]:
+    """In here, `replacing` refuses every file that has been read or noted, under any name."""
+    outer = _inputs.get()
+    token = _inputs.set(set() if outer is None else outer)
+    try:
+        yield
+    finally:
+        _inputs.reset(token)
+
+
+def note_input(path: Path) -> None:
+    """For a file that is read by other means than `read_file`."""
+    if (inputs := _inputs.get()) is not None:
+        with suppress(OSError, ValueError):
+            inputs.add(_identity(path))
+
 
 def read_file(path: Path) -> bytes:
+    note_input(path)
     try:
         data = path.read_bytes()
     except (OSError, ValueError) as error:
@@ -32,10 +54,18 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     """
     try:
         is_special = path.exists() and not path.is_file()
+        if path.is_file() and _identity(path) in (_inputs.get() or ()):
+            raise FileError(f"{path} is an input, and would be lost; give the output another name")
         with path.open("wb") if is_special else _swapped_in(Path(os.path.realpath(path))) as file:
             yield file
     except OSError as error:
         raise FileError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def _identity(path: Path) -> object:
+    """Some network drives do not number their files."""
+    status = path.stat()
+    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
 
 
 @contextmanager

@@ -25,7 +25,7 @@ class DiskCache:
 
     def __init__(self, section: str) -> None:
         root = os.environ.get("GRAPHIR_CACHE_DIR") or platformdirs.user_cache_dir("graphir")
-        self._folder = Path(root) / section
+        self._folder = Path(os.path.expanduser(root)) / section  # noqa: PTH111
         self._limit = _limit_in_bytes()
 
     def read(self, key: str) -> bytes | None:

@@ -18,13 +18,14 @@ from graphir.cli.timing import bench
 from graphir.cli.tools import diff, draw, explain, profile
 from graphir.cli.tuning import tune
 from graphir.errors import BackendError, GraphirError
+from graphir.files import sparing_inputs
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs the command line and exits: with 1 for a GraphirError, with 2 for wrong usage."""
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), sparing_inputs():
         warnings.showwarning = lambda message, *_: remark("warning", message)
         try:
             app(arguments, prog_name="graphir")

@@ -1,27 +1,12 @@
-"""Reads labels, and writes what commands make."""
+"""Writes what commands make."""
 
-import io
 from collections.abc import Mapping
 from pathlib import Path
 
-from graphir.errors import FileError, InputError
-from graphir.files import read_file, replacing
+from graphir.errors import InputError
+from graphir.files import replacing
 from graphir.tensor import Array
 from graphir.tools.tensor_files import write_npy, write_npz
-
-
-def read_labels(path: Path) -> list[str]:
-    """One label a line. A blank line keeps its place, except at the end."""
-    try:
-        text = io.TextIOWrapper(io.BytesIO(read_file(path)), "utf-8-sig").read()
-    except UnicodeDecodeError:
-        text = None
-    # UTF-16 without its mark is valid UTF-8, with a zero beside each letter.
-    if text is None or "\0" in text:
-        raise FileError(f"the labels in {path} are not UTF-8 text; save the file as UTF-8")
-    if not text.strip():
-        raise FileError(f"{path} is empty; it should hold one label a line")
-    return [line.strip() for line in text.rstrip().split("\n")]
 
 
 def write_outputs(path: Path, outputs: Mapping[str, Array]) -> None:

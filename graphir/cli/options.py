@@ -6,11 +6,20 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from graphir.files import note_input
 from graphir.tensor import Shape
 from graphir.tools.images import Preprocessing
 from graphir.tools.samples import parse_shape
 
-ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A .tflite, .onnx or .gir file.")]
+
+def _noted(path: Path) -> Path:
+    note_input(path)
+    return path
+
+
+ModelFile = Annotated[
+    Path, typer.Argument(metavar="MODEL", callback=_noted, help="A .tflite, .onnx or .gir file.")
+]
 Inputs = Annotated[
     list[str] | None,
     typer.Option(

@@ -8,7 +8,8 @@ import typer
 import graphir as gi
 from graphir.cli import options
 from graphir.cli.feeding import gather_inputs, suggesting_shape
-from graphir.cli.files import read_labels, write_outputs
+from graphir.cli.files import write_outputs
+from graphir.cli.labels import read_labels
 from graphir.cli.summary import show_outputs
 
 DEFAULT_TOP = 5

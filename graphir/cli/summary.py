@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from graphir.cli.labels import Labels
 from graphir.cli.terminal import say
 from graphir.errors import InputError
 from graphir.tensor import Array, TensorInfo
@@ -15,14 +16,14 @@ MOST_VALUES_SHOWN = 16
 def show_outputs(
     outputs: Mapping[str, Array],
     infos: Mapping[str, TensorInfo],
-    labels: Sequence[str] | None,
+    labels: Labels | None,
     top: int | None,
 ) -> None:
     """With `top`, outputs that hold class scores show that many classes instead of figures."""
     classes = {name: _class_names(y, labels) for name, y in outputs.items()} if top else {}
     if top and not any(classes.values()):
         shapes = ", ".join(f"{name!r} is {y.shape}" for name, y in outputs.items())
-        wanted = f"the {len(labels)} labels" if labels else "a list of classes"
+        wanted = f"the {len(labels.readings[0])} labels" if labels else "a list of classes"
         raise InputError(f"no output has a score for each of {wanted}: {shapes}")
     for name, y in outputs.items():
         info = TensorInfo(y.shape, y.dtype, infos[name].quantization)
@@ -58,18 +59,13 @@ def _figures(y: Array) -> str:
     return ", ".join(figures)
 
 
-def _class_names(y: Array, labels: Sequence[str] | None) -> Sequence[str]:
+def _class_names(y: Array, labels: Labels | None) -> Sequence[str]:
     """A name for each class; none unless `y` is one row of scores for each item of a batch."""
     row = y.shape[1:] if y.ndim > 1 else y.shape
     count = math.prod(row)
     if not y.size or count not in row:
         return ()
-    if labels is None:
-        return [""] * count
-    # ImageNet's list comes with and without a first class that some models lack.
-    if len(labels) == count + 1 and labels[0].lower() == "background":
-        return labels[1:]
-    return labels if len(labels) == count else ()
+    return [""] * count if labels is None else labels.for_classes(count)
 
 
 def _show_classes(rows: Array, names: Sequence[str], top: int) -> None:

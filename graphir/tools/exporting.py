@@ -9,7 +9,7 @@ import attrs
 from graphir.backends import get_backend
 from graphir.backends.exporting import CanExport, ObjectCode
 from graphir.errors import InputError
-from graphir.files import replacing
+from graphir.files import note_input, replacing, sparing_inputs
 from graphir.graph import Graph, Value
 from graphir.layers import Boundary, Output, Reshape
 from graphir.passes import default_passes
@@ -41,6 +41,7 @@ class Export:
     """What each result other than 0 means."""
 
 
+@sparing_inputs()
 def export(
     model: ModelSource,
     path: str | os.PathLike[str],
@@ -64,6 +65,8 @@ def export(
     name = _c_name(file.stem) if name is None else name
     if name != _c_name(name):
         raise InputError(f"name {name!r} is not a C identifier; try {_c_name(name)!r}")
+    if isinstance(model, str | os.PathLike):
+        note_input(Path(model))
     graph, _ = graph_and_inputs(model, inputs)
     backend = get_backend("cpu_simd")
     assert isinstance(backend, CanExport)

@@ -19,6 +19,7 @@ MODES = {3: "RGB", 1: "L", 4: "RGBA"}
 """Pillow's mode for each number of channels, the likeliest first."""
 # Pillow takes its memory row by row, so with no limit the system would kill the process.
 _MOST_PIXELS = 1 << 26
+_TIFF_BITS_PER_SAMPLE = 258
 
 
 @attrs.frozen
@@ -78,7 +79,7 @@ def _open(path: str, data: bytes) -> Image:
         raise UnsupportedError("pictures need Pillow: pip install pillow") from None
     try:
         with Image.open(io.BytesIO(data)) as stored:
-            picture = ImageOps.exif_transpose(stored)
+            bits, picture = _level_bits(stored), ImageOps.exif_transpose(stored)
         if not picture.mode.startswith(("I", "F")):
             return picture.convert("RGBA")
         levels = np.asarray(picture)
@@ -89,10 +90,18 @@ def _open(path: str, data: bytes) -> Image:
     except Exception as error:
         # Each of Pillow's decoders has its own ways to fail.
         raise FileError(f"cannot read the picture {path}: {error}") from None
-    if picture.mode == "F" or levels.min() < 0 or levels.max() > 0xFFFF:
+    if bits is None:
         raise InputError(f"{path} holds numbers of unknown range; pass them as a .npy file")
     # Pillow's own conversion clips 16-bit levels at 255.
-    return Image.fromarray(np.rint(levels / 257).astype(np.uint8))
+    return Image.fromarray(np.rint(levels * (255 / (2**bits - 1))).astype(np.uint8))
+
+
+def _level_bits(stored: Image) -> int | None:
+    """Of a deep grey picture. Floats, signed levels and those of 32 bits have no agreed white."""
+    if stored.mode.startswith("I;16"):
+        return int(getattr(stored, "tag_v2", {}).get(_TIFF_BITS_PER_SAMPLE, [16])[0])
+    # Pillow gives these formats' 16 bits in a mode of 32.
+    return 16 if stored.mode == "I" and stored.format in ("PNG", "PPM") else None
 
 
 def _resized(picture: Image, height: int | None, width: int | None) -> Array:

@@ -1,5 +1,6 @@
 """Files as people have them: each works, or gets a message that names the cause."""
 
+import struct
 import zipfile
 from pathlib import Path
 
@@ -38,6 +39,17 @@ def test_any_name_will_do(graphir, one_operator, kind, name):
     assert np.load("Résultat 1.NPY").tolist() == [-1, 2]
 
 
+def twelve_bits(path):
+    """Pillow reads these but does not write them, so the levels are packed as 8-bit ones."""
+    levels = np.rint(GREY * (4095 / 255)).astype(">u2").view(np.uint8).reshape(4, 6, 2)
+    packed = np.packbits(np.unpackbits(levels, axis=2)[..., 4:].reshape(4, -1), axis=1)
+    Image.fromarray(packed).save(path)
+    data = Path(path).read_bytes()
+    for tag, kind, old, new in [(256, 4, 9, 6), (258, 3, 8, 12)]:
+        data = data.replace(*(struct.pack("<HHII", tag, kind, 1, each) for each in (old, new)))
+    Path(path).write_bytes(data)
+
+
 def turned(path):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
@@ -54,6 +66,11 @@ def turned(path):
         ("cmyk.tif", Image.fromarray(GREY).convert("CMYK").save),
         ("16.png", Image.fromarray(GREY * np.uint16(257)).save),
         ("16_big_endian.tif", Image.fromarray((GREY * np.uint16(257)).astype(">u2")).save),
+        (
+            "16.pgm",
+            lambda path: Path(path).write_bytes(b"P5 6 4 65535 " + GREY.repeat(2).tobytes()),
+        ),
+        ("12.tif", twelve_bits),
         ("turned.webp", turned),
         ("turned.tif", turned),
     ],
@@ -98,7 +115,7 @@ def test_a_zip_of_pictures_is_not_taken_for_arrays(graphir, model):
     assert "unpack it" in graphir("run", model, "-i", "photos.zip", *REF).err
 
 
-@pytest.mark.parametrize("levels", [np.float32(GREY), GREY * np.int32(1000), GREY - np.int32(99)])
+@pytest.mark.parametrize("levels", [np.float32(GREY), np.int32(GREY), GREY - np.int32(99)])
 def test_levels_of_unknown_range_are_not_guessed_at(graphir, model, levels):
     Image.fromarray(levels).save("depth.tif")
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from graphir.backends import Backend
 from graphir.errors import GraphirError, InputError, UnsupportedError
-from graphir.files import read_file
+from graphir.files import note_input, read_file, sparing_inputs
 from graphir.frontends import gir
 from graphir.frontends.loading import load
 from graphir.graph import Graph
@@ -51,6 +51,7 @@ class Batch(Report):
         ]
 
 
+@sparing_inputs()
 def batch(
     model: Graph | str | os.PathLike[str],
     folder: str | os.PathLike[str],
@@ -89,6 +90,8 @@ def batch(
     )
     starting = _workers(job, threads, scheduler, output)
     items, results = find_items(folder, output), Results(output, job.settings())
+    for item in items:
+        note_input(folder / item)
     report, notify = Batch(items=len(items)), progress or (lambda _: None)
     with results.claimed(items), starting as workers:
         notify(report)
@@ -168,4 +171,5 @@ def _numbers(name: str, given: Any) -> tuple[float, ...]:
 def _path(name: str, given: object) -> Path:
     if not isinstance(given, str | os.PathLike) or "\0" in str(given):
         raise InputError(f"{name} is the path of a folder, not {given!r}")
-    return Path(given)
+    # Or a mistaken folder named "~" would be made.
+    return Path(os.path.expanduser(given))  # noqa: PTH111

@@ -37,7 +37,7 @@ class Tuner:
             raise BackendError(f"tuning_level is 0, 1, 2 or 3, not {level!r}")
         if not isinstance(path, str | os.PathLike | None):
             raise BackendError(f"tuning is the path of a file, not {path!r}")
-        path = path or os.environ.get(FILE_VARIABLE)
+        path = path or os.path.expanduser(os.environ.get(FILE_VARIABLE, ""))  # noqa: PTH111
         self._device, self._level, self._path = device, level, Path(path) if path else None
         self._tiles: Tiles = {}
         if self._path is None:
