@@ -12,7 +12,7 @@ import numpy as np
 
 from graphir.errors import FileError, GraphError, InputError, OpenSizeError, error_context
 from graphir.files import LFS_POINTER
-from graphir.frontends import gir
+from graphir.frontends import gir, pytorch
 from graphir.frontends.in_memory import InMemory, bytes_of, path_of
 from graphir.frontends.settling import given_shapes, with_given_shapes
 from graphir.frontends.source import Source, SourceTemplate
@@ -22,12 +22,14 @@ from graphir.layers.control import Seed
 from graphir.layers.sizing import Sizing
 from graphir.sizes import is_open
 from graphir.template import Template, ValuesNeeded
-from graphir.tensor import Shape
+from graphir.tensor import Array, Shape
 
 _EXPORT = "export the model to ONNX or TFLite"
+_ZIP = b"PK\x03\x04"
 _FOREIGN = {
     LFS_POINTER: "a Git LFS pointer; fetch the model with `git lfs pull`",
-    b"PK\x03\x04": f"a zip archive, such as a PyTorch or Keras file; unpack it, or {_EXPORT}",
+    _ZIP: f"a zip archive, such as a PyTorch or Keras file; unpack it, or {_EXPORT}. What "
+    "torch.export.save wrote can run code, and is read only from a file whose name ends in .pt2",
     b"\x89HDF": f"an HDF5 file; {_EXPORT}",
     b"GGUF": f"a GGUF file; {_EXPORT}",
     b"\x1f\x8b": "compressed with gzip; unpack it first",
@@ -55,6 +57,7 @@ def load(
     """Reads a TFLite, ONNX, Arm NN or .gir file into a Graph.
 
     In place of its path, it takes the file's bytes, a binary file object or an onnx.ModelProto.
+    It also takes PyTorch's ExportedProgram, and its .pt2 files, which can run code.
     `signature` picks one of a TFLite file's signatures, whose names the inputs and outputs get.
 
     `shapes` settles open sizes: by an input's name with its shape, or by a size's name with its
@@ -105,14 +108,24 @@ def load(
 
 
 def read_template(model: Loadable, signature: str | None = None) -> Template:
-    if not isinstance(model, str | os.PathLike):
-        data = bytes_of(model)
-        with error_context(_described(model)):
-            return _ModelFile(path_of(model), None, data, signature=signature).template()
-    file = Path(model)
-    with error_context(str(file)):
-        origin = _ModelFile(file.absolute(), _stamp(file), signature=signature)
-        return origin.parse(_read(file))
+    with error_context(_described(model)):
+        if pytorch.is_program(model):
+            return _from_pytorch(model, signature)
+        if isinstance(model, str | os.PathLike):
+            origin = _ModelFile(path := Path(model).absolute(), _stamp(path), signature=signature)
+            data = _read(path)
+        else:
+            origin = _ModelFile(path_of(model), None, given := bytes_of(model), signature=signature)
+            data = memoryview(given)
+        # Such a file can run code, so content alone must never lead here.
+        if origin.path and origin.path.suffix.lower() == ".pt2" and data[:4] == _ZIP:
+            return _from_pytorch(pytorch.load_archive(data), signature)
+        return origin.parse(data)
+
+
+def _from_pytorch(program: Any, signature: str | None) -> Template:
+    data, weights = pytorch.as_onnx(program)
+    return _ModelFile(None, None, data, signature=signature, external_data=weights).template()
 
 
 def _described(model: Loadable) -> str:
@@ -140,6 +153,7 @@ class _ModelFile:
     data: bytes | None = attrs.field(default=None, repr=False)
     shapes: dict[str, Shape] = attrs.Factory(dict)
     signature: str | None = None
+    external_data: dict[str, Array] = attrs.field(factory=dict, repr=False)
 
     def template(self) -> Template:
         return _narrowed(self.parse(memoryview(self._bytes())), self.shapes)
@@ -152,12 +166,17 @@ class _ModelFile:
             template = gir.read(data)
         else:
             content = np.frombuffer(data, np.uint8)
-            template = Source(format=kind, data=content, signature=self.signature).read(self.path)
+            files = dict(self.external_data)
+            source = Source(
+                format=kind, data=content, external_data=files, signature=self.signature
+            )
+            template = source.read(self.path)
         template.origin = self
         return template
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _ModelFile, (self.path, self.stamp, self._bytes(), self.shapes, self.signature)
+        rest = self.shapes, self.signature, self.external_data
+        return _ModelFile, (self.path, self.stamp, self._bytes(), *rest)
 
     def _bytes(self) -> bytes:
         if self.data is not None:
