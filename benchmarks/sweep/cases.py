@@ -103,12 +103,19 @@ def movement() -> Iterator[Case]:
     yield Case("Expand", ANY, lambda d, rows=128, c=384: Call(d.fed(rows, 1), [rows, c]))
     for mode in "nearest", "linear", "cubic":
         types = (*FLOATS, "uint8") if mode != "cubic" else FLOATS
-        yield Case(f"Resize {mode}", types, image(None, np.float32([1, 1, 2, 2]), mode=mode))
+        yield Case(f"Resize {mode}", types, image(None, np.array([1, 1, 2, 2], "f"), mode=mode))
     yield Case(
         "Resize antialias",
         FLOATS,
         lambda d, h=240, w=320: Call(
             d.fed(1, 3, h, w), None, None, [1, 3, 64, 64], mode="linear", antialias=1
+        ),
+    )
+    yield Case(
+        "Resize down",
+        FLOATS,
+        lambda d, side=200: Call(
+            d.fed(1, 3, side, side), None, None, [1, 3, 16, 16], mode="linear"
         ),
     )
     yield Case(
@@ -177,6 +184,7 @@ def reductions() -> Iterator[Case]:
         yield Case(f"ArgMax of {name}", NUMBERS, matrix(axis=axis))
         yield Case(f"CumSum of {name}", (*FLOATS, "int32", "int64"), matrix(axis))
         yield from each(f"Softmax of {name}, LogSoftmax of {name}", FLOATS, matrix(axis=axis))
+    yield Case("ReduceSum of long columns", FLOATS, lambda d, n=400: Call(d.fed(n, 1024), [0]))
     yield Case("CumSum of one row", FLOATS, lambda d, size=20_000: Call(d.fed(size), 0))
     yield Case("Softmax of one row", FLOATS, lambda d, size=50_000: Call(d.fed(1, size)))
     yield Case(
@@ -321,6 +329,16 @@ def products() -> Iterator[Case]:
         "MatMul small",
         matrices,
         lambda d, batch=512, m=4: Call(d.fed(batch, m, 4), d.fed(batch, 4, 4)),
+    )
+    yield Case("MatMul large", matrices, lambda d: Call(d.fed(384, 512), d.fed(512, 512)))
+    yield Case("MatMul by weights", matrices, lambda d: Call(d.fed(384, 512), d.weights(512, 512)))
+    yield Case(
+        "Gemm computed", FLOATS, lambda d, m=1: Call(d.fed(m, 512), d.fed(512, 512), transB=1)
+    )
+    yield Case(
+        "Conv 1-D grouped",
+        FLOATS,
+        lambda d, n=200, k=15: Call(d.fed(1, 256, n), d.signed(256, 16, k), group=16),
     )
     yield Case("MatMul to a vector", FLOATS, lambda d, m=256, k=256: Call(d.fed(m, k), d.fed(k)))
     yield Case(

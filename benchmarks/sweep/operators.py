@@ -37,7 +37,7 @@ class Data:
 
     def signed(self, *shape: int) -> Array:
         """Weights whose sums stay small."""
-        return ((self.weights(*shape) - 0.5) / shape[-1] ** 0.5).astype(self.dtype)
+        return np.asarray((self.weights(*shape) - 0.5) / shape[-1] ** 0.5, self.dtype)
 
     def fed(self, *shape: int, dtype: str | None = None) -> Fed:
         return Fed(self.weights(*shape, dtype=dtype))

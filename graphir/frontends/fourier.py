@@ -52,8 +52,8 @@ def _planar(z: Value, sign: int, gain: float) -> Value:
         return _times_rows(z.reshape((rows, parts * n)), matrix).reshape((rows, 2, n))
     rest = n // radix
     first = _real_form(_waves(radix, radix, sign / radix), parts).swapaxes(0, 1)
-    (matrix,) = z.graph.operands(first.reshape(2 * radix, parts * radix), like=z)
-    columns = (matrix @ z.reshape((rows, parts * radix, rest))).reshape((rows, radix, 2, rest))
+    (left,) = z.graph.operands(first.reshape(2 * radix, parts * radix), like=z)
+    columns = (left @ z.reshape((rows, parts * radix, rest))).reshape((rows, radix, 2, rest))
     turned = _times(columns, _waves(radix, rest, sign / n)).reshape((rows * radix, 2, rest))
     spectra = _planar(turned, sign, gain).reshape((rows, radix, 2, rest))
     return spectra.transpose((0, 2, 3, 1)).reshape((rows, 2, n))

@@ -63,6 +63,7 @@ _FOR_QUANTIZED_TENSORS: dict[type[Layer], Callable[..., None]] = {
     layers.LocalResponseNorm: normalization.local_response_norm,
     layers.Attention: products.attention,
 }
+_WIDEST_DECOMPOSED_WINDOW = 16
 _VIEWS = (layers.Reshape, layers.Transpose, layers.BroadcastTo, layers.Slice)
 
 
@@ -74,6 +75,8 @@ def why_not_described(node: Node[Layer]) -> str | None:
     if type(layer) in (*_VIEWS, *ELEMENTWISE_LAYERS, *_DESCRIPTIONS, layers.DynamicQuantize):
         return None
     if type(layer) in _FOR_QUANTIZED_TENSORS and infos[0].quantization:
+        return None
+    if type(layer) is layers.LocalResponseNorm and layer.size > _WIDEST_DECOMPOSED_WINDOW:
         return None
     return f"has no kernel for {layer.kind}"
 

@@ -4,7 +4,6 @@ import functools
 import math
 from typing import Literal
 
-import ml_dtypes
 import numpy as np
 
 from graphir.errors import UnsupportedError
@@ -142,8 +141,8 @@ def clip_by_attributes(
 def clip(op: Operator, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
     if (dtype := x.info.dtype).is_float:
         # An omitted bound is the type's last finite number, so it still clips an infinity.
-        limits = ml_dtypes.finfo(dtype.numpy)
-        low, high = low or op.constant(limits.min, dtype), high or op.constant(limits.max, dtype)
+        last = np.nextafter(*np.array([math.inf, 0], dtype))
+        low, high = low or op.constant(-last), high or op.constant(last)
         if all(bound.constant is not None and bound.info.size == 1 for bound in (low, high)):
             least, most = (float(op.evaluate(bound).item()) for bound in (low, high))
             if least <= most:

@@ -1,7 +1,7 @@
-"""The normalizations of quantized tensors. Those of floats are decomposed, and fused, instead."""
+"""Normalizations. Those of floats are mostly decomposed, and fused, instead."""
 
 from graphir.kernel import functions as fn
-from graphir.kernel.descriptions.sliding import padded, windows
+from graphir.kernel.descriptions.sliding import combined_along, padded
 from graphir.kernel.quantized import reduction as quantized
 from graphir.kernel.script import Script, Tensor
 from graphir.layers import BatchNorm, L2Normalize, LocalResponseNorm, Normalize
@@ -38,12 +38,11 @@ def l2_normalize(script: Script, layer: L2Normalize, y: Tensor, x: Tensor) -> No
 
 
 def local_response_norm(script: Script, layer: LocalResponseNorm, y: Tensor, x: Tensor) -> None:
-    values, shape, rank = script.precise(x), x.info.shape, x.info.rank
+    values, shape = script.precise(x), x.info.shape
     margins = [layer.margins(n) if axis in layer.axes else (0, 0) for axis, n in enumerate(shape)]
-    squares = padded(script, values * values, shape, margins, 0)
-    sizes, ones = [sum(pair) + 1 for pair in margins], [1] * rank
-    terms = script.load(windows(squares, shape, sizes, ones, ones))
-    energy = script.reduce("sum", range(rank), terms)
-    energy = energy.with_layout(shape, energy.strides[rank:])
-    base = script.load(energy) * layer.alpha + layer.bias
+    energy = script.load(padded(script, values * values, shape, margins, 0))
+    for axis in layer.axes:
+        taps = sum(margins[axis]) + 1
+        energy = combined_along(script, "sum", script.keep(energy), axis, shape[axis], taps, 1, 1)
+    base = energy * layer.alpha + layer.bias
     script.store_real(y, values * fn.power(base, base.like(-layer.beta)), layer.rounding)

@@ -60,7 +60,12 @@ def _blend(script: Script, x: View, taps: dict[int, Taps]) -> Expr:
     # Inner axes first: the last pass, the largest when enlarging, then runs along whole rows.
     # In float64 it is the order of `ref` that matters, since that decides some halves.
     total = script.load(x)
-    for axis in sorted(taps, reverse=x.dtype is not DType.FLOAT64):
+    order = sorted(taps, reverse=x.dtype is not DType.FLOAT64)
+    if x.dtype is not DType.FLOAT64:
+        # An axis that shrinks goes first, outermost first, since it leaves less for the others.
+        shrinking = [axis for axis in sorted(taps) if len(taps[axis][0]) < x.shape[axis]]
+        order = list(dict.fromkeys(shrinking + order))
+    for axis in order:
         many = taps[axis][0].shape[1] > _MOST_UNROLLED_TAPS
         total = (_looped if many else _unrolled)(script, script.keep(total), axis, *taps[axis])
     return total

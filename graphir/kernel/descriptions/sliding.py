@@ -85,7 +85,7 @@ def _combine(script: Script, layer: Pool, function: ReduceFunction, x: Expr, sha
         slides = zip(sizes, layer.window, layer.strides, layer.dilations, strict=True)
         total = script.load(source)
         for axis, each in enumerate(slides, start=1):
-            total = _along(script, function, script.keep(total), axis, *each)
+            total = combined_along(script, function, script.keep(total), axis, *each)
         return total
     result = View.new((shape[0], *sizes, shape[-1]), x.dtype)
     slide = ((1, *each, 1) for each in (layer.window, layer.strides, layer.dilations))
@@ -93,7 +93,7 @@ def _combine(script: Script, layer: Pool, function: ReduceFunction, x: Expr, sha
     return script.load(script.reduce(function, range(len(shape)), terms, into=result))
 
 
-def _along(
+def combined_along(
     script: Script,
     function: ReduceFunction,
     x: View,
@@ -121,8 +121,12 @@ def _along(
     groups, apart = taps // _STAGE_TAPS, _STAGE_TAPS * dilation
     unit = math.gcd(stride, apart)
     needed = (count - 1) * (stride // unit) + (groups - 1) * (apart // unit) + 1
-    narrow = script.keep(_along(script, function, x, axis, needed, _STAGE_TAPS, unit, dilation))
-    most = _along(script, function, narrow, axis, count, groups, stride // unit, apart // unit)
+    narrow = script.keep(
+        combined_along(script, function, x, axis, needed, _STAGE_TAPS, unit, dilation)
+    )
+    most = combined_along(
+        script, function, narrow, axis, count, groups, stride // unit, apart // unit
+    )
     return functools.reduce(join, loads(range(groups * _STAGE_TAPS, taps)), most)
 
 

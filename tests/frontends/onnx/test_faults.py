@@ -47,7 +47,7 @@ PORTS = "(float[1, 2, 4, 4] x) => (y)"
             "do not fit: overflow",
         ),
         ("y = Resize(x)", "either scales or sizes"),
-        ("y = Celu<alpha = [1, 2]>(x)", "Mismatched attribute type"),
+        ("y = CenterCropPad<axes = 1.5>(x, x)", "Mismatched attribute type"),
         ("y = Swish(x)", "opset 18 has no such operator"),
     ],
 )

@@ -133,6 +133,8 @@ def test_wide_pools(each_backend, operator, shape, window):
         ((3, 4), (11, 4), 2, {"strides": [5, 6], "pads": [7, 0, 1, 2], "output_padding": [3, 0]}),
         ((3, 2), (16, 16), 4, {"strides": [8, 8], "pads": [4] * 4}),
         ((2, 2), (70, 70), 1, {"strides": [70, 70]}),
+        ((2, 3), (3, 9), 2, {"strides": [12, 4], "pads": [1, 0, 0, 2]}),
+        ((3, 3), (5, 2), 1, {"strides": [6, 7], "dilations": [2, 3], "pads": [1, 0, 0, 2]}),
         ((2, 3, 2), (3, 5, 7), 1, {"strides": [2, 5, 4]}),
     ],
 )
@@ -142,10 +144,29 @@ def test_transposed_convolutions_with_long_strides(image, kernel, groups, option
     assert_like_runtime("cpu_simd", model, x)
 
 
+@pytest.mark.parametrize(
+    "options", [{"group": 2, "pads": [70, 3], "strides": [3]}, {"dilations": [2]}]
+)
+def test_convolutions_with_long_windows(options):
+    x, w = noise(2, 6, 400), noise(10, 6 // options.get("group", 1), 140)
+    assert_like_runtime("cpu_simd", one_operator("Conv", x, w, noise(10), **options), x)
+
+
+def test_a_wide_response_window(each_backend):
+    x = noise(1, 350, 2, 3)
+    assert_like_runtime(each_backend, one_operator("LRN", x, size=301, alpha=2.0), x)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "int32"])
+def test_products_of_other_types(dtype):
+    x, w = ((noise(*shape) * 9).astype(dtype) for shape in ((5, 130), (130, 150)))
+    assert_like_runtime("cpu_simd", one_operator("MatMul", x, w), x)
+
+
 @pytest.mark.parametrize("kind", ["computed", "int8"])
 def test_long_strides_with_other_weights(kind):
     b, rng = gi.GraphBuilder(), np.random.default_rng(0)
-    layer = gi.layers.TransposeConv(strides=(5, 6), dilations=(1, 1), padding=((2, -1), (-7, 3)))
+    layer = gi.layers.TransposeConv(strides=(9, 6), dilations=(1, 1), padding=((2, -1), (-7, 3)))
     if kind == "computed":
         feeds = {"x": noise(1, 3, 4, 5), "w": noise(2, 7, 12, 5), "bias": noise(2)}
         b.output("y", b.layer(layer, *(b.input(name, x.shape) for name, x in feeds.items())))

@@ -1,4 +1,4 @@
-"""TopK and sorting, in about n + k log k log(n / k) steps for a row in random order."""
+"""TopK and sorting, in about n + k log(n / k) steps for a row in random order."""
 
 from typing import Generic, NamedTuple, TypeVar
 
@@ -6,7 +6,7 @@ import attrs
 
 from graphir.backends.cpu_simd.kernels.formulas import element_type, render
 from graphir.backends.cpu_simd.native.calls import Kernel, KernelEmitter
-from graphir.backends.cpu_simd.native.emitter import Pointer, Reg, Variable, mangle
+from graphir.backends.cpu_simd.native.emitter import Pointer, Reg, Variable, mangle, vector_type
 from graphir.backends.cpu_simd.native.runs import Part, each_part
 from graphir.kernel.casts import limits
 from graphir.kernel.formula import Formula
@@ -14,8 +14,9 @@ from graphir.tensor import DType
 
 T = TypeVar("T")
 
-# Up to this many are kept in order all the time, which is quicker than merging now and then.
+# Up to this many are kept in order all the time, which is quicker than sorting now and then.
 _MOST_INSERTED = 24
+_DIGITS = 256
 
 
 class SelectionArguments(NamedTuple, Generic[T]):
@@ -89,21 +90,28 @@ class _Best:
                 self.settle()
 
     def settle(self) -> None:
-        """Sorts the entries by merging ever longer runs, and drops all but k."""
-        code, count, width = self.code, self.count.get(), self.code.variable(1)
-        with code.forever() as done:
-            code.leave_if(width.get() >= count, done)
-            start = code.variable(0)
-            with code.forever() as merged:
-                middle = code.intrinsic("smin", start.get() + width.get(), count)
-                stop = code.intrinsic("smin", middle + width.get(), count)
-                self._merge(start.get(), middle, stop)
-                start.set(stop)
-                code.leave_if(stop >= count, merged)
+        """Sorts the entries by each byte of the key, from the lowest, and drops all but k."""
+        code, count = self.code, self.count.get()
+        places = code.stack("i32", _DIGITS)
+        for shift in code.loop(2 * self.key_bits, start=self.key_bits, step=8):
+            for start in code.loop(_DIGITS, step=16):
+                (places + start).store(code.constant(vector_type(16, "i32"), 0))
+            for at in code.loop(count):
+                tally = places + self._digit(self._at(self.entries, at).load(), shift)
+                tally.store(tally.load() + 1)
+            total = code.variable(code.constant("i32", 0))
+            for digit in code.loop(_DIGITS):
+                size = (places + digit).load()
+                (places + digit).store(total.get())
+                total.set(total.get() + size)
+            for at in code.loop(count):
+                entry = self._at(self.entries, at).load()
+                place = (tally := places + self._digit(entry, shift)).load()
+                tally.store(place + 1)
+                self._at(self.spare, place.convert("zext", "i64")).store(entry)
             entries, spare = self.entries.get(), self.spare.get()
             self.entries.set(spare)
             self.spare.set(entries)
-            width.set(2 * width.get())
         self._keep_k()
 
     def _take(self, key: Reg, index: Reg) -> None:
@@ -127,19 +135,10 @@ class _Best:
         self.limit.set(self.code.intrinsic("ssub.sat", last.convert("trunc", self.key_type), 1))
         self.count.set(self.k)
 
-    def _merge(self, start: Reg, middle: Reg, stop: Reg) -> None:
-        """Without a branch on the entries, which no core could predict."""
-        code = self.code
-        left, right = code.variable(start), code.variable(middle)
-        for place in code.loop(stop, start=start):
-            i, j = left.get(), right.get()
-            x, y = (self._at(self.entries, code.intrinsic("smin", n, stop - 1)) for n in (i, j))
-            from_left = (i < middle) & ((j >= stop) | (x.load() < y.load()))
-            source = Pointer(code.select(from_left, x.address, y.address), self.type)
-            self._at(self.spare, place).store(source.load())
-            step = from_left.convert("zext", "i64")
-            left.set(i + step)
-            right.set(j + (1 - step))
+    def _digit(self, entry: Reg, shift: Reg) -> Reg:
+        """With the sign bit turned over, the bytes of a signed number are in its order."""
+        unsigned = entry.binary("xor", -1 << 2 * self.key_bits - 1)
+        return (unsigned >> shift.convert("zext", self.type)).convert("trunc", "i64") & _DIGITS - 1
 
     def _at(self, run: Variable, place: Reg) -> Pointer:
         return Pointer(run.get(), self.type) + place

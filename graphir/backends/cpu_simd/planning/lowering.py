@@ -33,7 +33,7 @@ from graphir.kernel.describe import describe, reshaped, surround
 from graphir.kernel.descriptions.sliding import overlaps_much, window_counts
 from graphir.kernel.formula import Formula, identity, operand
 from graphir.kernel.fusion import anchor_of, as_fused
-from graphir.kernel.nest import Nest, compute, copy
+from graphir.kernel.nest import Nest, compute, copy, reduce
 from graphir.kernel.storage import Storage
 from graphir.kernel.views import View
 from graphir.layers import Conv, FullyConnected, Layer, MatMul, Pool, TransposeConv
@@ -46,7 +46,9 @@ HEAVY_LAYERS = (Conv, TransposeConv, Pool, FullyConnected, MatMul)
 
 # A row's ends get code of their own. Past this many kinds of tile, padding a copy is better.
 _MOST_TILE_KINDS = 6
-_MOST_UNROLLED_TAPS = 7
+_MOST_UNROLLED_TAPS, _MOST_TAPS_IN_A_ROW = 7, 32
+# For this few rows, turning computed weights over would cost more than the product.
+_MOST_DOT_ROWS = 4
 # Planes are read in place when there are this few, as in a picture.
 _MOST_PLANES = 4
 # Past these, compiling would take many seconds.
@@ -81,6 +83,8 @@ def _unrolled_taps(layer: Conv | TransposeConv | Pool, inputs: Sequence[Value]) 
     outputs, *window, depth = inputs[1].shape
     if layer.groups == max(layer.dilations) == 1 and outputs * depth > 1:
         return _MOST_UNROLLED_TAPS
+    if len(window) == 1 < depth and isinstance(layer, Conv) and inputs[0].info.dtype.is_float:
+        return _MOST_TAPS_IN_A_ROW
     if isinstance(layer, TransposeConv) and max(layer.dilations) == 1:
         return max(map(ceil_div, window, layer.strides))
     return max(window)
@@ -171,6 +175,14 @@ class Lowering:
             )
             window = attrs.evolve(window, horizontal=Axis(stride=axis.stride))
             w = self._reshape(self._dense(w), (*w.shape[:2], 1, x.shape[3]))
+        elif axis.size > _MOST_TAPS_IN_A_ROW and _is_one_row(x, window, to):
+            # Taps down a column are a loop, so each tap gets a shifted row of its own.
+            x, window = self._pad_sides(self._with_adjacent_channels(x), window, to, 0)
+            image, _, pixel, channel = x.strides
+            shape = x.shape[0], axis.size, to.image.shape[2], channels
+            strides = image, axis.dilation * pixel, axis.stride * pixel, channel
+            x = x.with_layout(shape, strides, -window.left * pixel)
+            window, w = Window(vertical=Axis(axis.size)), w.transpose(SWAP)
         x, window = self._prepare(x, window, to, 0, planes=_MOST_PLANES)
         adjacent = x.strides[3] == 1 or channels == 1
         if (data := w.constant) is None:
@@ -213,10 +225,10 @@ class Lowering:
             return view
 
         patches = plan.patches(self._sum_type)
-        w, bias = made(*plan.weights(w)), bias and made(*plan.bias(bias))
+        w, biases = made(*plan.weights(w)), bias and made(*plan.bias(bias))
         sums = Destination(patches, identity(patches.dtype))
-        self._conv(plan.window, plan.groups, sums, x, w, bias)
-        image = made(*plan.spread(patches))
+        self._conv(plan.window, plan.groups, sums, x, w, biases)
+        image = made(*plan.spread(patches, bias))
         self.work.append(compute(to.image, to.formula, image, *to.operands))
 
     def _volume(
@@ -274,7 +286,21 @@ class Lowering:
         to = to.map(lambda view: self._reshape(view, (1, rows, 1, outputs)))
         to = attrs.evolve(to, any_rows=self.dynamic)
         x = self._with_adjacent_channels(self._reshape(x, (1, rows, 1, depth)))
-        self._conv(Window(), 1, to, x, w.insert_axes(1, 2), bias)
+        is_few = not self.dynamic and isinstance(rows, int) and rows <= _MOST_DOT_ROWS
+        if is_few and w.constant is None and w.strides[1] == 1 and x.dtype.is_float:
+            self._dot_products(to, x, w, bias)
+        else:
+            self._conv(Window(), 1, to, x, w.insert_axes(1, 2), bias)
+
+    def _dot_products(self, to: Destination, x: View, w: View, bias: View | None) -> None:
+        sums, shape = View.new(to.image.shape), (*to.image.shape, w.shape[1])
+        terms = w.broadcast(shape), x.insert_axes(3)
+        self.work.append(
+            reduce(sums.insert_axes(4), "sum", [4], *terms, expr=operand(0) * operand(1))
+        )
+        if bias is not None:
+            self.work.append(compute(sums, operand(0) + operand(1), sums, bias))
+        self.work.append(compute(to.image, to.formula, sums, *to.operands))
 
     def _matmul(self, to: Destination, a: View, b: View) -> None:
         *batch, rows, columns = to.image.shape
@@ -343,6 +369,10 @@ class Lowering:
         nests, view = reshaped(x, shape)
         self.work += nests
         return view
+
+
+def _is_one_row(x: View, window: Window, to: Destination) -> bool:
+    return x.shape[1] == to.image.shape[1] == window.vertical.size == 1 and not window.top
 
 
 def _window(layer: Windowed, sizes: Sequence[int]) -> Window:

@@ -27,6 +27,8 @@ _TRANSPOSE_BLOCK = 256
 _ACCUMULATORS = 4
 # Folding the lanes of a row this short costs as much as reading it, unless rows share the folds.
 _SHORT_ROW, _MOST_FOLDED_ROWS = 256, 16
+# Columns this long are summed several registers wide, and one strip of them for all outer steps.
+_TALL = 64
 # Every instruction set has registers of this many bytes, and packs into them best.
 _NARROWEST_REGISTER = 16
 # A longer formula is not repeated for several registers: that would spill, and compile slowly.
@@ -65,6 +67,10 @@ class _Plan:
         self._reduces_lanes = (last.size >= lanes // 2 and last.strides[1] == 1) or (
             self.results < lanes // 4 and last.size > lanes
         )
+        if self._outer and not set(last.strides) <= {0, 1}:
+            # As in a matrix product: one operand runs along the sum, but another across it.
+            across = self._outer[-1]
+            self._reduces_lanes &= across.size < lanes or not set(across.strides) <= {0, 1}
         if dynamic and nest.reduce and not self._outer:
             self._inner = self._inner or [self._one_step(output=0)]
             self._reduces_lanes |= self._inner[-1].strides[1] == 1
@@ -80,6 +86,7 @@ class _Plan:
         if short and self._outer and not self._reduces_lanes:
             self._minor, self._vector = self._vector, self._outer.pop()
         self._any_size = dynamic and self._has_dense_rows() and not nest.ordered
+        self._walks_columns = bool(nest.reduce) and not self._reduces_lanes and self.terms >= _TALL
         self._lanes = self._best_lanes(lanes)
         self._steps = self._lanes // self._minor.size
         strides = [abs(stride) / self._minor.size for stride in self._vector.strides]
@@ -95,12 +102,14 @@ class _Plan:
             pieces = [(part, vectors) for part in even_ranges(first, count)]
         else:
             pieces = [(first, part) for part in even_ranges(vectors, count)]
-        blocked = self._jumps and bool(self._outer) and not self._reduces_lanes
+        blocked = (self._jumps or self._walks_columns) and bool(self._outer)
+        blocked &= not self._reduces_lanes
+        width = self._steps if self._walks_columns else _TRANSPOSE_BLOCK
         return [
             [
                 self._call(outer, block)
                 for block in even_ranges(
-                    part, ceil_div(len(part) * self._steps, _TRANSPOSE_BLOCK) if blocked else 1
+                    part, ceil_div(len(part) * self._steps, width) if blocked else 1
                 )
             ]
             for outer, part in pieces
@@ -126,6 +135,9 @@ class _Plan:
         narrowest = min(view.dtype.itemsize for view in self._views)
         wanted = max(lanes * 4 // _widest(formula), _NARROWEST_REGISTER // narrowest)
         size = sys.maxsize if self._any_size else along.size
+        may_walk = self._any_size and self._nest.reduce and not self._reduces_lanes
+        if (may_walk or self._walks_columns) and size >= 2 * lanes:
+            wanted = max(wanted, lanes * _ACCUMULATORS)
         if self._reduces_lanes and formula.cost <= _ACCUMULATORS and size >= 16 * lanes:
             wanted = max(wanted, lanes * _ACCUMULATORS)
         return max(lanes, min(wanted, 1 << max(size, 1).bit_length() - 1))
