@@ -6,6 +6,7 @@ import pytest
 
 from graphir.backends import get_backend
 from graphir.errors import UnavailableError
+from tests.sampling import turn
 
 # The peers must not phone home.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -14,6 +15,11 @@ sys.modules["openvino_telemetry"] = None
 os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+def pytest_terminal_summary(terminalreporter, exitstatus):
+    if exitstatus:
+        terminalreporter.line(f"To run these same samples again, set GRAPHIR_TEST_TURN={turn()}")
 
 
 @pytest.fixture(scope="session")
