@@ -12,7 +12,7 @@ from pathlib import Path
 
 from graphir.backends import Backend, available_backends, get_backend
 from graphir.errors import BackendError
-from graphir.frontends import nnapi, onnx, tflite
+from graphir.frontends import armnn, nnapi, onnx, tflite
 from graphir.graph import Node
 from graphir.layers import Layer
 from graphir.passes.assignment import why_not_even_in_parts
@@ -88,7 +88,8 @@ def layers_page() -> list[str]:
 
 def operators_page() -> list[str]:
     blocks = ["# Operators", GENERATED, "A model with any other operator is refused, by its name."]
-    for title, frontend in (("TFLite", tflite), ("ONNX", onnx), ("NNAPI", nnapi)):
+    frontends = {"TFLite": tflite, "ONNX": onnx, "NNAPI": nnapi, "Arm NN": armnn}
+    for title, frontend in frontends.items():
         names = frontend.operator_names()
         listing = ", ".join(f"`{name}`" for name in names)
         blocks += [f"## {title} ({len(names)})", textwrap.fill(listing, 100)]

@@ -3,6 +3,9 @@
 PYTEST_DONT_REWRITE (or pytest warns whenever graphir is imported before it starts)
 """
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from graphir import backends, layers, passes
 from graphir.builder import GraphBuilder
 from graphir.errors import (
@@ -23,6 +26,9 @@ from graphir.graph import Graph, Node, Value
 from graphir.runtime.compiler import compile
 from graphir.runtime.model import Model
 from graphir.tensor import DType, Quantization, TensorInfo
+
+if TYPE_CHECKING:
+    from graphir.tools.quantizer import dequantize_array, quantize, quantize_array
 
 __version__ = "0.1.0"
 
@@ -47,9 +53,19 @@ __all__ = [
     "__version__",
     "backends",
     "compile",
+    "dequantize_array",
     "layers",
     "load",
     "operator",
     "passes",
+    "quantize",
+    "quantize_array",
     "save",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The quantizer is imported when it is first used: most programs only run models."""
+    if name in ("dequantize_array", "quantize", "quantize_array"):
+        return getattr(importlib.import_module("graphir.tools.quantizer"), name)
+    raise AttributeError(f"module 'graphir' has no attribute {name!r}")

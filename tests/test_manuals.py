@@ -39,7 +39,7 @@ def run_examples(monkeypatch):
     ONNX_OPERATORS.clear()
 
 
-@pytest.mark.parametrize("name", ["backends", "armnn"])
+@pytest.mark.parametrize("name", ["backends", "armnn", "quantizer"])
 def test_the_examples_run(run_examples, name):
     assert run_examples(name).model.placement
 

@@ -12,6 +12,7 @@ from graphir.backends import available_backends, get_backend
 from graphir.cli.batching import batch
 from graphir.cli.converting import convert
 from graphir.cli.exporting import export
+from graphir.cli.quantizing import quantize
 from graphir.cli.running import run
 from graphir.cli.terminal import remark, say
 from graphir.cli.timing import bench
@@ -48,10 +49,10 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Runs TFLite, ONNX and .gir models."""
+    """Runs TFLite, ONNX, Arm NN and .gir models."""
 
 
-for command in run, bench, batch, explain, profile, diff, draw, convert, export, tune:
+for command in run, bench, batch, explain, profile, diff, draw, convert, quantize, export, tune:
     app.command()(command)
 
 

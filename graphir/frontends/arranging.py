@@ -13,6 +13,8 @@ from graphir.sizes import at_least, is_open, is_positive, needed, never_negative
 from graphir.sizes.conditions import assumed
 from graphir.tensor import DType, Quantization, Shape
 
+SLICE_MASKS = ("begin", "end", "shrink_axis", "ellipsis", "new_axis")
+
 
 def along(x: Value, axis: int, index: int | slice) -> Value:
     return x[(slice(None),) * x.info.axis(axis) + (index,)]
@@ -30,20 +32,38 @@ def sliced(x: Value, starts: Shape, sizes: Shape) -> Value:
     return x.graph.add(Slice(starts=tuple(starts), sizes=counts, steps=(1,) * len(counts)), x)
 
 
-def strided(x: Value, starts: Shape, ends: Shape, steps: Shape, masks: Mapping[str, int]) -> Value:
-    """TensorFlow's strided slice. Its masks are begin, end, ellipsis, new_axis and shrink_axis."""
+def strided(
+    x: Value,
+    starts: Shape,
+    ends: Shape,
+    steps: Shape,
+    masks: Mapping[str, int],
+    offset: bool = False,
+) -> Value:
+    """TensorFlow's strided slice, with its SLICE_MASKS. With `offset`, ends count from starts."""
+
+    def flagged(mask: str, position: int) -> bool:
+        return bool(masks[mask] >> position & 1)
+
+    def size_at(position: int) -> int:
+        """Entries that follow an ellipsis count their axes from the end."""
+        named = [each for each in range(len(starts)) if not flagged("new_axis", each)]
+        from_end = any(flagged("ellipsis", each) for each in range(position))
+        return x.shape[x.info.axis(named.index(position) - from_end * len(named))]
+
     key: list[Any] = []
     for position, (start, end, step) in enumerate(zip(starts, ends, steps, strict=True)):
-        flags = {name for name, mask in masks.items() if mask >> position & 1}
-        first = None if "begin" in flags else start
-        if "ellipsis" in flags:
+        first = None if flagged("begin", position) else start
+        if flagged("ellipsis", position):
             key.append(...)
-        elif "new_axis" in flags:
+        elif flagged("new_axis", position):
             key.append(None)
-        elif "shrink_axis" in flags:
+        elif flagged("shrink_axis", position):
             key.append(first or 0)
         else:
-            key.append(slice(first, None if "end" in flags else end, step))
+            if offset and step:
+                end += slice(first, None, step).indices(size_at(position))[0]
+            key.append(slice(first, None if flagged("end", position) else end, step))
     return x[tuple(key)]
 
 

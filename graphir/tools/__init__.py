@@ -8,6 +8,7 @@ from graphir.tools.exporting import Export, export
 from graphir.tools.inner import watch, with_outputs
 from graphir.tools.picture import Picture, draw
 from graphir.tools.profiling import Profile, profile
+from graphir.tools.quantizer import QuantizationReport, quantization_report
 
 __all__ = [
     "Batch",
@@ -16,12 +17,14 @@ __all__ = [
     "Export",
     "Picture",
     "Profile",
+    "QuantizationReport",
     "batch",
     "diff",
     "draw",
     "explain",
     "export",
     "profile",
+    "quantization_report",
     "watch",
     "with_outputs",
 ]

@@ -8,13 +8,11 @@ import numpy as np
 from graphir.errors import FileError, ShapeError, UnsupportedError
 from graphir.frontends.armnn.conversion import Operator, converts, real, short_list
 from graphir.frontends.armnn.tables import Record
-from graphir.frontends.arranging import sliced, strided, with_new_axis
+from graphir.frontends.arranging import SLICE_MASKS, sliced, strided, with_new_axis
 from graphir.graph import Value
 from graphir.layers import BroadcastTo, Concat, Gather, GatherNd, Pad, ScatterNd, Tile
 from graphir.layers.composing import cast
 from graphir.tensor import Shape
-
-_MASKS = ("begin", "end", "shrink_axis", "ellipsis", "new_axis")
 
 
 @converts("Constant")
@@ -78,7 +76,8 @@ def strided_slice(op: Operator) -> Value:
     starts, ends, steps = map(op.sizes, ("starts", "ends", "steps"))
     if not len(starts) == len(ends) == len(steps):
         raise FileError(f"starts {starts}, ends {ends} and steps {steps} differ in length")
-    return op.copied(strided(op.input(), starts, ends, steps, {mask: op[mask] for mask in _MASKS}))
+    masks = {mask: op[mask] for mask in SLICE_MASKS}
+    return op.copied(strided(op.input(), starts, ends, steps, masks))
 
 
 @converts("ReverseV2")

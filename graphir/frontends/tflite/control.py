@@ -3,13 +3,13 @@
 import numpy as np
 
 from graphir.errors import FileError, UnsupportedError
+from graphir.frontends.arranging import relabelled
 from graphir.frontends.tflite.conversion import (
     Content,
     Conversion,
     Operator,
     Resource,
     converts,
-    relabelled,
 )
 from graphir.graph import Value
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import functools
 import re
-import struct
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 import attrs
@@ -15,6 +14,7 @@ import tflite
 from flatbuffers.number_types import Int32Flags
 
 from graphir.errors import FileError, error_context
+from graphir.frontends.importing import damage_reported
 from graphir.frontends.tflite.tensors import Tensor, read_tensor
 from graphir.limits import check_layer_count
 from graphir.tensor import Array
@@ -165,17 +165,6 @@ class File:
                 "it may be truncated"
             )
         return self._bytes[offset : offset + size]
-
-
-@contextmanager
-def damage_reported() -> Iterator[None]:
-    """The flatbuffers package verifies nothing: a bad offset fails wherever it is followed."""
-    try:
-        yield
-    except (struct.error, ArithmeticError, LookupError, TypeError, ValueError) as error:
-        raise FileError(
-            f"is damaged or truncated ({error}); fetch or export the model again"
-        ) from None
 
 
 @functools.cache

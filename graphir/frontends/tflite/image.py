@@ -1,8 +1,8 @@
 """Operators that resample an image, or trade its size for channels or batch."""
 
 from graphir.errors import FileError
-from graphir.frontends.arranging import along
-from graphir.frontends.tflite.conversion import Operator, converts, relabelled
+from graphir.frontends.arranging import along, relabelled
+from graphir.frontends.tflite.conversion import Operator, converts
 from graphir.frontends.tflite.movement import pairs
 from graphir.graph import Value
 from graphir.layers import (

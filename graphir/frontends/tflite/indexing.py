@@ -3,8 +3,8 @@
 import numpy as np
 
 from graphir.errors import ShapeError
-from graphir.frontends.arranging import stood_along, with_new_axis
-from graphir.frontends.tflite.conversion import Operator, converts, relabelled
+from graphir.frontends.arranging import relabelled, stood_along, with_new_axis
+from graphir.frontends.tflite.conversion import Operator, converts
 from graphir.frontends.tflite.generating import filled, positions
 from graphir.frontends.tflite.products import symmetric
 from graphir.graph import Value

@@ -1,11 +1,17 @@
 """Operators that reshape, cut, join and pad."""
 
-from typing import Any
-
 import numpy as np
 
 from graphir.errors import FileError, ShapeError, error_context
-from graphir.frontends.arranging import along, parts_of, sliced, squeezed, with_new_axis
+from graphir.frontends.arranging import (
+    SLICE_MASKS,
+    along,
+    parts_of,
+    sliced,
+    squeezed,
+    strided,
+    with_new_axis,
+)
 from graphir.frontends.tflite.conversion import Operator, converts
 from graphir.graph import Value
 from graphir.layers import BroadcastTo, Concat, Pad, Tile
@@ -91,30 +97,8 @@ def slice_(op: Operator) -> Value:
 def strided_slice(op: Operator) -> Value:
     x, starts = op.input(0), op.integers(1)
     ends, steps = op.integers(2, len(starts)), op.integers(3, len(starts))
-
-    def flagged(mask: str, position: int) -> bool:
-        return bool(op.option(f"{mask}_mask") >> position & 1)
-
-    def size_at(position: int) -> int:
-        """Entries that follow an ellipsis count their axes from the end."""
-        named = [each for each in range(len(starts)) if not flagged("new_axis", each)]
-        from_end = any(flagged("ellipsis", each) for each in range(position))
-        return x.shape[x.info.axis(named.index(position) - from_end * len(named))]
-
-    key: list[Any] = []
-    for position, (start, end, step) in enumerate(zip(starts, ends, steps, strict=True)):
-        first = None if flagged("begin", position) else start
-        if flagged("ellipsis", position):
-            key.append(...)
-        elif flagged("new_axis", position):
-            key.append(None)
-        elif flagged("shrink_axis", position):
-            key.append(first or 0)
-        else:
-            if op.option("offset") and step:
-                end += slice(first, None, step).indices(size_at(position))[0]
-            key.append(slice(first, None if flagged("end", position) else end, step))
-    return x[tuple(key)]
+    masks = {mask: op.option(f"{mask}_mask") for mask in SLICE_MASKS}
+    return strided(x, starts, ends, steps, masks, op.option("offset"))
 
 
 @converts("REVERSE_V2")
