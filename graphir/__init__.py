@@ -25,6 +25,7 @@ from graphir.frontends.user_operators import operator
 from graphir.graph import Graph, Node, Value
 from graphir.runtime.compiler import compile
 from graphir.runtime.model import Model
+from graphir.runtime.streams.stream import Stream
 from graphir.tensor import DType, Quantization, TensorInfo
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ __all__ = [
     "Node",
     "Quantization",
     "ShapeError",
+    "Stream",
     "TensorInfo",
     "UnavailableError",
     "UnsupportedError",

@@ -4,13 +4,24 @@ import json
 import statistics
 import time
 from collections import Counter
+from typing import Annotated, Any
+
+import typer
 
 import graphir as gi
 from graphir.cli import options
+from graphir.cli.decoding import Decoding, is_decoder
 from graphir.cli.feeding import gather_inputs, suggesting_shape
 from graphir.cli.terminal import say
+from graphir.errors import error_context
 from graphir.tensor import Array
 from graphir.tools.text import tally
+
+_HEADLINES = ("median", "prompt", "step")
+
+Prompt = Annotated[
+    int, typer.Option(min=1, metavar="N", help="How many tokens a decoder's prompt has.")
+]
 
 
 def bench(
@@ -26,6 +37,7 @@ def bench(
     threads: options.Threads = None,
     precision: options.Precision = "float32",
     exact: options.Exact = False,
+    prompt: Prompt = 256,
 ) -> None:
     """Time a model's compilation and its calls."""
     shapes = options.parse_shapes(shape)
@@ -33,33 +45,57 @@ def bench(
     start = time.perf_counter()
     model = gi.compile(path, **options.for_compile(backends, threads, precision, exact))
     compiling = time.perf_counter() - start
-    feeds = gather_inputs(model.inputs, inputs, shapes, preprocessing)
-    # A model with open sizes is compiled by its first call.
-    with suggesting_shape(model.inputs):
-        (first_call,) = _time_calls(model, feeds, 0)
-    times = sorted(_time_calls(model, feeds, seconds))
-    milliseconds = {
-        "compile": compiling * 1e3,
-        "first_call": first_call * 1e3,
-        "min": times[0] * 1e3,
-        "median": statistics.median(times) * 1e3,
-        "p90": times[len(times) * 9 // 10] * 1e3,
-    }
+    if is_decoder(model) and not inputs:
+        with error_context(f"with --prompt {prompt}"):
+            report = _time_decoder(Decoding.of(model, prompt, shapes), seconds)
+    else:
+        feeds = gather_inputs(model.inputs, inputs, shapes, preprocessing)
+        with suggesting_shape(model.inputs):
+            report = _time_model(model, feeds, seconds)
     layers = Counter(model.placement.values())
+    report = {"compile_ms": compiling * 1e3, **report}
     if as_json:
-        report = {
-            "model": str(path),
-            "inputs": {name: x.shape for name, x in feeds.items()},
-            "layers": layers,
-            "calls": len(times),
-        }
-        print(json.dumps(report | {f"{name}_ms": t for name, t in milliseconds.items()}))
+        print(json.dumps({"model": str(path), "layers": layers, **report}))
         return
     say("layers      ", tally(layers))
-    say("calls       ", str(len(times)))
-    for name, t in milliseconds.items():
-        figure = f"{t:.0f}" if t >= 1000 else f"{t:.4g}"
-        say(f"{name.replace('_', ' '):<12}", (f"{figure} ms", "bold" if name == "median" else ""))
+    say("calls       ", str(report["calls"]))
+    for key, t in report.items():
+        if (name := key.removesuffix("_ms")) != key:
+            figure = f"{t:.0f} ms" if t >= 1000 else f"{t:.4g} ms"
+            if rate := report.get(f"{name}_tokens_per_second"):
+                figure += f", {rate:.0f} tokens/s"
+            say(f"{name.replace('_', ' '):<12}", (figure, "bold" if name in _HEADLINES else ""))
+
+
+def _time_model(model: gi.Model, feeds: dict[str, Array], seconds: float) -> dict[str, Any]:
+    (first_call,) = _time_calls(model, feeds, 0)
+    times = sorted(_time_calls(model, feeds, seconds))
+    return {
+        "inputs": {name: x.shape for name, x in feeds.items()},
+        "calls": len(times),
+        "first_call_ms": first_call * 1e3,
+        "min_ms": times[0] * 1e3,
+        "median_ms": statistics.median(times) * 1e3,
+        "p90_ms": times[len(times) * 9 // 10] * 1e3,
+    }
+
+
+def _time_decoder(decoding: Decoding, seconds: float) -> dict[str, Any]:
+    first, deadline = decoding.round(), time.perf_counter() + seconds
+    rounds = [decoding.round()]
+    while time.perf_counter() < deadline:
+        rounds.append(decoding.round())
+    prompt = statistics.median(each.prompt for each in rounds)
+    step = statistics.median(steps := [step for each in rounds for step in each.steps])
+    return {
+        "prompt_tokens": decoding.prompt.size,
+        "calls": len(rounds) + len(steps),
+        "first_call_ms": first.prompt * 1e3,
+        "prompt_ms": prompt * 1e3,
+        "prompt_tokens_per_second": decoding.prompt.size / prompt,
+        "step_ms": step * 1e3,
+        "step_tokens_per_second": 1 / step,
+    }
 
 
 def _time_calls(model: gi.Model, feeds: dict[str, Array], seconds: float) -> list[float]:

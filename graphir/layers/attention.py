@@ -22,10 +22,12 @@ from graphir.layers.base import (
 from graphir.layers.composing import cast, unary, widen
 from graphir.layers.elementwise import Compare, Comparison, Select
 from graphir.layers.reduction import Softmax, reduce_keeping_dims
+from graphir.layers.sizing import Range
+from graphir.sizes import is_open, same
 from graphir.tensor import DType, Shape, TensorInfo
 
 if TYPE_CHECKING:
-    from graphir.graph import Value
+    from graphir.graph import Graph, Value
 
 T = TypeVar("T")
 
@@ -74,7 +76,7 @@ class Attention(Arithmetic):
         check_real(q)
         check_same_type(q, k, v)
         matrices = min(q.rank, k.rank, v.rank) >= 2
-        if not matrices or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
+        if not matrices or not (same(q.shape[-1], k.shape[-1]) and same(k.shape[-2], v.shape[-2])):
             raise ShapeError(
                 "takes q [..., L, D], k [..., S, D] and v [..., S, E], "
                 f"not {q.shape}, {k.shape} and {v.shape}"
@@ -96,7 +98,7 @@ class Attention(Arithmetic):
         """The leading axes of k or v, with a head for each of q's."""
         if self.group_size == 1:
             return x.shape[:-2]
-        if min(q.rank, x.rank) < 3 or q.shape[-3] != x.shape[-3] * self.group_size:
+        if min(q.rank, x.rank) < 3 or not same(q.shape[-3], x.shape[-3] * self.group_size):
             raise ShapeError(
                 f"q {q.shape} must have {self.group_size} heads, along axis -3, "
                 f"for each of {x.shape}"
@@ -134,10 +136,10 @@ class Attention(Arithmetic):
         if lengths is None and not self.causal and self.window is None:
             return mask
         queries, keys = q.shape[-2], k.shape[-2]
-        ends = q.graph.constant(np.array(keys)) if lengths is None else cast(lengths, DType.INT64)
+        ends = q.graph.size_tensor(keys) if lengths is None else cast(lengths, DType.INT64)
         if self.causal:
-            ends = ends + np.arange(1 - queries, 1).reshape(queries, 1)
-        places = q.graph.constant(np.arange(keys))
+            ends = ends + _counting(q.graph, 1 - queries, queries).reshape((queries, 1))
+        places = _counting(q.graph, 0, keys)
         mask = _select(_compare("less", places, ends), mask or zero, -math.inf)
         if self.window is not None:
             mask = _select(_compare("greater_equal", places, ends - self.window), mask, -math.inf)
@@ -187,6 +189,11 @@ def _in_groups(x: Value, size: int) -> Value:
         return x
     *batch, heads, rows, columns = x.shape
     return x.reshape((*batch, *((1, 1) if heads == 1 else (heads // size, size)), rows, columns))
+
+
+def _counting(graph: Graph, start: int, count: int) -> Value:
+    layer = Range(start=start, count=count)
+    return graph.add(layer) if is_open(start, count) else graph.constant(layer.numbers())
 
 
 def _compare(function: Comparison, x: Value, y: Value | float) -> Value:

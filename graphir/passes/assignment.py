@@ -8,7 +8,7 @@ from graphir.backends import Backend, available_backends
 from graphir.errors import BackendError, UnsupportedError
 from graphir.graph import Graph, Node, Value
 from graphir.graph.sizing import symbols_needed
-from graphir.layers import Boundary, Layer, Movement
+from graphir.layers import Attention, Boundary, Layer, Movement
 from graphir.passes.evaluation import run_on_ref
 from graphir.rewrite import Rewriter, apply_rules, rule, substitute, try_rules
 
@@ -53,7 +53,7 @@ def fuse(graph: Graph, backends: Sequence[Backend]) -> None:
 
 def why_not_even_in_parts(node: Node[Layer], backend: Backend) -> str | None:
     """None if the backend takes the node, or all that it decomposes into; else its reason."""
-    if (reason := backend.why_not(node)) is None:
+    if (reason := _why_not(node, backend)) is None:
         return None
     graph = node.graph
     with graph.scope(node.name) as parts:
@@ -68,6 +68,15 @@ def why_not_even_in_parts(node: Node[Layer], backend: Backend) -> str | None:
     possible = possible and not any(why_not_even_in_parts(part, backend) for part in computed)
     graph.discard(parts)
     return None if possible else reason
+
+
+def _why_not(node: Node[Layer], backend: Backend) -> str | None:
+    """A backend that knows only an attention's scale and mask would ignore its other fields."""
+    if isinstance(node.layer, Attention) and not node.layer.is_plain([x.info for x in node.inputs]):
+        is_own = type(backend).__module__.startswith("graphir.backends.")
+        if not getattr(backend, "takes_any_attention", is_own):
+            return "takes attention with only a scale and a mask"
+    return backend.why_not(node)
 
 
 def _decomposition(node: Node[Layer]) -> Value | Sequence[Value] | None:
@@ -98,7 +107,7 @@ def _hand_over(whole: Node[Layer], backend: Backend) -> None:
             continue
         if node is not whole and try_rules(node, [_fold]):
             continue
-        if backend.why_not(node) is not None:
+        if _why_not(node, backend) is not None:
             with node.graph.scope(node.name, node.origins) as parts:
                 offer = _decomposition(node)
             assert offer is not None, "the backend was found to take this node in parts"

@@ -18,6 +18,7 @@ from graphir.passes.constants import without_repeats
 from graphir.passes.matching import applied, either_order
 from graphir.passes.ramps import as_ramp
 from graphir.rewrite import Rewriter, rule
+from graphir.sizes import is_open, never_negative
 from graphir.tensor import Array, DType
 
 ABSORBING = -1e30
@@ -87,7 +88,7 @@ def mask_as_band(node: Node[Attention], edit: Rewriter) -> Value | None:
             rest.append(term)
         elif band.low is not None:
             window = diagonal + 1 - band.low
-            if type(window) is int and window > 0 and (causal or queries == 1):
+            if not is_open(window) and window > 0 and (causal or queries == 1):
                 windows.append(window)
             else:
                 rest.append(term)
@@ -179,9 +180,7 @@ def _band(term: _Term, queries: int, keys: int) -> _Band | None:
     if any(leading):
         return None
     if by_key not in (1, -1) or (by_query != -by_key and queries != 1):
-        is_always_true = (
-            by_key in (0, 1) and by_query in (0, 1) and type(start) is int and start >= 0
-        )
+        is_always_true = all(map(never_negative, (start, by_query, by_key)))
         return _Band() if is_always_true else None
     return _Band(low=-start) if by_key == 1 else _Band(high=start)
 

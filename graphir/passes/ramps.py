@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphir.graph import Value
-from graphir.layers import Binary, BroadcastTo, Cast, Reshape, Slice
+from graphir.layers import Binary, BroadcastTo, Cast, Range, Reshape, SizeTensor, Slice
 from graphir.passes.constants import without_repeats
 from graphir.tensor import Array, DType, Shape
 
@@ -36,6 +36,10 @@ def as_ramp(x: Value, depth: int = 0) -> Ramp | None:
     if x.constant is not None:
         return _of_numbers(without_repeats(x.constant))
     layer = x.node.layer
+    if isinstance(layer, Range):
+        return Ramp(layer.start, (0 if layer.count == 1 else layer.step,))
+    if isinstance(layer, SizeTensor) and len(layer.sizes) == 1:
+        return Ramp(layer.sizes[0], (0,) * x.info.rank)
     if not isinstance(layer, Binary | BroadcastTo | Cast | Reshape | Slice):
         return None
     if (ramp := as_ramp(x.node.inputs[0], depth + 1)) is None:

@@ -6,6 +6,7 @@ from graphir.graph import Node, Value
 from graphir.layers import Binary, Concat, Reshape, Slice
 from graphir.passes.matching import applied, either_order
 from graphir.rewrite import Rewriter, rule
+from graphir.sizes import is_open
 
 
 def rotated(x: Value, cos: Value, sin: Value, interleaved: bool) -> Value:
@@ -53,7 +54,7 @@ def _is_turned(y: Value, x: Value) -> bool:
         if not all(part.made_by(Reshape) and part.shape[-1] == 1 for part in parts):
             return False
         parts = [part.node.inputs[0] for part in parts]
-    if not applied(parts[0], "neg") or type(half) is not int or half == 0:
+    if not applied(parts[0], "neg") or is_open(half) or half == 0:
         return False
     second, first, step = parts[0].node.inputs[0], parts[1], 2 if interleaved else 1
     return _is_side(first, x, 0, step) and _is_side(second, x, 1 if interleaved else half, step)

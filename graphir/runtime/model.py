@@ -15,6 +15,9 @@ from graphir.runtime.program import NO_SIZES, Program, Runnable, Slot
 from graphir.runtime.shortcuts import OneToOne, Shortcut, one_to_one
 from graphir.runtime.specialiser import Specialiser
 from graphir.runtime.state import State
+from graphir.runtime.streams.carrying import checked_pairs
+from graphir.runtime.streams.course import Course
+from graphir.runtime.streams.stream import Stream
 from graphir.sizes import Sizes
 from graphir.template import ValuesNeeded
 from graphir.tensor import Array, Shape, TensorInfo
@@ -56,6 +59,7 @@ class Model:
         self._recompile: Callable[[], Model] | None = recompile
         self._reopen = reopen
         self._for_some_outputs: Program | Specialiser | None = None
+        self._courses: dict[tuple[tuple[str, str | None], ...], Course] = {}
         self._latest: Runnable | None = None
         self._shortcut: Shortcut | None = None
         self._one_to_one: OneToOne | None = None
@@ -121,6 +125,19 @@ class Model:
             raise out_of_memory("while running", error) from None
         return results[0] if len(results) == 1 else tuple(results)
 
+    def stream(self, carry: Mapping[str, str | None] | None = None) -> Stream:
+        """A series of calls with a state and a cache of its own: one conversation, or one sound.
+
+        `carry` names the output that some inputs each get at the next step, or None for one that
+        stays as it was fed. By default `past_key_values.X` gets `present.X`, if there is one.
+        """
+        pairs = tuple(checked_pairs(carry, self.inputs, self.outputs).items())
+        if pairs not in self._courses:
+            ports = self.inputs, list(self.outputs), self.size_names
+            course = Course.of(dict(pairs), *ports, self._open_source(), self._reopened_source)
+            self._courses.setdefault(pairs, course)
+        return Stream(partial(self._course, list(self._courses).index(pairs)))
+
     @property
     def placement(self) -> dict[str, str]:
         """The backend of each layer that runs. For a dynamic model: at the latest shapes."""
@@ -134,6 +151,7 @@ class Model:
         """Frees the model's memory and threads, as soon as the calls under way have ended."""
         self._source = self._latest = self._shortcut = self._one_to_one = self._recompile = None
         self._reopen = self._for_some_outputs = None
+        self._courses = {}
 
     def __enter__(self) -> Self:
         return self
@@ -177,6 +195,11 @@ class Model:
             raise InputError("the model is closed; compile it again")
         return source
 
+    def _course(self, number: int) -> Course:
+        courses = list(self._courses.values())
+        self._open_source()
+        return courses[number]
+
     def _by_name(self, inputs: Sequence[Any]) -> dict[str, Any]:
         if len(inputs) > len(self._order):
             raise InputError(f"got {len(inputs)} inputs, but the model takes {self._order}")
@@ -200,7 +223,7 @@ class Model:
             else (*filter(wanted.__contains__, self.outputs),)
         )
 
-    def _source_of_some_outputs(self) -> Program | Specialiser:
+    def _reopened_source(self) -> Program | Specialiser:
         if not isinstance(source := self._open_source(), Program) or self._reopen is None:
             return source
         if self._for_some_outputs is None:
@@ -216,7 +239,7 @@ class Model:
         out: Mapping[str, Any] | None,
         outputs: tuple[str, ...] | None = None,
     ) -> dict[str, Any]:
-        source = self._open_source() if outputs is None else self._source_of_some_outputs()
+        source = self._open_source() if outputs is None else self._reopened_source()
         checked = self._checked_inputs(given)
         arrays = {name: x for name, x in checked.items() if not isinstance(x, Buffer)}
         program: Runnable

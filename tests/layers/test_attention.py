@@ -82,3 +82,19 @@ def test_misfits_are_refused(fields, limits, message):
     layer, shapes = Attention(scale=1, **fields), [(2, 6, 5, 8), (2, 2, 21, 8), (2, 2, 21, 8)]
     with pytest.raises(gi.ShapeError, match=message):
         graph_of(lambda *xs: add(layer, *xs), *shapes, *limits)
+
+
+def test_a_backend_that_knows_no_new_field_gets_plain_attention():
+    class Older(type(gi.backends.get_backend("ref"))):
+        name = "older"
+
+        def create_workload(self, queue):
+            found.append(queue.node.layer)
+            return super().create_workload(queue)
+
+    found, layer = [], Attention(scale=0.3, causal=True)
+    inputs = noise(3, 1, 2, 5, 8)
+    graph, feed = graph_of(lambda *xs: add(layer, *xs), *inputs)
+    y = gi.compile(graph, [Older()]).run(feed)["y0"]
+    assert found == [Attention(scale=0.3)]
+    np.testing.assert_allclose(y, by_definition(layer, *inputs), atol=2e-6)

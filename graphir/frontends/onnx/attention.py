@@ -9,6 +9,8 @@ from graphir.frontends.onnx.indexing import counting
 from graphir.graph import Value
 from graphir.layers import Attention, Pad
 from graphir.layers.composing import widen
+from graphir.sizes import same
+from graphir.sizes.conditions import assumed
 from graphir.tensor import DType
 
 
@@ -56,7 +58,7 @@ def attention(
     if is_banded:
         window = None if left_window_size < 0 else left_window_size + ahead + 1
         if not isinstance(end, Value) and end + ahead != keys:
-            lengths = op.graph.operands(end + ahead, like=counting(op, keys, 0, 1))[0]
+            lengths = op.graph.size_tensor(end + ahead)
     elif max(left_window_size, ahead) >= 0:
         distances = counting(op, keys, 3, 4) - (counting(op, queries, 2, 4) + end - queries)
         for sign, most in ((1, ahead), (-1, left_window_size)):
@@ -78,7 +80,7 @@ def _padded(op: Operator, mask: Value, keys: int, dtype: DType) -> Value:
     """A mask that is too short hides the other keys."""
     is_bool = mask.info.dtype is DType.BOOL
     mask = mask if is_bool or mask.info.dtype.is_float else op.cast(mask, dtype)
-    if mask.shape[-1:] in ((), (keys,)):
+    if not mask.shape or (assumed(mask.shape[-1] - keys) and same(mask.shape[-1], keys)):
         return mask
     padding = (*[(0, 0)] * (mask.info.rank - 1), (0, keys - mask.shape[-1]))
     return op.add(Pad(padding=padding, value=0 if is_bool else -math.inf), mask)

@@ -1,13 +1,15 @@
 """ONNX Runtime's operators for decoders, which its optimiser and its GenAI exporter write."""
 
-from graphir.errors import FileError, ShapeError, UnsupportedError
-from graphir.frontends.onnx.converting import Operator, Results, converts
+from graphir.errors import FileError, UnsupportedError
+from graphir.frontends.onnx.caches import SlidingCache, first_rows, grown
+from graphir.frontends.onnx.converting import Operator, Results, Size, converts
 from graphir.frontends.onnx.heads import after_past, as_heads, group_size, joined_heads, refuse
 from graphir.frontends.onnx.indexing import counting
 from graphir.frontends.onnx.normalization import rms_norm
 from graphir.frontends.onnx.rotary import turn_heads
 from graphir.graph import Value
-from graphir.layers import Attention, BroadcastTo, Gather, Pad, ScatterElements
+from graphir.layers import Attention, Gather
+from graphir.sizes import same
 from graphir.tensor import DType
 
 
@@ -20,7 +22,7 @@ def group_query_attention(
     past_key: Value | None,
     past_value: Value | None,
     last_keys: Value,
-    total: int,
+    total: Size,
     cos: Value | None = None,
     sin: Value | None = None,
     positions: Value | None = None,
@@ -55,8 +57,7 @@ def group_query_attention(
     refuse("input", q_norm_weight=q_norm_weight, k_norm_weight=k_norm_weight)
     refuse("input", query_seqlens=query_seqlens)
     refuse("attribute", k_quant_type=k_quant_type != "NONE", v_quant_type=v_quant_type != "NONE")
-    refuse("attribute", qk_output=qk_output, sliding_window_cache=sliding_window_cache)
-    refuse("attribute", smooth_softmax=smooth_softmax == 1)
+    refuse("attribute", qk_output=qk_output, smooth_softmax=smooth_softmax == 1)
     if (k is None) != (v is None) or (past_key is None) != (past_value is None):
         raise FileError("keys and values must come together, and so must past ones")
     if k is None or v is None:
@@ -76,7 +77,6 @@ def group_query_attention(
         turns = places if positions is None else _positions(op, positions, total)
         cos, sin = (op.add(Gather(axis=0), table, turns) for table in (cos, sin))
         q, k = (turn_heads(op, x, cos, sin, rotary_interleaved) for x in (q, k))
-    k, v = _written(op, past_key, k, places, total), _written(op, past_value, v, places, total)
     layer = Attention(
         scale=scale or q.shape[3] ** -0.5,
         group_size=group_size(q, k),
@@ -84,9 +84,18 @@ def group_query_attention(
         window=local_window_size if local_window_size > 0 else None,
         softcap=softcap if softcap > 0 else None,
     )
-    limit = (ends if causal else lengths)[:, :, None, None]
-    y = op.add(layer, q, k[:, :, :total], v[:, :, :total], bias, limit)
-    return [joined_heads(y), k, v]
+    if not sliding_window_cache:
+        k, v = grown(op, past_key, k, places, total), grown(op, past_value, v, places, total)
+        limit = (ends if causal else lengths)[:, :, None, None]
+        y = op.add(layer, q, first_rows(k, total), first_rows(v, total), bias, limit)
+        return [joined_heads(y), k, v]
+    refuse("input", attention_bias=bias)
+    if past_key is None or past_value is None or layer.window is None:
+        raise FileError("sliding_window_cache needs past keys and values, and a local_window_size")
+    sliding = SlidingCache.of(op, past_key, layer.window, ends - queries, lengths)
+    k, v = sliding.staged(past_key, k), sliding.staged(past_value, v)
+    y = op.add(layer, q, k, v, (sliding.held + queries)[:, :, None, None])
+    return [joined_heads(y), sliding.kept(k), sliding.kept(v)]
 
 
 def _positions(op: Operator, given: Value, total: int) -> Value:
@@ -94,23 +103,6 @@ def _positions(op: Operator, given: Value, total: int) -> Value:
     given, queries = op.cast(given, DType.INT64), given.info.dims("NL")[1]
     is_first = op.compare("equal", *op.graph.operands(total, queries, like=given))
     return op.select(is_first, given[:1, :1] + counting(op, queries, 1, 2), given)
-
-
-def _written(op: Operator, past: Value | None, new: Value, places: Value, total: int) -> Value:
-    """The cache, grown to `total` if it has less room, with the new rows at their places."""
-    kept, added = (0 if past is None else past.info.dims("NHLD")[2]), new.shape[2]
-    if added == 0 and past is not None:
-        return past
-    if not added <= total <= kept + added:
-        raise ShapeError(
-            f"the total length, or the attention mask's, is {total}, "
-            f"but there are {kept} past keys and {added} new ones"
-        )
-    if past is None:
-        return new
-    room = op.add(Pad(padding=((0, 0), (0, 0), (0, max(total - kept, 0)), (0, 0))), past)
-    indices = op.add(BroadcastTo(shape=new.shape), places[:, None, :, None])
-    return op.add(ScatterElements(axis=2), room, indices, new)
 
 
 @converts("com.microsoft.MultiHeadAttention")
@@ -160,7 +152,7 @@ def multi_head_attention(
 
 def _unpadded(op: Operator, padding: Value, batch: int, keys: int) -> Value:
     """Which keys a padding mask leaves, in the shape of scores."""
-    if padding.shape == (batch,):
+    if padding.info.rank == 1 and same(padding.shape[0], batch):
         lengths = op.cast(padding, DType.INT64)[:, None, None, None]
         return op.compare("less", counting(op, keys, 3, 4), lengths)
     if padding.info.rank not in (2, 3):

@@ -83,6 +83,24 @@ def test_group_query_attention(step, rest, attributes):
     assert [y.shape for y in ours.values()] == [y.shape for y in theirs]
 
 
+@pytest.mark.parametrize("capacity", [4, 6])
+@pytest.mark.parametrize(
+    ("lengths", "new"), [([3], 3), ([9], 9), ([7, 5], 1), ([12, 8], 1), ([15], 3)]
+)
+def test_a_sliding_cache_keeps_the_rows_that_onnx_runtime_keeps(lengths, new, capacity):
+    attributes = {"sliding_window_cache": 1, "local_window_size": 4, "do_rotary": 1}
+    inputs = [*grouped(lengths, new, capacity), *TABLES]
+    ours, theirs = both(GQA, inputs, "ykv", num_heads=6, kv_num_heads=2, **attributes)
+    assert_agree({"y": ours.pop("y")}, theirs[:1])
+    for at, length in enumerate(lengths):
+        while length > capacity:
+            length -= capacity - 3
+        assert_agree(
+            {n: y[at, :, :length] for n, y in ours.items()}, [y[at, :, :length] for y in theirs[1:]]
+        )
+    assert ours["k"].shape == theirs[1].shape
+
+
 def test_a_total_length_that_disagrees_with_the_cache_is_an_error():
     model, feeds = model_of(GQA, grouped([9], 1, 7), "ykv", num_heads=6, kv_num_heads=2)
     with pytest.raises(gi.GraphirError, match=r"\b9\b.*\b7\b"):
@@ -94,7 +112,6 @@ def test_a_total_length_that_disagrees_with_the_cache_is_an_error():
     [
         ("head_sink", [None] * 4 + [noise(6)], {}),
         ("smooth_softmax", [], {"smooth_softmax": 1}),
-        ("sliding_window_cache", [], {"sliding_window_cache": 1}),
         ("k_quant_type", [], {"k_quant_type": "PER_TENSOR"}),
     ],
 )
