@@ -15,7 +15,10 @@ MOST_NAPS = 40
 
 
 def interleave(
-    calls: Mapping[str, Callable[[], object]], seconds: float, least_rounds: int
+    calls: Mapping[str, Callable[[], object]],
+    seconds: float,
+    least_rounds: int,
+    warm_up: bool = True,
 ) -> dict[str, list[float]]:
     """Each engine's seconds for one call, in each round."""
     times: dict[str, list[float]] = {name: [] for name in calls}
@@ -25,7 +28,8 @@ def interleave(
         for name in order:
             _wait_for_idle_threads()
             with keep_affinity():
-                _median_time(calls[name], WARM_UP_SECONDS)
+                if warm_up:
+                    _median_time(calls[name], WARM_UP_SECONDS)
                 times[name].append(_median_time(calls[name], TURN_SECONDS))
         order.append(order.pop(0))
         rounds += 1

@@ -67,6 +67,9 @@ class Template(ABC):
         """`specialise`, for shapes that came of putting `sizes` for some symbols."""
         return self.specialise(shapes, values)
 
+    def rest(self) -> None:  # noqa: B027 (most have nothing to free)
+        """Frees what only `specialise` needs, if that can get it back."""
+
     def open_shapes(self, ranks: Mapping[str, int], apart: bool = False) -> dict[str, Shape]:
         """The shapes of the inputs in `ranks`, with a symbol for each open size.
 

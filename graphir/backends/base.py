@@ -25,6 +25,8 @@ class Options:
 
     threads: int = 1
     exact: bool = False
+    bfloat16: bool = False
+    """Whether the factors of float32 products may be rounded to bfloat16."""
     dynamic: bool = False
     """Whether other shapes may follow, which should find their code compiled."""
     inspect: bool = False

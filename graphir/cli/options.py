@@ -59,8 +59,8 @@ Threads = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Default: the physical cores available.")
 ]
 Precision = Annotated[
-    Literal["float32", "float16"],
-    typer.Option(help="float16 lets backends compute float32 layers in half precision."),
+    Literal["float32", "float16", "bfloat16"],
+    typer.Option(help="Lets backends compute float32 layers in a type of 16 bits."),
 ]
 Exact = Annotated[
     bool, typer.Option("--exact", help="Give quantized layers the same bits on every backend.")

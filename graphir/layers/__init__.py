@@ -3,6 +3,7 @@
 from graphir.layers.attention import Attention
 from graphir.layers.base import Arithmetic, Layer
 from graphir.layers.base import Movement as Movement
+from graphir.layers.block_weights import BlockProduct, DequantizeBlocks
 from graphir.layers.blocks import BatchToSpace, DepthToSpace, SpaceToBatch, SpaceToDepth
 from graphir.layers.boundary import Boundary, Constant, Input, Output
 from graphir.layers.boundary import Copy as Copy
@@ -45,6 +46,7 @@ __all__ = [
     "BatchNorm",
     "BatchToSpace",
     "Binary",
+    "BlockProduct",
     "Boundary",
     "BroadcastTo",
     "Cast",
@@ -57,6 +59,7 @@ __all__ = [
     "Custom",
     "DepthToSpace",
     "Dequantize",
+    "DequantizeBlocks",
     "DetectionPostProcess",
     "DynamicQuantize",
     "FakeQuantize",

@@ -9,10 +9,11 @@ from graphir.graph import Graph, Node, Value
 from graphir.kernel.embeddings import is_embedding
 from graphir.layers import Constant, Conv, FullyConnected, Gather, Layer, MatMul, TransposeConv
 from graphir.layers.block_weights import BlockProduct
+from graphir.layers.products import CodeProduct
 from graphir.passes.constants import without_repeats
 from graphir.tensor import Array
 
-_PRODUCTS = (Conv, TransposeConv, FullyConnected, MatMul)
+_PRODUCTS = (Conv, TransposeConv, FullyConnected, MatMul, CodeProduct)
 _ALWAYS_COPIED_BYTES = 1 << 16
 
 

@@ -2,8 +2,10 @@
 
 import contextlib
 import difflib
+import os
 from collections.abc import Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import attrs
@@ -20,6 +22,7 @@ from graphir.errors import (
 )
 from graphir.frontends.graph_template import GraphTemplate
 from graphir.frontends.loading import Loadable, read_template
+from graphir.frontends.resting import able_to_rest
 from graphir.graph import Graph, Node
 from graphir.graph.inference import check_reassigned
 from graphir.graph.sizing import conditions_of, free_symbols, resized
@@ -53,7 +56,7 @@ def compile(
     *,
     threads: int | None = None,
     passes: Sequence[Pass] | None = None,
-    precision: Literal["float32", "float16"] = "float32",
+    precision: Literal["float32", "float16", "bfloat16"] = "float32",
     exact: bool = False,
     hints: Mapping[str, str] | None = None,
     signature: str | None = None,
@@ -68,6 +71,7 @@ def compile(
         passes: Replaces `graphir.passes.default_passes()`. Placement, fusion and memory
             planning always follow.
         precision: "float16" lets backends compute float32 layers in half precision.
+            "bfloat16" lets them round what large dense layers multiply to that type.
         exact: Gives quantized layers the same bits on every backend, and turns Winograd off.
         hints: For some layers, by name, a backend to try before the others.
         signature: One of a TFLite file's signatures, whose names the inputs and outputs get.
@@ -107,11 +111,13 @@ def compile_for_inspection(
 
 def _new_compiler(wanted: Any, given: Mapping[str, Any]) -> "_Compiler":
     backends = settings.checked_backends(wanted)
+    precision = settings.checked_precision(given["precision"])
+    threads = settings.checked_threads(given["threads"])
     return _Compiler(
         backends=backends,
         passes=settings.checked_passes(given["passes"]),
-        options=Options(threads=settings.checked_threads(given["threads"]), exact=given["exact"]),
-        half=settings.is_half(given["precision"]),
+        options=Options(threads=threads, exact=given["exact"], bfloat16=precision == "bfloat16"),
+        half=precision == "float16",
         hints=settings.checked_hints(given["hints"], backends),
         placer=Placer(backends) if settings.is_auto(wanted) else None,
         warn=wanted is None,
@@ -124,6 +130,8 @@ def _recompile(recipe: Recipe, backends: Any, given: dict[str, Any]) -> Model:
 
 
 def _opened(model: Any, signature: str | None) -> Graph | Template:
+    if isinstance(model, str | os.PathLike):
+        return able_to_rest(read_template(model, signature), Path(model))
     if not isinstance(model, Graph | Template | HasTemplate):
         return read_template(model, signature)
     if signature is not None:
@@ -214,7 +222,7 @@ class _Compiler:
             raise OpenSizeError(reason)
         graph = resized(graph, solved) if (solved := solution(conditions_of(graph))) else graph
         with noting() as conditions:
-            program = compiler.program(graph)
+            program = compiler.program(graph, is_last=True)
         return program, [*conditions, *conditions_of(graph)]
 
     def _part(self, graph: Graph) -> CompiledPart:

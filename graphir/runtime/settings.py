@@ -48,10 +48,10 @@ def checked_threads(threads: int | None) -> int:
     return int(threads)
 
 
-def is_half(precision: Any) -> bool:
-    if str(precision) not in ("float32", "float16"):
-        raise InputError(f"precision is 'float32' or 'float16', not {precision!r}")
-    return str(precision) == "float16"
+def checked_precision(precision: Any) -> str:
+    if str(precision) not in ("float32", "float16", "bfloat16"):
+        raise InputError(f"precision is 'float32', 'float16' or 'bfloat16', not {precision!r}")
+    return str(precision)
 
 
 def checked_hints(hints: Mapping[str, str] | None, backends: Sequence[Backend]) -> dict[str, str]:

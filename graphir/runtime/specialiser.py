@@ -31,7 +31,7 @@ from graphir.limits import LARGEST_DECIDING_INPUT
 from graphir.runtime.cases import Case, Checks, Question, within_limits
 from graphir.runtime.collector import collector_paused
 from graphir.runtime.forking import fork_safe_lock
-from graphir.runtime.program import Runnable
+from graphir.runtime.program import Program, Runnable
 from graphir.runtime.routine import read_sizes
 from graphir.runtime.signatures import Signature
 from graphir.runtime.staging import names_of
@@ -236,6 +236,14 @@ class Specialiser:
                 return
             variant.late_checks = Checks(conditions) if conditions else None
             variant.program = program
+            # Another program is now unlikely, and this one has its own copy of the weights.
+            is_general = self._open_names(case) and not (case.sizes or case.values)
+            if (
+                is_general
+                and isinstance(program, Program)
+                and "ref" not in program.placement.values()
+            ):
+                self.template.rest()
 
     def _open_names(self, case: Case) -> frozenset[str]:
         given = {name for name, _ in case.values}

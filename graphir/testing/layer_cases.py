@@ -245,6 +245,40 @@ def product_cases() -> None:
     add("matmul/no_depth", product, (3, 0), (0, 4))
 
 
+def block_weight_cases() -> None:
+    def stored(rows: Shape, size: int, bits: int, block: int, zeros: bool) -> list[Data]:
+        blocks = (*rows, math.ceil(size / block))
+        given = functools.partial(Data, constant=True)
+        codes = given((*blocks, block * bits // 8), 0, 64, type="uint8")
+        scales = given(blocks, -(2.0**-bits) / 2, 2.0**-bits / 2)
+        return [codes, scales, *[given(blocks, 0, 2**bits / 4, type="uint8")] * zeros]
+
+    for name, size, bits, block, zeros in [
+        ("nibbles", 64, 4, 32, False),
+        ("bytes", 75, 8, 16, True),
+        ("crumbs", 70, 2, 64, True),
+        ("short_blocks", 9, 4, 2, False),
+    ]:
+        types = FLOATS if name == "nibbles" else ("float32",)
+        rows = layers.DequantizeBlocks(bits=bits, block=block, size=size)
+        add(
+            f"dequantize_blocks/{name}",
+            rows,
+            *stored((2, 3), size, bits, block, zeros),
+            types=types,
+        )
+        # Inputs of -1, 0 and 1 lose nothing when a backend rounds them.
+        x = Data((2, 7, size), values=np.arange(14 * size) ** 2 % 7 % 3 - 1)
+        product = layers.BlockProduct(bits=bits, block=block)
+        add(
+            f"block_product/{name}",
+            product,
+            x,
+            *stored((35,), size, bits, block, zeros),
+            types=types,
+        )
+
+
 def attention_cases() -> None:
     attention = functools.partial(layers.Attention, scale=0.35)
     add("attention/plain", attention(), (2, 3, 5, 8), (2, 3, 9, 8), (2, 3, 9, 7), types=REALS)
@@ -475,6 +509,7 @@ conv_cases()
 for each in get_args(PoolFunction):
     pool_cases(each)
 product_cases()
+block_weight_cases()
 attention_cases()
 reduction_cases()
 normalization_cases()

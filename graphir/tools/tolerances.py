@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from graphir.graph import Graph, Node, Value
 from graphir.layers import DynamicQuantize, Layer, Quantize, Reduce
+from graphir.layers.block_weights import BlockProduct
 from graphir.tensor import Array, Quantization
 from graphir.tools import distance
 from graphir.tools.layers import computed_nodes, is_glue
@@ -34,8 +35,11 @@ class Tolerances:
         self._is_exact = bool(options[-1].get("exact"))
         self._floats = _BESIDE_CODES if ours or theirs else _FLOAT32
         types = {y.info.dtype for g in graphs for node in computed_nodes(g) for y in node.outputs}
-        is_half = any(str(each.get("precision")) == "float16" for each in options)
-        if is_half or any(dtype.is_float and dtype.itemsize < 4 for dtype in types):
+        layers = (node.layer for g in graphs for node in computed_nodes(g))
+        bits = {layer.input_bits for layer in layers if isinstance(layer, BlockProduct)}
+        self._floats = _BESIDE_CODES if bits else self._floats
+        is_half = any(str(each.get("precision")).endswith("float16") for each in options)
+        if is_half or 8 in bits or any(dtype.is_float and dtype.itemsize < 4 for dtype in types):
             self._floats = _SHORT_FLOATS
 
     def error(self, found: Array, expected: Array) -> float:

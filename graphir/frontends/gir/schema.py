@@ -23,6 +23,7 @@ _NAMES = (
     "Reduce", "Reshape", "Resize", "Rnn", "ScatterElements", "ScatterNd", "Select", "Slice",
     "Softmax", "SpaceToBatch", "SpaceToDepth", "Tile", "TopK", "Transpose", "TransposeConv",
     "Uint8Lstm", "Unary",
+    "BlockProduct", "DequantizeBlocks",
 )
 # fmt: on
 LAYERS: dict[str, type[Layer]] = {name: getattr(layers, name) for name in _NAMES}

@@ -7,7 +7,7 @@ import graphir as gi
 from graphir.backends.cpu_simd import CpuSimdBackend
 from graphir.backends.cpu_simd.planning import integer_convolution
 from graphir.backends.cpu_simd.planning.weights import WeightStore
-from graphir.backends.cpu_simd.target import host_instruction_sets
+from graphir.backends.cpu_simd.target import host_instruction_sets, host_target
 from tests.backends.cpu_simd.fences import fences
 from tests.frontends.onnx.files import noise
 from tests.machines import IS_ARM
@@ -119,6 +119,18 @@ def test_a_half_precision_model_keeps_its_weights_so(dtype, packed_bytes):
     graph, feeds, expected, _ = half_case(dtype, given_as=dtype)
     assert_near(gi.compile(graph, ["cpu_simd"]).run(feeds), expected, 1e-2)
     assert sum(packed_bytes) < 2.2 * 333 * 203
+
+
+def test_bfloat16_precision_rounds_both_factors_where_that_is_quicker():
+    x, weights, b = noise(29, 203), noise(333, 203), gi.GraphBuilder()
+    b.output("y", b.fully_connected(b.input("x", x.shape), weights))
+
+    with fences():
+        found = gi.compile(b.build(), ["cpu_simd"], precision="bfloat16").run({"x": x})
+
+    dtype = "bfloat16" if host_target().name.endswith("bf16") else "float32"
+    x, weights = (each.astype(dtype).astype(float) for each in (x, weights))
+    assert_near(found, x @ weights.T, 2e-4)
 
 
 def test_one_weight_that_needs_32_bits_keeps_them():

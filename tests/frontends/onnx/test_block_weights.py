@@ -170,3 +170,10 @@ def test_nibbles_are_never_taken_for_bytes(tmp_path):
     model = one_operator("QuantizeLinear", noise(4), np.float32(1), codes((), "int4"), opset=21)
     with pytest.raises(gi.UnsupportedError, match="only as weights to dequantize"):
         on_ref(tmp_path, model)
+
+
+def test_a_graph_with_blocks_saves(tmp_path):
+    x = noise(2, 64)
+    path = save(tmp_path, matmul_n_bits(x))
+    gi.save(gi.load(path), tmp_path / "m.gir")
+    np.testing.assert_array_equal(gi.compile(tmp_path / "m.gir")(x), gi.compile(path)(x))

@@ -36,9 +36,7 @@ from graphir.tensor import Array, DType
 class NarrowWeights:
     """Lowers the products and gathers of one partition that read narrow or shared weights."""
 
-    def __init__(
-        self, nodes: Sequence[Node[Layer]], lowering: Lowering, in_bfloat16: bool = False
-    ) -> None:
+    def __init__(self, nodes: Sequence[Node[Layer]], lowering: Lowering, in_bfloat16: bool) -> None:
         self._lowering, self._store, self._in_bfloat16 = lowering, lowering.store, in_bfloat16
         products = {node: w for node in nodes if (w := _weights_of(node)) is not None}
         self._ties = {

@@ -34,7 +34,7 @@ def plan_partition(
     lowering = Lowering(storage, target, store, exact=options.exact, dynamic=options.dynamic)
     constants = {x for node in partition.nodes for x in node.inputs if x.constant is not None}
     lowering.model_bytes = sum(value.info.nbytes for value in constants)
-    narrow = NarrowWeights(partition.nodes, lowering)
+    narrow = NarrowWeights(partition.nodes, lowering, options.bfloat16)
     for node in partition.nodes:
         if works_on_codes(node):
             lower_codes(node, lowering, options.exact)
