@@ -8,7 +8,7 @@ import json
 import logging
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -61,6 +61,7 @@ def as_onnx(program: Any) -> tuple[bytes, dict[str, Array]]:
             f"the program changes its own {changed[0]!r} as it runs; call eval() before exporting "
             "it, or make that tensor an input and an output"
         )
+    _restore_input_names(exported.model.graph, program.graph_signature.user_inputs)
     exported.model.metadata_props[RANGES] = json.dumps(list(_ranges(program)))
     weights = _detach_weights(exported.model)
     return exported.model_proto.SerializeToString(), weights
@@ -106,6 +107,15 @@ def _output_names(program: Any) -> list[str] | None:
     names = [key for key in keys if isinstance(key, str) and key not in taken]
     is_flat = len(names) == len(keys) == spec.num_leaves
     return names if is_flat and all(isinstance(y, str) for y in signature.user_outputs) else None
+
+
+def _restore_input_names(graph: Any, names: Sequence[Any]) -> None:
+    """If an input is returned, the exporter gives its name to the output."""
+    for x in graph.inputs:
+        if x.name not in names and (name := x.name.removesuffix("_orig")) in names:
+            for y in graph.outputs:
+                y.name = f"{name}_out" if y.name == name else y.name
+            x.name = name
 
 
 def _ranges(program: Any) -> Iterator[tuple[str, int, int, int | None]]:

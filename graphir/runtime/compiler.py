@@ -22,6 +22,7 @@ from graphir.errors import (
 )
 from graphir.frontends.graph_template import GraphTemplate
 from graphir.frontends.loading import Loadable, read_template
+from graphir.frontends.pytorch import RANGES
 from graphir.frontends.resting import able_to_rest
 from graphir.graph import Graph, Node
 from graphir.graph.inference import check_reassigned
@@ -39,6 +40,7 @@ from graphir.runtime.collector import collector_paused
 from graphir.runtime.measuring import Placer
 from graphir.runtime.model import Model
 from graphir.runtime.program import Program, Runnable
+from graphir.runtime.pytorch import TorchModel
 from graphir.runtime.scheduler import schedule
 from graphir.runtime.specialiser import CompiledPart, Specialiser
 from graphir.runtime.staging import is_driven, staged
@@ -64,7 +66,8 @@ def compile(
     """Optimises a model, and makes it ready to run.
 
     Args:
-        model: A Graph, a file's path or bytes, a binary file object, or an onnx.ModelProto.
+        model: A Graph, a file's path or bytes, a binary file object, an onnx.ModelProto, or
+            PyTorch's ExportedProgram.
         backends: Names or Backend objects, in order of preference. The default is `cpu_simd`,
             then `ref` with a warning. "auto" times the installed ones, and picks the fastest mix.
         threads: By default, the physical cores that this process may use.
@@ -92,7 +95,8 @@ def compile(
         signatures = opened.signatures if isinstance(opened, Template) else ()
         reopen = partial(_reopened, recipe, compiler) if len(opened.outputs) > 1 else None
         memories = list(dict.fromkeys(factories))
-        return Model(source, memories, recompile, opened.metadata, signatures, reopen)
+        kind = TorchModel if RANGES in opened.metadata else Model
+        return kind(source, memories, recompile, opened.metadata, signatures, reopen)
 
 
 def compile_for_inspection(

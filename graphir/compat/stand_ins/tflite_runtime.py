@@ -1,0 +1,3 @@
+from graphir.compat import install
+
+install()
