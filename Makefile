@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DIGITS := examples/digits
 
-.PHONY: demo test bench api
+.PHONY: demo test platforms bench api
 
 # Classifies the pictures in examples/digits.
 demo: .venv/has-pictures
@@ -17,6 +17,10 @@ test: .venv/has-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -q -n auto --dist worksteal
+
+# Samples on Windows, on Arm and on a second OpenCL driver. .ci/run installs what this needs.
+platforms: .venv/has-dev .venv/has-ci
+	.ci/platforms
 
 # Options go in ARGS: make bench ARGS="my_models --threads 1"
 bench: .venv/has-bench
