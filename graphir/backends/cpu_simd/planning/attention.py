@@ -24,6 +24,7 @@ from graphir.kernel.views import View
 from graphir.layers import Attention, Layer, Transpose
 from graphir.layers.attention import mask_and_lengths
 from graphir.multiples import ceil_div
+from graphir.sizes import is_open, is_positive, larger, smaller, typical
 from graphir.tensor import DType, Shape
 
 _TYPES = (DType.FLOAT32, DType.FLOAT16, DType.BFLOAT16)
@@ -49,15 +50,14 @@ class Heads(Standalone):
         *batch, group, queries, depth = self.views[0].shape
         keys, width = self.views[2].shape[-2:]
         heads, rows, lanes = math.prod(batch), group * queries, self.target.lanes
-        cycles = (
-            heads * max(rows, lanes // 2) * keys / lanes * ((depth + width) / 2 + _SOFTMAX_CYCLES)
-        )
+        scores = typical(heads * keys) * max(typical(rows), lanes // 2)
+        cycles = scores / lanes * ((depth + width) / 2 + _SOFTMAX_CYCLES)
         threads = useful_threads(cycles, threads)
         shares = threads * chunks_per_thread(cycles, threads)
         # One of the two counts is 0, and which can change from call to call.
-        has_many = min(max(rows - lanes // 2, 0), 1)
+        has_many = is_positive(rows - lanes // 2)
         tiles = has_many * ceil_div(rows, TILE_VECTORS * lanes)
-        stretches = (1 - has_many) * max(1, min(keys // _PIECE_KEYS, _MOST_PIECES))
+        stretches = (1 - has_many) * larger(1, smaller(keys // _PIECE_KEYS, _MOST_PIECES))
         many = ManyRowsKernel(**self.settings)
         few = FewRowsKernel(together=self._heads_together(), **self.settings)
         tile = View.new((many.scratch_size(self.target),), local=True)
@@ -90,7 +90,7 @@ class Heads(Standalone):
 def is_fused_attention(node: Node[Layer]) -> bool:
     if not isinstance(node.layer, Attention) or node.output.info.dtype not in _TYPES:
         return False
-    return all(x.shape[-1] != 0 for x in node.inputs[:3])
+    return all(x.shape[-1] != 0 and not is_open(x.shape[-1]) for x in node.inputs[:3])
 
 
 def lower_attention(
@@ -102,7 +102,7 @@ def lower_attention(
     def readable(x: Value, dtype: DType, length: int) -> View:
         """x in that type, with dense rows of that length."""
         view = storage.read(x)
-        is_dense = length == 1 or (view.shape[-1:] == (length,) and view.strides[-1] == 1)
+        is_dense = length == 1 or (view.shape[-1:] not in ((), (1,)) and view.strides[-1] == 1)
         if is_dense and view.dtype is dtype:
             return view
         before.append(_converted(dense := View.new((*view.shape[:-1], length), dtype), view))

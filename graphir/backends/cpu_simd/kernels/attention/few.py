@@ -6,29 +6,31 @@ its rows, and a second kernel joins the pieces, so that a single head can keep m
 
 import math
 import operator
+from collections.abc import Callable
 
 import attrs
 
 from graphir.backends.cpu_simd.kernels.attention.heads import (
-    BLOCK_KEYS,
     LOWEST,
     AttentionKernel,
     Head,
     Row,
     each_piece,
     powers_of,
-    prefetch_row,
     spans,
 )
 from graphir.backends.cpu_simd.kernels.rows import larger
 from graphir.backends.cpu_simd.native.calls import KernelEmitter
-from graphir.backends.cpu_simd.native.emitter import Pointer, Reg
+from graphir.backends.cpu_simd.native.emitter import Pointer, Reg, Variable
 from graphir.backends.cpu_simd.native.lanes import load_lanes, store_lanes
 from graphir.backends.cpu_simd.native.runs import across_lanes, first_lanes
 from graphir.multiples import round_up
 
 # So many sums at a time hide the latency of a multiply-add.
 _SUMS = 8
+# Keys and values take short turns, and one line of each row is asked for ahead. That keeps the
+# core's own prefetcher on both; asking for every line crowds it out, and is far slower.
+_BLOCK_KEYS = 32
 
 
 def partial_size(width: int, lanes: int) -> int:
@@ -60,8 +62,8 @@ class FewRowsKernel(AttentionKernel):
                 partial.top.store(code.vector(LOWEST))
                 for at in code.loop(self.width + code.target.lanes, step=code.target.lanes):
                     (partial.totals + at).store(code.vector(0))
-            for first in code.loop(end, start, BLOCK_KEYS):
-                stop = code.intrinsic("smin", first + BLOCK_KEYS, end)
+            for first in code.loop(end, start, _BLOCK_KEYS):
+                stop = code.intrinsic("smin", first + _BLOCK_KEYS, end)
                 for row in code.loop(head.rows, step=self.together):
                     parts = [_Partial(head, scratch, piece, row + n) for n in range(self.together)]
                     stretch.attend(head.row(row), first, stop, parts)
@@ -105,7 +107,7 @@ class _Stretch:
     def __init__(self, head: Head, together: int) -> None:
         self.head, self.kernel, self.code = head, head.kernel, head.code
         self.lanes = self.code.target.lanes
-        self.scores = [self.code.stack("float", BLOCK_KEYS) for _ in range(together)]
+        self.scores = [self.code.stack("float", _BLOCK_KEYS) for _ in range(together)]
 
     def bounds(self, piece: Reg) -> tuple[Reg, Reg]:
         """This piece's share of the keys that any row may see."""
@@ -115,8 +117,8 @@ class _Stretch:
             own_start, own_end = head.band(head.row(row))
             start.set(code.intrinsic("smin", start.get(), own_start))
             end.set(code.intrinsic("smax", end.get(), own_end))
-        blocks = (end.get() - start.get() + (BLOCK_KEYS - 1)) // BLOCK_KEYS
-        first, stop = (blocks * (piece + n) // head.a.pieces * BLOCK_KEYS for n in (0, 1))
+        blocks = (end.get() - start.get() + (_BLOCK_KEYS - 1)) // _BLOCK_KEYS
+        first, stop = (blocks * (piece + n) // head.a.pieces * _BLOCK_KEYS for n in (0, 1))
         return start.get() + first, code.intrinsic("smin", start.get() + stop, end.get())
 
     def attend(self, row: Row, first: Reg, stop: Reg, partials: list[_Partial]) -> None:
@@ -153,23 +155,35 @@ class _Stretch:
         """A vector of scores for each row. The same keys' values are asked for meanwhile."""
         code, head = self.code, self.head
         sums = [code.variable(code.vector(0)) for _ in rows]
-        for feature, parts in spans(code, self.kernel.depth, _SUMS):
-            queries = [[load_lanes(head.q.at(r) + feature, p, fill=0) for p in parts] for r in rows]
-            trees = [_LaneSums() for _ in rows]
-            for at in range(self.lanes):
-                key = code.intrinsic("smin", first + at, stop - 1)
-                prefetch_row(head.v.row(key) + feature, parts[-1].stop)
-                vectors = [load_lanes(head.k.row(key) + feature, part, fill=0) for part in parts]
-                for query, tree in zip(queries, trees, strict=True):
-                    tree.add(_products(query, vectors))
-            for total, tree in zip(sums, trees, strict=True):
-                total.set(total.get() + tree.result)
+        is_whole, stride = first + self.lanes <= stop, head.k.row_stride
+        with code.when(is_whole):
+            self._add_products(rows, sums, first, lambda _: stride)
+        with code.when(~is_whole):
+            # The last key is repeated.
+            self._add_products(rows, sums, first, lambda at: stride * _as_number(first + at < stop))
         scores = [head.capped(total.get() * self.kernel.scale) for total in sums]
         if mask := head.mask:
             scores = [
                 x + head.bias(mask.at(r), first, stop) for x, r in zip(scores, rows, strict=True)
             ]
         return [code.select(first_lanes(stop - first), x, -math.inf) for x in scores]
+
+    def _add_products(
+        self, rows: list[Row], sums: list[Variable], first: Reg, step_to: Callable[[int], Reg]
+    ) -> None:
+        code, head = self.code, self.head
+        for feature, parts in spans(code, self.kernel.depth, _SUMS):
+            queries = [[load_lanes(head.q.at(r) + feature, p, fill=0) for p in parts] for r in rows]
+            trees = [_LaneSums() for _ in rows]
+            key, value = head.k.row(first) + feature, head.v.row(first) + feature
+            for at in range(self.lanes):
+                value.prefetch()
+                vectors = [load_lanes(key, part, fill=0) for part in parts]
+                for query, tree in zip(queries, trees, strict=True):
+                    tree.add(_products(query, vectors))
+                key, value = key + step_to(at + 1), value + head.v.row_stride
+            for total, tree in zip(sums, trees, strict=True):
+                total.set(total.get() + tree.result)
 
     def _weigh_values(
         self, first: Reg, count: Reg, partials: list[_Partial], decays: list[Reg]
@@ -180,7 +194,7 @@ class _Stretch:
         for feature, parts in spans(code, self.kernel.width, vectors):
             sums = [[code.variable(code.vector(0)) for _ in parts] for _ in partials]
             for key in code.loop(count):
-                prefetch_row(head.k.row(first + key + BLOCK_KEYS) + feature, parts[-1].stop)
+                (head.k.row(first + key + _BLOCK_KEYS) + feature).prefetch()
                 value = head.v.row(first + key) + feature
                 terms = [load_lanes(value, part, fill=0) for part in parts]
                 for line, totals in zip(self.scores, sums, strict=True):
@@ -191,6 +205,10 @@ class _Stretch:
                 for part, total in zip(parts, totals, strict=True):
                     place = partial.sums + feature + part.start
                     place.store(code.multiply_add(place.load(lanes), decay, total.get()))
+
+
+def _as_number(condition: Reg) -> Reg:
+    return condition.convert("zext", "i64")
 
 
 def _products(xs: list[Reg], ys: list[Reg]) -> Reg:

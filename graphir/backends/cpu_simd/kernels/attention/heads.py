@@ -19,11 +19,8 @@ from graphir.tensor import DType
 
 T = TypeVar("T")
 
-BLOCK_KEYS = 64
 LOWEST = float(np.finfo(np.float32).min)
 """The largest score before any is seen. Unlike -inf, it can be subtracted from -inf."""
-
-_LINE = 16
 
 
 def _power(x: Expr) -> Expr:
@@ -200,8 +197,3 @@ def spans(code: Emitter, size: int, vectors: int) -> Iterator[tuple[Reg, list[ra
     for start, stop, count in ((0, whole, step), (whole, size, size - whole)):
         for first in code.loop(stop, start, step):
             yield first, [range(count)[at : at + lanes] for at in range(0, count, lanes)]
-
-
-def prefetch_row(row: Pointer, size: int) -> None:
-    for feature in range(0, min(size, 16 * _LINE), _LINE):
-        (row + feature).prefetch()

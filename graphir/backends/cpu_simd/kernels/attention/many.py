@@ -12,14 +12,12 @@ from collections.abc import Callable, Iterator, Sequence
 import attrs
 
 from graphir.backends.cpu_simd.kernels.attention.heads import (
-    BLOCK_KEYS,
     LOWEST,
     AttentionKernel,
     Head,
     Row,
     each_piece,
     powers_of,
-    prefetch_row,
 )
 from graphir.backends.cpu_simd.kernels.rows import larger
 from graphir.backends.cpu_simd.kernels.sliding import each_vector
@@ -33,15 +31,17 @@ from graphir.multiples import round_up
 TILE_VECTORS = 3
 """A piece of work is at most this many vectors of rows."""
 
+_BLOCK_KEYS = 64
 _KEYS_TOGETHER = 4
 _UNROLL = 2
+_LINE = 16
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
 class ManyRowsKernel(AttentionKernel):
     def scratch_size(self, target: Target) -> int:
         """The queries, the scores and the sums, all transposed."""
-        lines = self.depth + BLOCK_KEYS + round_up(self.width, target.lanes)
+        lines = self.depth + _BLOCK_KEYS + round_up(self.width, target.lanes)
         return lines * TILE_VECTORS * target.lanes
 
     def emit(self, code: KernelEmitter) -> None:
@@ -64,7 +64,7 @@ class _Tile:
         self.first_row, stop = (vectors * (piece + n) // pieces * lanes for n in (0, 1))
         self.rows = stop - self.first_row
         self.queries, self.scores = scratch, scratch + self.kernel.depth * self.pitch
-        self.sums = self.scores + BLOCK_KEYS * self.pitch
+        self.sums = self.scores + _BLOCK_KEYS * self.pitch
         self.q, self.y, self.masks = (code.stack("ptr", self.pitch) for _ in range(3))
         self.starts, self.ends = (code.stack("i32", self.pitch) for _ in range(2))
         self.tops, self.totals, self.decays = (code.stack("float", self.pitch) for _ in range(3))
@@ -75,8 +75,8 @@ class _Tile:
         if self.head.mask:
             start, end = self._without_hidden_ends(start, end)
         self._pack_queries()
-        for first in code.loop(end, start, BLOCK_KEYS):
-            count = code.intrinsic("smin", end - first, BLOCK_KEYS)
+        for first in code.loop(end, start, _BLOCK_KEYS):
+            count = code.intrinsic("smin", end - first, _BLOCK_KEYS)
             for vectors in self._each_width():
                 self._score(vectors, first, count)
             for row in self._each_vector():
@@ -172,8 +172,8 @@ class _Tile:
         code, head, height = self.code, self.head, self.height
         for key in code.loop(count, step=height):
             for ahead in code.loop(first + key + height, first + key):
-                prefetch_row(head.k.row(ahead + 2 * height), self.kernel.depth)
-                prefetch_row(head.v.row(ahead), self.kernel.width)
+                _prefetch_row(head.k.row(ahead + 2 * height), self.kernel.depth)
+                _prefetch_row(head.v.row(ahead), self.kernel.width)
             picks = (code.intrinsic("smin", key + at, count - 1) for at in range(height))
             keys = [head.k.row(first + pick) for pick in picks]
             factors = functools.partial(_elements, keys)
@@ -197,7 +197,7 @@ class _Tile:
                 masks = [self._mask_row(row + at) for at in range(lanes)]
                 square = [head.bias(mask, first + key, first + count) for mask in masks]
                 for mask in masks:
-                    (mask + (first + key + BLOCK_KEYS)).prefetch()
+                    (mask + (first + key + _BLOCK_KEYS)).prefetch()
                 for at, column in enumerate(transposed(square)):
                     place = scores + key * self.pitch + at * self.pitch
                     place.store(place.load(lanes) + column)
@@ -291,3 +291,9 @@ class _Tile:
 def _elements(starts: Sequence[Pointer], index: Reg, stride: Int = 1) -> list[Pointer]:
     offset = index * stride
     return [start + offset for start in starts]
+
+
+def _prefetch_row(row: Pointer, size: int) -> None:
+    """Heads that are read in place have rows too far apart to be foreseen."""
+    for feature in range(0, min(size, 16 * _LINE), _LINE):
+        (row + feature).prefetch()
