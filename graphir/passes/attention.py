@@ -1,5 +1,6 @@
 """Recognises scaled dot-product attention, through the many ways in which exporters spell it."""
 
+import itertools
 import math
 
 import attrs
@@ -147,9 +148,16 @@ def _scores(x: Value, steps: int) -> _Scores | None:
         return attrs.evolve(inner, softcap=1.0) if inner and is_bare else None
     for source, mask in _maskings(x):
         inner = _scores(source, steps - 1) if source.shape == x.shape else None
-        if inner is not None and inner.shape == x.shape:
-            return attrs.evolve(inner, masks=(*inner.masks, mask))
+        if inner is not None and all(_carries_over(m, inner.shape, x.shape) for m in inner.masks):
+            return attrs.evolve(inner, shape=x.shape, masks=(*inner.masks, mask))
     return None
+
+
+def _carries_over(mask: Value | _Fill, old: Shape, new: Shape) -> bool:
+    """Whether a mask means the same after a reshape, as one for each head does in Swin's."""
+    shape = (mask.condition if isinstance(mask, _Fill) else mask).shape
+    varied = len(list(itertools.dropwhile(lambda size: size == 1, shape)))
+    return len(shape) <= len(new) and old[::-1][:varied] == new[::-1][:varied]
 
 
 def _maskings(x: Value) -> list[tuple[Value, Value | _Fill]]:

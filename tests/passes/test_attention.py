@@ -87,6 +87,15 @@ def test_heads_that_are_joined_with_the_batch_are_split_for_the_mask():
     assert set(kinds(graph)) == {"Attention", "Reshape"}
 
 
+@pytest.mark.parametrize(("bias", "count"), [((1, 3, 5, 5), 1), ((4, 3, 5, 5), 0)])
+def test_windows_are_split_from_the_batch_between_two_masks(bias, count):
+    def swin(x):
+        scores = (x @ x.transpose((0, 1, 3, 2)) + noise(*bias)).reshape((2, 2, 3, 5, 5))
+        return softmax((scores + noise(2, 1, 5, 5)).reshape((4, 3, 5, 5))) @ x
+
+    assert kinds(checked(swin, (4, 3, 5, 8))).count("Attention") == count
+
+
 def test_repeated_keys_are_shared_as_pytorch_exports_them():
     def repeated(x):
         copies = add(layers.BroadcastTo(shape=(2, 2, 3, 7, 8)), x.reshape((2, 2, 1, 7, 8)))
