@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from graphir.cli import main
-from tests.platforms.test_answers import DIGITS
+from tests.platforms.test_answers import DIGITS, IS_EMULATED
 
 
 @pytest.mark.parametrize(
@@ -19,6 +19,8 @@ from tests.platforms.test_answers import DIGITS
     ],
 )
 def test_a_command_writes_its_file_and_can_be_repeated(tmp_path, monkeypatch, command, made):
+    if IS_EMULATED and "--html" in command:
+        pytest.skip("it measures the CPU's peak, which takes an emulator minutes")
     monkeypatch.chdir(tmp_path)
     Path("in").mkdir()
     shutil.copyfile(DIGITS / "model.onnx", "modèle.onnx")
