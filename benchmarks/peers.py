@@ -37,7 +37,7 @@ def onnx_runtime(job: Job) -> Call:
     return lambda: session.run(job.outputs, job.inputs)
 
 
-def openvino(job: Job) -> Call:
+def openvino(job: Job, precision: str = "f32") -> Call:
     import openvino as ov
 
     core = ov.Core()
@@ -48,7 +48,7 @@ def openvino(job: Job) -> Call:
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": job.threads,
         # Left alone, it computes in bfloat16 wherever the CPU can.
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision,
     }
     compiled = core.compile_model(model, "CPU", settings)
     request = compiled.create_infer_request()

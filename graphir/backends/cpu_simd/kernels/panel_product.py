@@ -69,9 +69,9 @@ class PanelKernel(Kernel):
         are_uneven = code.stack("i1", TALLEST_BAND)
         panels = ceil_div(self.columns, self.layout.weights.columns)
         tiles = _ceil_div(a.rows, height)
-        bands = _ceil_div(tiles, a.band_tiles)
-        one_each = _ceil_div(bands, a.threads) * a.threads
-        bands = code.select(a.rows >= a.threads * _FEWEST_ROWS_OF_A_THREAD, one_each, bands)
+        fitting = _ceil_div(tiles, a.band_tiles)
+        most = code.intrinsic("smax", a.rows // _FEWEST_ROWS_OF_A_THREAD, fitting)
+        bands = code.intrinsic("smin", _ceil_div(fitting, a.threads) * a.threads, most)
         start, stop = (bands * panels * (a.share + n) // a.shares for n in (0, 1))
         for number in code.loop(_ceil_div(stop, panels), start // panels):
             top, bottom = (tiles * (number + n) // bands * height for n in (0, 1))

@@ -24,6 +24,7 @@ from graphir.backends.cpu_simd.planning.panel_weights import (
     Panels,
     group_size,
 )
+from graphir.backends.cpu_simd.planning.splitting import useful_threads
 from graphir.backends.cpu_simd.planning.standalone import Standalone
 from graphir.backends.cpu_simd.target import Target
 from graphir.graph import Node, Value
@@ -34,11 +35,15 @@ from graphir.kernel.nest import copy
 from graphir.kernel.views import View
 from graphir.layers import FullyConnected, Layer
 from graphir.layers.block_weights import BlockProduct
+from graphir.sizes import typical
 from graphir.tensor import Array, DType
 
 # Fewer floats than this stay in the cache, where their width hardly matters.
 _FEWEST_WEIGHTS = 1 << 16
 _FEWEST_COLUMNS = 64
+# Each band reads all the weights, so long rows do better to outgrow the cache.
+_LOWEST_BAND = 96
+_BYTES_PER_CYCLE = 16
 # A thread's share of larger weights is cut further, so that others can take over from it.
 _CHUNK_BYTES, _MOST_CHUNKS_PER_THREAD = 1 << 20, 4
 
@@ -142,9 +147,13 @@ class PanelProduct(Standalone):
             guarded=self.guarded,
         )
         tile_bytes = groups * layout.group_bytes
-        tiles = min(self.target.cache_bytes // 2 // tile_bytes, TALLEST_BAND // layout.height) or 1
+        fitting = self.target.cache_bytes // 2 // tile_bytes * layout.height
+        tiles = min(max(fitting, _LOWEST_BAND), TALLEST_BAND) // layout.height
         band = View.new((tiles * tile_bytes,), DType.UINT8, local=True)
         spare_row = View.new((groups * layout.weights.group,), local=True)
+        threads = useful_threads(
+            self.weights.nbytes * typical(x.shape[0]) / _BYTES_PER_CYCLE, threads
+        )
         chunks = min(self.weights.nbytes // threads // _CHUNK_BYTES, _MOST_CHUNKS_PER_THREAD)
         shares = threads * max(chunks, 1) if threads > 1 else 1
 

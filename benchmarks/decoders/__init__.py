@@ -1,0 +1,1 @@
+"""Races a language model against ONNX Runtime, its GenAI library and llama.cpp."""
