@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from graphir.frontends.arranging import counted, sliced
 from graphir.graph import Value
 from graphir.layers import Concat, Gather, Pad, Reduce
 from graphir.layers.reduction import ReduceFunction
 from graphir.limits import check_made
 from graphir.multiples import ceil_div
+from graphir.sizes import is_open
 from graphir.tensor import DType
 
 # Each step that a frame spans is a layer.
@@ -18,13 +20,13 @@ def frames(signal: Value, length: int, step: int) -> Value:
     batch, samples, channels = signal.shape
     count, span = (samples - length) // step + 1, ceil_div(length, step)
     if span > _MOST_STEPS_IN_A_FRAME:
-        check_made("a table of frames", count, length)
-        positions = np.arange(count)[:, None] * step + np.arange(length)
-        return signal.graph.add(Gather(axis=1), signal, signal.graph.constant(positions))
+        check_made("a table of frames", 1 if is_open(count) else count, length)
+        positions = counted(signal.graph, count)[:, None] * step + np.arange(length)
+        return signal.graph.add(Gather(axis=1), signal, positions)
     blocks = count + span - 1
-    whole = _padded(signal, 1, span * step - length)[:, : blocks * step]
+    whole = sliced(_padded(signal, 1, span * step - length), (0, 0, 0), (-1, blocks * step, -1))
     whole = whole.reshape((batch, blocks, step, channels))
-    shifted = (whole[:, start : start + count] for start in range(span))
+    shifted = (sliced(whole, (0, start, 0, 0), (-1, count, -1, -1)) for start in range(span))
     return signal.graph.add(Concat(axis=2), *shifted)[:, :, :length]
 
 
@@ -48,7 +50,7 @@ def overlap_add(x: Value, stride: int, dilation: int) -> Value:
 def _diagonal_sums(x: Value, shift: int) -> Value:
     """Padded rows that are read back `shift` shorter each lie that much further right."""
     *batch, rows, length, channels = x.shape
-    if shift == 1 and isinstance(length, int) and rows > length:
+    if shift == 1 and not is_open(rows, length) and rows > length:
         return _diagonal_sums(_swapped(x), 1)
     if rows == 1:
         return x.reshape((*batch, length, channels))

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from graphir.layers.elementwise import Cast, Unary, UnaryFunction
+from graphir.layers.elementwise import Binary, BinaryFunction, Cast, Unary, UnaryFunction
 from graphir.tensor import DType
 
 if TYPE_CHECKING:
-    from graphir.graph import Value
+    from graphir.graph import Operand, Value
 
 
 def unary(function: UnaryFunction, x: Value) -> Value:
     return x.graph.add(Unary(function=function), x)
+
+
+def binary(function: BinaryFunction, x: Value, y: Operand) -> Value:
+    return x.graph.add(Binary(function=function), *x.graph.operands(x, y, like=x))
 
 
 def cast(x: Value, dtype: DType) -> Value:

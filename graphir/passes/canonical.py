@@ -27,6 +27,7 @@ from graphir.passes.matching import is_per_channel, with_scalar
 from graphir.passes.orders import moves_data, simplest
 from graphir.pattern import Pattern
 from graphir.rewrite import Rewriter, rule
+from graphir.sizes import is_open
 
 
 @rule
@@ -79,7 +80,9 @@ def gather_as_slice(node: Node[Gather], edit: Rewriter) -> Value | None:
     """Constant indices that are evenly spaced. Those out of range stay, to be reported."""
     axis, (x, indices) = node.layer.axis, node.inputs
     length = x.shape[axis]
-    if indices.constant is None or node.layer.batch_dims or not 0 < indices.info.size <= length:
+    if indices.constant is None or node.layer.batch_dims or is_open(length):
+        return None
+    if not 0 < indices.info.size <= length:
         return None
     if int(indices.constant.min()) < -length or int(indices.constant.max()) >= length:
         return None

@@ -15,6 +15,7 @@ from graphir.frontends.onnx.windows import (
 from graphir.graph import Value
 from graphir.layers import Conv, TransposeConv
 from graphir.layers.spatial import reach
+from graphir.sizes import larger
 from graphir.tensor import Quantization
 
 
@@ -71,7 +72,7 @@ def conv_transpose(
             span = reach(window.size[axis], steps["dilations"][axis])
             full = (image[axis] - 1) * steps["strides"][axis] + span + extras[axis]
             excess = full - output_shape[axis - len(image)]
-            before = max(excess // 2 if auto_pad == "SAME_UPPER" else excess - excess // 2, 0)
+            before = larger(excess // 2 if auto_pad == "SAME_UPPER" else excess - excess // 2, 0)
             after = excess - before
         padding.append((before, after - extras[axis]))
     steps["padding"] = tuple(padding)

@@ -7,10 +7,12 @@ from collections.abc import Container, Sequence
 import attrs
 
 from graphir.errors import ShapeError
+from graphir.frontends.arranging import counted
 from graphir.frontends.onnx.converting import Operator, converts
 from graphir.graph import Value
-from graphir.layers import Reduce
+from graphir.layers import Gather, Reduce
 from graphir.layers.base import broadcast_shapes
+from graphir.sizes import is_open, same
 
 _TERM = r"[a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?"
 _EQUATION = re.compile(rf"({_TERM}(?:,{_TERM})*)(?:->({_TERM}))?")
@@ -77,13 +79,18 @@ def _diagonals(term: _Term) -> _Term:
         repeated = [axis for axis, each in enumerate(term.labels) if each == label]
         if len(repeated) == 1:
             continue
-        if len({term.value.shape[axis] for axis in repeated}) > 1:
+        (size,) = term.sizes([label])
+        if not all(same(term.value.shape[axis], size) for axis in repeated):
             raise ShapeError(f"the axes called {label!r} of shape {term.value.shape} differ")
         others = [axis for axis in range(len(term.labels)) if axis not in repeated]
-        (size,), x = term.sizes([label]), term.value.transpose(others + repeated)
-        flat = x.reshape((*x.shape[: len(others)], size ** len(repeated)))
-        step = sum(size**power for power in range(len(repeated)))
-        term = _Term(flat[..., ::step], [*(term.labels[axis] for axis in others), label])
+        x = term.value.transpose(others + repeated)
+        flat = x.reshape((*x.shape[: len(others)], math.prod([size] * len(repeated))))
+        step = sum(math.prod([size] * power) for power in range(len(repeated)))
+        if is_open(step):
+            diagonal = x.graph.add(Gather(axis=len(others)), flat, counted(x.graph, size) * step)
+        else:
+            diagonal = flat[..., ::step]
+        term = _Term(diagonal, [*(term.labels[axis] for axis in others), label])
     return term
 
 

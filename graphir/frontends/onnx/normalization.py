@@ -22,6 +22,7 @@ from graphir.layers import (
 from graphir.layers.composing import widen
 from graphir.layers.normalization import standardized
 from graphir.layers.reduction import reduce_keeping_dims
+from graphir.sizes import same, typical
 from graphir.tensor import DType
 
 # With fewer, each channel's means are hardly smaller than the image.
@@ -82,7 +83,7 @@ def group_norm(
     stash_type: DType = DType.FLOAT32,
 ) -> Value:
     batch, channels = x.shape[:2]
-    if num_groups < 1 or channels % num_groups:
+    if num_groups < 1 or not same(channels % num_groups, 0):
         raise ShapeError(f"{num_groups} groups do not divide {channels} channels")
     fits = {scale.shape, offset.shape} <= {(channels,), (num_groups,)}
     if fits and _has_large_groups(x, num_groups):
@@ -96,7 +97,7 @@ def group_norm(
 def _has_large_groups(x: Value, groups: int) -> bool:
     if x.info.dtype is not DType.FLOAT32 or x.info.rank < 3 or not x.info.size:
         return False
-    return x.shape[1] % groups == 0 and math.prod(x.shape[2:]) >= _FEWEST_PIXELS
+    return x.shape[1] % groups == 0 and typical(math.prod(x.shape[2:])) >= _FEWEST_PIXELS
 
 
 def _normalize_groups(

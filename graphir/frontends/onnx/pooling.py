@@ -3,10 +3,11 @@
 import math
 from typing import Unpack
 
-import numpy as np
+import attrs
 
 from graphir.errors import ShapeError
-from graphir.frontends.onnx.converting import Ints, Operator, converts
+from graphir.frontends.arranging import counted
+from graphir.frontends.onnx.converting import Ints, Operator, Sizes, converts
 from graphir.frontends.onnx.windows import (
     Window,
     WindowAttributes,
@@ -20,7 +21,7 @@ from graphir.graph import Value
 from graphir.layers import ArgReduce, BroadcastTo, Gather, Pad, Pool, Reduce, ScatterElements
 from graphir.layers.composing import widen
 from graphir.layers.spatial import PoolFunction, reach
-from graphir.limits import check_made
+from graphir.sizes import larger, same
 from graphir.tensor import DType, Shape
 
 
@@ -66,10 +67,28 @@ def lp_pool(
     **attributes: Unpack[WindowAttributes],
 ) -> Value:
     powers = op.unary("abs", widen(x)) ** p
-    means = _pool(op, "average", powers, attributes, ceil_mode)
-    positions = window_over(image_size(x), attributes).positions(image_size(means))
-    counts = (positions >= 0).sum(axis=1).reshape(image_size(means))
-    return op.cast((means * counts) ** (1 / p), x.info.dtype)
+    window = window_over(image_size(x), attributes)
+    layer = Pool(**window.steps, function="average", window=window.size)
+    ceil = ceil_mode and not attributes.get("auto_pad", "").startswith("SAME")
+    counts = layer.output_sizes(window.image, window.size, ceil)
+    # With zeros wherever a window reaches, each mean is of as many taps as the others.
+    axes = zip(
+        window.image,
+        counts,
+        window.size,
+        layer.strides,
+        layer.dilations,
+        layer.padding,
+        strict=True,
+    )
+    padding = tuple(
+        (before, larger((count - 1) * stride + reach(k, dilation) - before - n, 0))
+        for n, count, k, stride, dilation, (before, _) in axes
+    )
+    padded = op.add(Pad(padding=((0, 0), *padding, (0, 0))), channels_last(op, powers))
+    means = op.add(attrs.evolve(layer, padding=((0, 0),) * len(padding)), padded)
+    sums = channels_first(means).reshape((*x.shape[:2], *counts)) * math.prod(window.size)
+    return op.cast(sums ** (1 / p), x.info.dtype)
 
 
 @converts("MaxPool")
@@ -90,18 +109,20 @@ def max_pool(
 def _winners(op: Operator, x: Value, window: Window, shape: Shape, column_major: bool) -> Value:
     """Where in the flattened x each window has its first maximum."""
     planes, pixels = math.prod(shape[:2]), math.prod(window.image)
-    positions = window.positions(shape[2:])
-    places, taps = positions.shape
-    # A tap in the padding looks at the window's first pixel instead, which changes no winner.
-    first = np.take_along_axis(positions, (positions >= 0).argmax(axis=1, keepdims=True), axis=1)
-    positions = np.where(positions < 0, first, positions)
-    patches = op.add(Gather(axis=1), x.reshape((planes, pixels)), op.constant(positions))
+    table = math.prod(shape[2:]), math.prod(window.size)
+    taps = list(window.taps(op.graph, shape[2:]))
+
+    def positions(order: int) -> Value:
+        (flat, _), *others = list(zip(taps, window.image, strict=True))[::order]
+        for at, length in others:
+            flat = flat * length + at
+        return flat.reshape(table)
+
+    patches = op.add(Gather(axis=1), x.reshape((planes, pixels)), positions(1))
     tap = op.add(ArgReduce(function="max", axis=2, dtype=DType.INT64), patches)
-    check_made("a table of places", max(planes, pixels))
-    if column_major:
-        positions = np.arange(pixels).reshape(window.image, order="F").ravel()[positions]
-    found = op.add(Gather(axis=0), op.constant(positions.ravel()), tap + np.arange(places) * taps)
-    return (found + np.arange(planes)[:, None] * pixels).reshape(shape)
+    listed = positions(-1 if column_major else 1).reshape((math.prod(table),))
+    found = op.add(Gather(axis=0), listed, tap + counted(op.graph, table[0]) * table[1])
+    return (found + counted(op.graph, planes)[:, None] * pixels).reshape(shape)
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool")
@@ -125,7 +146,7 @@ def max_unpool(
     op: Operator,
     x: Value,
     indices: Value,
-    output_shape: Ints | None = None,
+    output_shape: Sizes | None = None,
     **attributes: Unpack[WindowAttributes],
 ) -> Value:
     window = window_over(image_size(x), attributes)
@@ -143,7 +164,7 @@ def max_unpool(
 def col2im(
     op: Operator,
     x: Value,
-    image_shape: Ints,
+    image_shape: Sizes,
     block_shape: Ints,
     **attributes: Unpack[WindowAttributes],
 ) -> Value:
@@ -156,7 +177,7 @@ def col2im(
     )
     batch, depth, places = x.info.dims("NCL")
     taps = math.prod(block_shape)
-    if depth % taps or places != math.prod(counts):
+    if not (same(depth % taps, 0) and same(places, math.prod(counts))):
         raise ShapeError(f"{x.shape} does not hold {counts} blocks of {block_shape}")
     planes = batch * (depth // taps)
     # One axis after another, its taps and places become its pixels.

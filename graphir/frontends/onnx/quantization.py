@@ -3,12 +3,13 @@
 import numpy as np
 
 from graphir.errors import ShapeError
+from graphir.frontends.arranging import counted
 from graphir.frontends.block_weights import dequantized_blocks
 from graphir.frontends.onnx.converting import Operator, converts
 from graphir.graph import Value
 from graphir.layers import Cast, Clip, Dequantize, DynamicQuantize, Gather, Quantize
 from graphir.layers.composing import widen
-from graphir.limits import check_made
+from graphir.sizes import same_shape
 from graphir.tensor import Array, DType, Quantization, TensorInfo
 
 
@@ -114,7 +115,7 @@ def _spread(op: Operator, parameter: Value, x: Value, axis: int, block_size: int
     if not block_size:
         return parameter.reshape((length, *[1] * (x.info.rank - 1 - axis)))
     blocks = (*x.shape[:axis], -(-length // block_size), *x.shape[axis + 1 :])
-    if parameter.shape != blocks:
+    if not same_shape(parameter.shape, blocks):
         raise ShapeError(f"blocks of {block_size} need scales {blocks}, not {parameter.shape}")
-    check_made("a table of blocks", length)
-    return op.add(Gather(axis=axis), parameter, op.constant(np.arange(length) // block_size))
+    block = op.binary("floor_div", counted(op.graph, length), block_size)
+    return op.add(Gather(axis=axis), parameter, block)

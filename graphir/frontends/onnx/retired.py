@@ -6,6 +6,7 @@ from graphir.frontends.onnx.converting import Floats, Ints, Operator, converts
 from graphir.frontends.onnx.movement import strided_slice
 from graphir.graph import Value
 from graphir.layers.reduction import reduce_keeping_dims
+from graphir.sizes import at_least
 
 
 @converts("Affine")
@@ -44,7 +45,8 @@ def crop(op: Operator, x: Value, *, border: Ints, scale: Ints = ()) -> Value:
     _, _, height, width = x.info.dims("NCHW")
     left, top, right, bottom = border
     rows, columns = scale or (height - top - bottom, width - left - right)
-    if min(*border, rows, columns) < 0 or top + rows > height or left + columns > width:
+    spare = *border, rows, columns, height - top - rows, width - left - columns
+    if not all(at_least(each, 0) for each in spare):
         raise ShapeError(f"border {border} and scale {scale} do not fit in {height}x{width}")
     return x[:, :, top : top + rows, left : left + columns]
 

@@ -12,6 +12,7 @@ from graphir.frontends.onnx.windows import channels_first, channels_last, image_
 from graphir.graph import Value
 from graphir.layers import Clip, Gather
 from graphir.layers.composing import widen
+from graphir.sizes import is_open, larger, same_shape
 from graphir.tensor import DType
 
 Mode: TypeAlias = Literal["nearest", "linear", "cubic", "bilinear", "bicubic"]
@@ -31,7 +32,9 @@ def grid_sample(
     padding_mode: Outside = "zeros",
 ) -> Value:
     image, (batch, channels) = image_size(x), x.shape[:2]
-    if grid.info.rank != x.info.rank or (grid.shape[0], grid.shape[-1]) != (batch, len(image)):
+    if grid.info.rank != x.info.rank or not same_shape(
+        grid.shape[:: x.info.rank - 1], (batch, len(image))
+    ):
         raise ShapeError(f"a grid of shape {grid.shape} does not fit an image of {x.shape}")
     grid = widen(grid)
     pixels = channels_last(op, op.cast(x, grid.info.dtype))
@@ -61,15 +64,22 @@ def _taps(
     taps = []
     for offset, weight in _weights(place - low, mode).items():
         at = low + offset
-        if outside == "reflection" and size > 1:
-            period = 2 * (size - aligned)
+        if outside == "reflection":
+            period = larger(2 * (size - aligned), 1)
             at = op.binary("floor_mod", at, period)
             at = op.binary("minimum", at, (period - (not aligned)) - at)
-        inside = op.add(Clip(high=size - 1), op.select(op.compare("equal", at, at), at, 0))
+        inside = clamped(op, op.select(op.compare("equal", at, at), at, 0), size - 1)
         if outside == "zeros":
             weight = op.select(op.compare("equal", at, inside), weight, 0)
         taps.append((op.cast(inside, DType.INT32), weight))
     return taps
+
+
+def clamped(op: Operator, x: Value, last: int) -> Value:
+    """Between 0 and a size."""
+    if is_open(last):
+        return op.binary("minimum", op.add(Clip(), x), last)
+    return op.add(Clip(high=last), x)
 
 
 def _weights(fraction: Value, mode: Mode) -> dict[int, Value]:

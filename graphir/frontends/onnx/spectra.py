@@ -9,6 +9,7 @@ from graphir.frontends.overlapping import frames
 from graphir.graph import Value
 from graphir.layers.composing import widen
 from graphir.limits import check_made
+from graphir.sizes import at_least
 from graphir.tensor import DType
 
 
@@ -48,7 +49,7 @@ def stft(
     _, samples, _ = signal.info.dims("NLC")
     if length is None:
         length = samples if window is None else window.info.size
-    if step < 1 or not 1 <= length <= samples:
+    if step < 1 or length < 1 or not at_least(samples, length):
         raise ShapeError(f"cannot cut frames of {length}, {step} apart, from {samples} samples")
     cut = frames(widen(signal), length, step)
     if window is not None:

@@ -1,17 +1,20 @@
 """What convolution and pooling share: the layout, and the attributes of a sliding window."""
 
-import math
+from collections.abc import Iterator
 from typing import Literal, TypedDict
 
 import attrs
-import numpy as np
 
 from graphir.errors import ShapeError
+from graphir.frontends.arranging import counted, stood_along
 from graphir.frontends.onnx.converting import Ints, Operator
-from graphir.graph import Value
+from graphir.graph import Graph, Value
+from graphir.layers import Compare, Select
+from graphir.layers.composing import binary
 from graphir.layers.spatial import Padding, same_padding
 from graphir.limits import check_made
-from graphir.tensor import Array, Shape
+from graphir.sizes import is_open
+from graphir.tensor import Shape
 
 
 class WindowAttributes(TypedDict, total=False):
@@ -38,17 +41,26 @@ class Window:
     size: Shape
     steps: Steps
 
-    def positions(self, counts: Shape) -> Array:
-        """[places, taps]: each tap's index in the flattened image, or -1 in the padding."""
+    def taps(self, graph: Graph, counts: Shape) -> Iterator[Value]:
+        """For each axis, the pixel of each tap at each place. They broadcast to [*counts, *size].
+
+        A tap in the padding stands at its window's first pixel instead.
+        """
         rank = len(self.image)
-        check_made("a table of taps", *counts, *self.size)
-        grid = np.indices((*counts, *self.size), sparse=True)
-        flat, is_inside = np.zeros((), np.int64), np.ones((), bool)
+        if not is_open(*counts):
+            check_made("a table of taps", *counts, *self.size)
         for axis, length in enumerate(self.image):
-            start = grid[axis] * self.steps["strides"][axis] - self.steps["padding"][axis][0]
-            at = start + grid[rank + axis] * self.steps["dilations"][axis]
-            flat, is_inside = flat * length + at, is_inside & (at >= 0) & (at < length)
-        return np.where(is_inside, flat, -1).reshape(math.prod(counts), math.prod(self.size))
+            dilation, (before, _) = self.steps["dilations"][axis], self.steps["padding"][axis]
+            places = stood_along(counted(graph, counts[axis]), axis, 2 * rank)
+            start = places * self.steps["strides"][axis] - before
+            at = (
+                start
+                + stood_along(counted(graph, self.size[axis]), rank + axis, 2 * rank) * dilation
+            )
+            first = binary("maximum", start, binary("floor_mod", start, dilation))
+            at = binary("maximum", at, first)
+            is_inside = graph.add(Compare(function="less"), *graph.operands(at, length, like=at))
+            yield graph.add(Select(), is_inside, at, binary("minimum", first, length - 1))
 
 
 def window_over(image: Shape, attributes: WindowAttributes, kernel: Shape | None = None) -> Window:
