@@ -34,11 +34,12 @@ def run_pass(each: Callable[[Graph], object], graph: Graph) -> None:
 
 
 def takes_symbols(work: T) -> T:
-    """Marks a pass or a rule as one that takes graphs with open sizes.
+    """Marks a pass, a rule or a layer's class as one that takes graphs with open sizes.
 
     Without the mark, `compile` gives it a static graph for each shape that is fed.
     """
-    vars(work.function if isinstance(work, Rule) else work)["takes_symbols"] = True
+    marked: Any = work.function if isinstance(work, Rule) else work
+    marked.takes_symbols = True
     return work
 
 

@@ -1,6 +1,7 @@
 """Graphs written by hand. `docs/builder.md` is the guide."""
 
 from graphir.builder.block_weights import BlockWeightMethods
+from graphir.builder.control import ControlMethods
 from graphir.builder.conversion import ConversionMethods
 from graphir.builder.detection import DetectionMethods
 from graphir.builder.elementwise import ElementwiseMethods
@@ -15,6 +16,7 @@ from graphir.builder.spatial import SpatialMethods
 
 class GraphBuilder(
     BlockWeightMethods,
+    ControlMethods,
     ConversionMethods,
     DetectionMethods,
     ElementwiseMethods,

@@ -9,6 +9,7 @@ import numpy as np
 from graphir.errors import GraphError
 from graphir.graph import Value
 from graphir.layers.spatial import Padding
+from graphir.sizes import Dim
 from graphir.tensor import Shape
 
 Sizes: TypeAlias = int | Sequence[int]
@@ -17,6 +18,8 @@ Pairs: TypeAlias = int | Sequence[int | Sequence[int]]
 
 
 def whole(name: str, value: object) -> int:
+    if isinstance(value, Dim):
+        return value
     if not isinstance(value, numbers.Integral):
         raise GraphError(f"{name} takes whole numbers, not {value!r}")
     return int(value)
@@ -24,8 +27,8 @@ def whole(name: str, value: object) -> int:
 
 def real(name: str, value: object) -> float:
     """`value` as a Python number. An int stays one, since a float would round a large one."""
-    if isinstance(value, numbers.Integral):
-        return int(value)
+    if isinstance(value, numbers.Integral | Dim):
+        return whole(name, value)
     if not isinstance(value, numbers.Real):
         raise GraphError(f"{name} takes a number, not {value!r}")
     return float(value)

@@ -1,17 +1,22 @@
 """What the builder's families of methods share: the graph, its boundary and its constants."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypedDict
 
 import attrs
 import numpy as np
 import numpy.typing as npt
 
+from graphir.builder.arguments import whole
 from graphir.errors import GraphError, ShapeError
 from graphir.graph import Graph, Operand, Value
+from graphir.graph.bodies import Argument
 from graphir.graph.equality import Equality
-from graphir.layers import Arithmetic, Input, Layer, Output
+from graphir.graph.sizing import symbols_made
+from graphir.layers import Arithmetic, Input, Layer, Output, SizeTensor
 from graphir.layers.base import Rounding
+from graphir.sizes import Dim, is_open, noting, symbol, symbols_of
 from graphir.tensor import Array, DType, Quantization, TensorInfo
 
 
@@ -29,20 +34,32 @@ class BuilderBase:
 
     def __init__(self) -> None:
         self._graph = Graph()
+        self._open_bodies = 0
 
     def input(
         self,
         name: str,
-        shape: Sequence[int],
+        shape: Sequence[int | str],
         dtype: npt.DTypeLike = "float32",
         quantization: Quantization | None = None,
     ) -> Value:
-        """A tensor that the caller feeds. Positional inputs are in the order of these calls."""
+        """A tensor that the caller feeds. Positional inputs are in the order of these calls.
+
+        A name in `shape` is an open size, which each call gives a value.
+        """
+        self._check_outermost("input")
+        if isinstance(shape, tuple | list):
+            shape = [symbol(checked_name(n)) if isinstance(n, str) else n for n in shape]
         info = TensorInfo(shape, dtype, checked_quantization(quantization))
+        if names := {each.name for each in symbols_of(*info.shape)}:
+            made = {each.name for node in self._graph.dag for each in symbols_made(node)}
+            for taken in sorted(names & made):
+                raise GraphError(f"size {taken!r} comes from the data; give {name!r} another")
         return self._graph.add(Input(name=checked_name(name), info=info), name=name)
 
     def output(self, name: str, value: Operand) -> None:
         """Gives `value` to the caller. Outputs are in the order of these calls."""
+        self._check_outermost("output")
         self._graph.add_node(Output(name=checked_name(name)), self._tensor(value), name=name)
 
     def constant(
@@ -57,8 +74,13 @@ class BuilderBase:
 
         Without a `dtype`, float64 becomes float32, and Python's ints int32 if they fit.
         """
+        if (sizes := _open_sizes(data)) is not None and quantization is None:
+            layer = SizeTensor(
+                sizes=tuple(sizes.flat), shape=sizes.shape, dtype=dtype or DType.INT32
+            )
+            return self._add(layer, name=name)
         array = _private_array(data, dtype)
-        return self._graph.constant(array, checked_quantization(quantization), _layer_name(name))
+        return self._graph.constant(array, checked_quantization(quantization), layer_name(name))
 
     def state(
         self,
@@ -68,12 +90,14 @@ class BuilderBase:
         quantization: Quantization | None = None,
     ) -> Value:
         """A tensor that starts as `initial`, and keeps between calls what `update_state` sets."""
+        self._check_outermost("state")
         array = _private_array(initial, dtype)
         info = TensorInfo(array.shape, array.dtype, checked_quantization(quantization))
         return self._graph.add(Input(name=checked_name(name), info=info, initial=array), name=name)
 
     def update_state(self, state: Value | str, value: Operand) -> None:
         """Makes `value` what the next call finds in a state, given as itself or by its name."""
+        self._check_outermost("update_state")
         for name, (start, _) in self._graph.states.items():
             if start is state or (isinstance(state, str) and name == state):
                 update = Output(name=name, is_state=True)
@@ -83,7 +107,7 @@ class BuilderBase:
 
     def layer(self, layer: Layer, *inputs: Operand, name: str | None = None) -> Any:
         """Adds any layer of `graphir.layers`, or your own. Returns a Value, or a tuple of them."""
-        node = self._graph.add_node(layer, *map(self._tensor, inputs), name=_layer_name(name))
+        node = self._graph.add_node(layer, *map(self._tensor, inputs), name=layer_name(name))
         return node.output if len(node.outputs) == 1 else node.outputs
 
     def hint(self, value: Value, backend: str) -> Value:
@@ -97,10 +121,33 @@ class BuilderBase:
             raise GraphError("the graph has no output; call output(name, value) before build()")
         graph = self._graph.copy()
         graph.prune()
+        if any(isinstance(node.layer, Argument) for node in graph.dag):
+            raise GraphError(
+                "a tensor of a loop's step is used outside it; return it from the step"
+            )
         return graph
 
+    def _check_outermost(self, method: str) -> None:
+        if self._open_bodies:
+            raise GraphError(f"call {method}() outside the functions of a branch or a loop")
+
+    @contextmanager
+    def _checked_in_each_call(self, method: str, name: str | None) -> Iterator[None]:
+        """Keeps what `same` and `at_least` take for granted inside it."""
+        with noting() as noted:
+            yield
+        self._graph.conditions += [
+            each._replace(layer=layer_name(name) or method) for each in noted
+        ]
+
+    def _named(self, result: Value, source: Value, name: str | None) -> Value:
+        """Names the layer that made `result`, unless it took none."""
+        if name is not None and result is not source:
+            self._graph.rename(result.node, checked_name(name))
+        return result
+
     def _add(self, layer: Layer, *inputs: Value, name: str | None) -> Value:
-        return self._graph.add(layer, *inputs, name=_layer_name(name))
+        return self._graph.add(layer, *inputs, name=layer_name(name))
 
     def _compute(self, layer: Arithmetic, *inputs: Value, options: LayerOptions) -> Value:
         if unknown := options.keys() - LayerOptions.__annotations__.keys():
@@ -161,8 +208,24 @@ def checked_name(name: str) -> str:
     return name
 
 
-def _layer_name(name: str | None) -> str | None:
+def layer_name(name: str | None) -> str | None:
     return None if name is None else checked_name(name)
+
+
+def _open_sizes(data: object) -> Array | None:
+    """`data` as an array of objects, if it is sizes of which some are open."""
+    if not _has_open_size(data):
+        return None
+    sizes = np.array(data, object)
+    return np.array([whole("a list with an open size", n) for n in sizes.flat], object).reshape(
+        sizes.shape
+    )
+
+
+def _has_open_size(data: object) -> bool:
+    if not isinstance(data, tuple | list):
+        return isinstance(data, Dim)
+    return is_open(*data) or any(_has_open_size(x) for x in data if isinstance(x, tuple | list))
 
 
 def _private_array(data: npt.ArrayLike, dtype: npt.DTypeLike | None) -> Array:

@@ -14,6 +14,7 @@ from graphir.layers import (
     Unary,
 )
 from graphir.layers.elementwise import BinaryFunction, Comparison, UnaryFunction
+from graphir.sizes import is_open
 
 _USUAL_PARAMETERS = {"leaky_relu": (0.01, 0.0), "elu": (1.0, 0.0), "hard_sigmoid": (1 / 6, 0.5)}
 
@@ -45,6 +46,13 @@ class ElementwiseMethods(BuilderBase):
         **options: Unpack[LayerOptions],
     ) -> Value:
         """min(max(x, low), high)."""
+        if is_open(low, high):
+            floored = x if low == -math.inf else self.maximum(x, low, **options)
+            return (
+                self._tensor(floored)
+                if high == math.inf
+                else self.minimum(floored, high, **options)
+            )
         layer = Clip(low=real("low", low), high=real("high", high))
         return self._compute(layer, self._tensor(x), options=options)
 

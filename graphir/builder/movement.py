@@ -19,7 +19,7 @@ from graphir.builder.arguments import (
     whole,
     wholes,
 )
-from graphir.builder.base import BuilderBase, LayerOptions, checked_name
+from graphir.builder.base import BuilderBase, LayerOptions
 from graphir.errors import ShapeError
 from graphir.graph import Operand, Value
 from graphir.layers import (
@@ -28,6 +28,7 @@ from graphir.layers import (
     Concat,
     DepthToSpace,
     Pad,
+    Select,
     Slice,
     SpaceToBatch,
     SpaceToDepth,
@@ -35,12 +36,13 @@ from graphir.layers import (
     Transpose,
 )
 from graphir.layers.movement import PadMode
+from graphir.sizes import at_least, is_open, same
 from graphir.tensor import DType, TensorInfo
 
 
 class MovementMethods(BuilderBase):
     def shape(self, x: Operand, *, name: str | None = None) -> Value:
-        """The shape of x, as an int32 constant. `x.shape` is the same as a tuple."""
+        """The shape of x, as an int32 tensor. `x.shape` is the same as a tuple."""
         return self.constant(self._tensor(x).shape, DType.INT32, name=name)
 
     def rank(self, x: Operand, *, name: str | None = None) -> Value:
@@ -84,12 +86,15 @@ class MovementMethods(BuilderBase):
         return self.reshape(x, (*x.shape[:at], 1, *x.shape[at:]), name=name)
 
     def squeeze(self, x: Operand, axes: Sizes | None = None, *, name: str | None = None) -> Value:
-        """Removes axes of size 1: the given ones, or all."""
+        """Removes axes of size 1: the given ones, or all that are not open."""
         x = self._tensor(x)
         chosen = axes_of(x, axes)
-        if axes is not None and any(x.shape[axis] != 1 for axis in chosen):
-            raise ShapeError(f"axes {chosen} of shape {x.shape} are not all of size 1")
-        kept = [size for axis, size in enumerate(x.shape) if size != 1 or axis not in chosen]
+        if axes is None:
+            chosen = tuple(axis for axis in chosen if x.shape[axis] == 1)
+        with self._checked_in_each_call("squeeze", name):
+            if not all(same(x.shape[axis], 1) for axis in chosen):
+                raise ShapeError(f"axes {chosen} of shape {x.shape} are not all of size 1")
+        kept = [size for axis, size in enumerate(x.shape) if axis not in chosen]
         return self.reshape(x, kept, name=name)
 
     def transpose(self, x: Operand, perm: Sequence[int], *, name: str | None = None) -> Value:
@@ -112,8 +117,9 @@ class MovementMethods(BuilderBase):
         """Views `axis` as [groups, size / groups], and transposes that."""
         x = self._tensor(x)
         axis, groups = axis_of(x, axis), whole("groups", groups)
-        if groups < 1 or x.shape[axis] % groups:
-            raise ShapeError(f"{groups} groups do not divide axis {axis} of shape {x.shape}")
+        with self._checked_in_each_call("channel_shuffle", name):
+            if not (at_least(groups, 1) and same(x.shape[axis] % groups, 0)):
+                raise ShapeError(f"{groups} groups do not divide axis {axis} of shape {x.shape}")
         before, after = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
         grouped = x.reshape((before, groups, x.shape[axis] // groups, after))
         return self.transpose(grouped, (0, 2, 1, 3), name=name).reshape(x.shape)
@@ -158,12 +164,20 @@ class MovementMethods(BuilderBase):
         length, sizes = x.shape[axis], wholes("parts", parts)
         if not hasattr(parts, "__len__") and sizes[0] > 0:
             sizes = (length // sizes[0],) * sizes[0]
-        if sum(sizes) != length or min(sizes, default=0) < 0:
-            raise ShapeError(f"cannot split axis {axis} of shape {x.shape} into {parts}")
-        whole_axes = [None] * axis
+        with self._checked_in_each_call("split", name):
+            if not (same(sum(sizes), length) and all(at_least(size, 0) for size in sizes)):
+                raise ShapeError(f"cannot split axis {axis} of shape {x.shape} into {parts}")
+        before, after = axis, x.info.rank - 1 - axis
         return [
-            self.strided_slice(x, [*whole_axes, start], [*whole_axes, stop], name=name)
-            for start, stop in itertools.pairwise(itertools.accumulate(sizes, initial=0))
+            self.slice(
+                x,
+                [*[0] * before, start, *[0] * after],
+                [*[-1] * before, size, *[-1] * after],
+                name=name,
+            )
+            if size != length
+            else x
+            for start, size in zip(itertools.accumulate(sizes, initial=0), sizes, strict=False)
         ]
 
     def unstack(self, x: Operand, axis: int = 0, *, name: str | None = None) -> list[Value]:
@@ -198,6 +212,10 @@ class MovementMethods(BuilderBase):
         """Adds (before, after) elements to each axis, by numpy's modes. `value` is a real value."""
         x = self._tensor(x)
         sides = pairs("padding", padding, x.info.rank)
+        if is_open(value) and mode == "constant":
+            is_inside = self.pad(self.fill(x.shape, True, DType.BOOL), sides)
+            inputs = is_inside, self.pad(x, sides), self._like(x, value)
+            return self._add(Select(), *inputs, name=name)
         return self._add(Pad(padding=sides, mode=mode, value=real("value", value)), x, name=name)
 
     def space_to_depth(self, x: Operand, block: int, *, name: str | None = None) -> Value:
@@ -228,9 +246,3 @@ class MovementMethods(BuilderBase):
         blocks = wholes("blocks", blocks)
         layer = BatchToSpace(blocks=blocks, crops=pairs("crops", crops, len(blocks)))
         return self._add(layer, self._tensor(x), name=name)
-
-    def _named(self, result: Value, source: Value, name: str | None) -> Value:
-        """Names the layer that made `result`, unless it took none."""
-        if name is not None and result is not source:
-            self._graph.rename(result.node, checked_name(name))
-        return result

@@ -10,8 +10,19 @@ from graphir.builder.arguments import items, real
 from graphir.builder.base import BuilderBase, checked_name, checked_quantization
 from graphir.errors import GraphError
 from graphir.graph import Operand, Value
-from graphir.layers import Activation, Dequantize, Gru, Int8Lstm, Lstm, Recurrent, Rnn, Uint8Lstm
+from graphir.layers import (
+    Activation,
+    BroadcastTo,
+    Dequantize,
+    Gru,
+    Int8Lstm,
+    Lstm,
+    Recurrent,
+    Rnn,
+    Uint8Lstm,
+)
 from graphir.layers.recurrent_activation import ActivationFunction
+from graphir.sizes import is_open
 from graphir.tensor import DType, Quantization, Shape
 
 Function: TypeAlias = Activation | ActivationFunction
@@ -161,7 +172,10 @@ class RecurrentMethods(BuilderBase):
                 continue
             if x.info.quantization is not None and name in layer.state_names:
                 raise GraphError(f"a quantized {layer.kind} needs {name}, with its quantization")
-            inputs[name] = self._operand(x, name, np.zeros(shapes[name], np.int32))
+            held = [1 if is_open(size) else size for size in shapes[name]]
+            inputs[name] = self._operand(x, name, np.zeros(held, np.int32))
+            if is_open(*shapes[name]):
+                inputs[name] = self._add(BroadcastTo(shape=shapes[name]), inputs[name], name=None)
         return layer.apply(
             {"x": x, **inputs},
             time_major=time_major,

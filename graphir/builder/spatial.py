@@ -12,6 +12,7 @@ from graphir.graph import Operand, Value
 from graphir.layers import Conv, Pool, Reduce, Resize, Transpose, TransposeConv
 from graphir.layers.resize import Coordinates, Nearest, ResizeMethod
 from graphir.layers.spatial import Padding, PoolFunction, Windowed, same_padding
+from graphir.sizes import larger
 from graphir.tensor import Shape
 
 WindowPadding: TypeAlias = Literal["valid", "same"] | Pairs
@@ -245,6 +246,6 @@ def _cuts(full: Shape, wanted: Shape, padding: Padding, evenly: bool) -> Padding
     """What to cut from a transposed convolution's full result, to leave the wanted sizes."""
     cuts = []
     for size, target, (before, _) in zip(full, wanted, padding, strict=True):
-        first = max(size - target, 0) // 2 if evenly else before
+        first = larger(size - target, 0) // 2 if evenly else before
         cuts.append((first, size - target - first))
     return tuple(cuts)

@@ -13,13 +13,12 @@ import numpy as np
 from graphir.errors import FileError, GraphError, InputError, OpenSizeError, error_context
 from graphir.files import LFS_POINTER
 from graphir.frontends import gir, pytorch
+from graphir.frontends.graph_template import GraphTemplate
 from graphir.frontends.in_memory import InMemory, bytes_of, path_of
 from graphir.frontends.settling import given_shapes, with_given_shapes
 from graphir.frontends.source import Source, SourceTemplate
 from graphir.graph import Graph
 from graphir.graph.unsettled import OpenGraph
-from graphir.layers.control import Seed
-from graphir.layers.sizing import Sizing
 from graphir.sizes import is_open
 from graphir.template import Template, ValuesNeeded
 from graphir.tensor import Array, Shape
@@ -74,9 +73,12 @@ def load(
     with error_context(where):
         given = given_shapes(template, shapes or {})
         settled = template.usual_shapes()
-        if len(settled | given) < len(template.inputs):
+        is_kept_open = any(is_open(*shape) for shape in given.values())
+        if is_kept_open or len(settled | given) < len(template.inputs):
             settled = template.open_shapes({name: x.rank for name, x in template.inputs.items()})
         settled = with_given_shapes(template, settled, given)
+        if isinstance(template, GraphTemplate):
+            return template.specialise(settled, {})
         is_static = not is_open(*(size for shape in settled.values() for size in shape))
         try:
             if not (is_static or template.takes_symbols):
@@ -102,8 +104,6 @@ def load(
     graph.metadata = dict(template.metadata)
     if not given and not template.is_static:
         graph.template = template
-    elif any(isinstance(node.layer, Sizing | Seed) for node in graph.dag):
-        graph.template = _narrowed(template, given)
     return graph
 
 

@@ -4,9 +4,9 @@ import numbers
 from collections.abc import Mapping
 from typing import Any
 
-from graphir.errors import InputError
+from graphir.errors import InputError, error_context
 from graphir.frontends.source import check_shapes
-from graphir.sizes import as_symbol, substituted, symbol
+from graphir.sizes import as_symbol, is_open, substituted, symbol
 from graphir.template import Template
 from graphir.tensor import Shape, TensorInfo
 
@@ -14,9 +14,14 @@ from graphir.tensor import Shape, TensorInfo
 def given_shapes(template: Template, shapes: Mapping[str, Any]) -> dict[str, Shape]:
     """The inputs that `shapes` speaks of, by their own names or by those of their sizes."""
     known = template.inputs | template.optional_inputs
-    is_size = {name: isinstance(x, numbers.Integral) for name, x in shapes.items()}
-    sizes = {name: TensorInfo([x]).size for name, x in shapes.items() if is_size[name]}
-    given = {name: named_shape(x) for name, x in shapes.items() if not is_size[name]}
+    sizes: dict[str, int] = {}
+    given: dict[str, Shape] = {}
+    for name, setting in shapes.items():
+        with error_context(f"shapes[{name!r}]"):
+            if isinstance(setting, numbers.Real):
+                (sizes[name],) = TensorInfo([setting]).shape
+            else:
+                given[name] = named_shape(setting)
     check_shapes(template, given)
     opened = template.open_shapes({name: info.rank for name, info in template.inputs.items()})
     names = {each.name for shape in opened.values() for each in map(as_symbol, shape) if each}
@@ -25,7 +30,10 @@ def given_shapes(template: Template, shapes: Mapping[str, Any]) -> dict[str, Sha
         raise InputError(f"shapes= gives {name!r} one number, but no size has that name; {advice}")
     for name, shape in opened.items():
         if (settled := tuple(substituted(size, sizes) for size in shape)) != shape:
-            given.setdefault(name, settled)
+            pairs = zip(shape, settled, given.setdefault(name, settled), strict=False)
+            for size, named, own in pairs:
+                if named != size and not is_open(named) and named != own:
+                    raise InputError(f"size {str(size)!r} is {named}, but {own} in input {name!r}")
     return given
 
 

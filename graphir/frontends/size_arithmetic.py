@@ -12,6 +12,7 @@ import numpy as np
 
 from graphir import layers
 from graphir.graph import Node, Value
+from graphir.graph.selecting import read_count
 from graphir.layers.sizing import ReadSizes, SizeTensor
 from graphir.multiples import ceil_div
 from graphir.passes.evaluation import Evaluator, follows_from_constants, run_on_ref
@@ -82,9 +83,7 @@ class SizeArithmetic:
         """The size in a tensor of one integer, which the caller knows not to be negative."""
         if follows_from_constants(value):
             return int(self._evaluate(value).item())
-        size = value.graph.new_size(what)
-        value.graph.add_node(ReadSizes(new_sizes=(size,)), value)
-        return size
+        return read_count(value, what)
 
     def _exact(self, value: Value, may_read: bool, depth: int) -> _Exact | None:
         info = value.info

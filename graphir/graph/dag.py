@@ -158,6 +158,8 @@ class Graph:
         array = np.array(sizes, object)
         if not is_open(*array.flat):
             return self.constant(array.astype(dtype))
+        if not all(isinstance(size, Dim | int | np.integer) for size in array.flat):
+            raise GraphError(f"only whole numbers can stand beside an open size, not {sizes}")
         return self.add(SizeTensor(sizes=tuple(array.flat), shape=array.shape, dtype=dtype))
 
     def new_size(self, what: str, signed: bool = False) -> int:
@@ -173,7 +175,8 @@ class Graph:
         """The operands as values. Numbers are copied into constants of `like`'s type."""
 
         def value(x: Operand) -> Value:
-            if isinstance(x, Dim) and like.info.quantization is None:
+            has_sizes = is_open(*x) if isinstance(x, tuple | list) else is_open(x)
+            if has_sizes and like.info.quantization is None:
                 return self.size_tensor(x, like.info.dtype)
             return x if isinstance(x, Value) else self.constant(*_numbers_like(x, like.info))
 

@@ -1,12 +1,14 @@
 """Graphs and nodes cut loose from the reference cycles that hold a Graph together."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import attrs
 
 from graphir.graph.dag import Graph
 from graphir.graph.node import Node, Value
 from graphir.layers import Input, Layer, Output
+from graphir.layers.control import Control
 from graphir.tensor import TensorInfo
 
 
@@ -29,7 +31,7 @@ class Snapshot:
         self._records = [
             _Record(
                 node.name,
-                node.layer,
+                _with_bodies(node.layer, Snapshot),
                 [(position[x.node], x.slot) for x in node.inputs],
                 [(y.info, y.label) for y in node.outputs],
                 node.origins,
@@ -45,10 +47,17 @@ class Snapshot:
         nodes: list[Node[Layer]] = []
         for name, layer, wiring, outputs, origins, hint in self._records:
             inputs = tuple(nodes[index].outputs[slot] for index, slot in wiring)
+            layer = _with_bodies(layer, lambda body: body.restore(Graph()))
             nodes.append(node := Node(graph, name, layer, inputs, origins=origins, hint=hint))
             node.outputs = tuple(Value(node, slot, *each) for slot, each in enumerate(outputs))
             graph._insert(node)
         return graph
+
+
+def _with_bodies(layer: Layer, change: Callable[[Any], Any]) -> Layer:
+    if not isinstance(layer, Control):
+        return layer
+    return attrs.evolve(layer, **{name: change(body) for name, body in layer.bodies.items()})
 
 
 def alone(node: Node[Layer]) -> Node[Layer]:

@@ -1,12 +1,13 @@
 """The text form of a graph: a line for each layer, with constants where they are read."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import attrs
 
 from graphir.graph.node import Node, Value
-from graphir.layers import Binary, Compare, Constant, Input, Layer, Output, Unary
+from graphir.layers import Binary, Compare, Constant, Input, Layer, Output, ReadSizes, Unary
+from graphir.layers.control import Control
 
 _MOST_NUMBERS = 4
 _LONGEST_NAME = 40
@@ -14,9 +15,17 @@ _LONGEST_SETTING = 80
 
 
 def as_text(nodes: Iterable[Node[Layer]]) -> str:
+    return "\n".join(map(_printable, _lines(nodes)))
+
+
+def _lines(nodes: Iterable[Node[Layer]]) -> Iterator[str]:
     shown = [node for node in nodes if not isinstance(node.layer, Constant)]
     names = _short_names([value for node in shown for value in node.outputs])
-    return "\n".join(_printable(_line(node, names)) for node in shown)
+    for node in shown:
+        yield _line(node, names)
+        for title, body in node.layer.bodies.items() if isinstance(node.layer, Control) else ():
+            yield f"  {title}:"
+            yield from (f"    {line}" for line in _lines(body))
 
 
 def _short_names(values: Sequence[Value]) -> dict[Value, str]:
@@ -39,8 +48,11 @@ def _line(node: Node[Layer], names: Mapping[Value, str]) -> str:
     if isinstance(layer, Unary | Binary | Compare):
         title = str(settings.pop("function"))
     settings.pop("quantization", None)  # The result's type shows it.
+    settings.pop("new_sizes", None)
     arguments = [*operands, *(f"{k}={_brief(v)}" for k, v in settings.items())]
     results = ", ".join(f"{names[value]}: {value.info}" for value in node.outputs)
+    if isinstance(layer, ReadSizes):
+        results = ", ".join(map(str, layer.new_sizes))
     return f"{results} = {title}({', '.join(arguments)})" + f" @{node.backend}" * bool(node.backend)
 
 

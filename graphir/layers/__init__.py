@@ -7,9 +7,7 @@ from graphir.layers.block_weights import BlockProduct, DequantizeBlocks
 from graphir.layers.blocks import BatchToSpace, DepthToSpace, SpaceToBatch, SpaceToDepth
 from graphir.layers.boundary import Boundary, Constant, Input, Output
 from graphir.layers.boundary import Copy as Copy
-from graphir.layers.control import If as If
-from graphir.layers.control import Seed as Seed
-from graphir.layers.control import While as While
+from graphir.layers.control import If, Seed, While
 from graphir.layers.custom import Custom
 from graphir.layers.detection import DetectionPostProcess, NonMaxSuppression
 from graphir.layers.elementwise import (
@@ -34,7 +32,7 @@ from graphir.layers.recurrent_lstm import Int8Lstm, Lstm, Uint8Lstm
 from graphir.layers.reduction import ArgReduce, CumSum, Reduce, Softmax, TopK
 from graphir.layers.resize import Resize
 from graphir.layers.sizing import Range as Range
-from graphir.layers.sizing import ReadSizes as ReadSizes
+from graphir.layers.sizing import ReadSizes
 from graphir.layers.sizing import SizeTensor as SizeTensor
 from graphir.layers.spatial import Conv, Pool, TransposeConv
 
@@ -68,6 +66,7 @@ __all__ = [
     "GatherElements",
     "GatherNd",
     "Gru",
+    "If",
     "Input",
     "Int8Lstm",
     "L2Normalize",
@@ -81,6 +80,7 @@ __all__ = [
     "Pad",
     "Pool",
     "Quantize",
+    "ReadSizes",
     "Recurrent",
     "Reduce",
     "Reshape",
@@ -88,6 +88,7 @@ __all__ = [
     "Rnn",
     "ScatterElements",
     "ScatterNd",
+    "Seed",
     "Select",
     "Slice",
     "Softmax",
@@ -99,4 +100,5 @@ __all__ = [
     "TransposeConv",
     "Uint8Lstm",
     "Unary",
+    "While",
 ]

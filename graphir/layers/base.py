@@ -9,7 +9,7 @@ import attrs
 import numpy.typing as npt
 
 from graphir.errors import GraphError, ShapeError
-from graphir.sizes import plainest, same
+from graphir.sizes import Dim, at_least, plainest, same
 from graphir.tensor import DType, Quantization, Shape, TensorInfo
 
 if TYPE_CHECKING:
@@ -36,7 +36,8 @@ def element_type(dtype: npt.DTypeLike) -> DType:
 
 def positive(_: object, field: attrs.Attribute[Any], value: float | Sequence[float]) -> None:
     """A validator for a number, or a tuple of numbers."""
-    if not all(n > 0 for n in (value if isinstance(value, Sequence) else [value])):
+    numbers = value if isinstance(value, Sequence) else [value]
+    if not all(at_least(n, 1) if isinstance(n, Dim) else n > 0 for n in numbers):
         raise GraphError(f"{field.name} must be positive, not {value}")
 
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 class Control(Sizing):
     """Its outputs have `shapes`, with one of the `new_sizes` wherever only a run can tell."""
 
-    shapes: tuple[Shape, ...]
+    shapes: tuple[Shape, ...] = attrs.field(repr=False)
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__
@@ -59,8 +59,8 @@ class If(Control):
     Both bodies take its other inputs.
     """
 
-    then: Graph
-    otherwise: Graph
+    then: Graph = attrs.field(repr=False)
+    otherwise: Graph = attrs.field(repr=False)
 
     @property
     def bodies(self) -> dict[str, Graph]:
@@ -86,7 +86,7 @@ class While(Control):
     A carried tensor may change along the axes where the body takes one of the `new_sizes`.
     """
 
-    body: Graph
+    body: Graph = attrs.field(repr=False)
     carried: int
 
     @property

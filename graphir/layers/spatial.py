@@ -55,8 +55,8 @@ class Windowed(Arithmetic):
 
     def _check_extent(self, image: Shape, channels: int, window: Shape) -> None:
         """`image` has the sizes that the padding goes around."""
-        margins = [abs(margin) for pair in self.padding for margin in pair if not is_open(margin)]
-        if max(*window, *self.strides, *self.dilations, *margins) > LONGEST_STEP:
+        steps = *window, *self.strides, *self.dilations, *(n for pair in self.padding for n in pair)
+        if any(abs(step) > LONGEST_STEP for step in steps if not is_open(step)):
             raise UnsupportedError(
                 f"window {window}, strides {self.strides}, dilations {self.dilations} or padding "
                 f"{self.padding} go over the limit of {LONGEST_STEP:,}"

@@ -3,7 +3,7 @@
 from graphir.passes.checking import checked
 from graphir.passes.pipeline import default_passes
 from graphir.pattern import Pattern
-from graphir.rewrite import Pass, Rewriter, Rule, rewrite_pass, rule
+from graphir.rewrite import Pass, Rewriter, Rule, rewrite_pass, rule, takes_symbols
 
 __all__ = [
     "Pass",
@@ -14,4 +14,5 @@ __all__ = [
     "default_passes",
     "rewrite_pass",
     "rule",
+    "takes_symbols",
 ]

@@ -21,3 +21,5 @@ from graphir.sizes.dim import symbols_of as symbols_of
 from graphir.sizes.dim import typical as typical
 from graphir.sizes.evaluation import Evaluation as Evaluation
 from graphir.sizes.evaluation import Sizes as Sizes
+
+__all__ = ["at_least", "larger", "same", "same_shape", "smaller"]

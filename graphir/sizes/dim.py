@@ -115,6 +115,11 @@ class Dim(_Size):
     def __neg__(self) -> int:
         return from_terms({product: -factor for product, factor in self.terms.items()})
 
+    def __pow__(self, exponent: int) -> int:  # type: ignore[override]
+        if not isinstance(exponent, int) or exponent < 0:
+            raise OpenSizeError(f"an open size is a whole number, and has no power {exponent}")
+        return math.prod([self] * exponent)
+
     def __abs__(self) -> int:
         return larger(self, -self)
 
@@ -142,8 +147,13 @@ class Dim(_Size):
     def _needs_value(self, *_: object) -> NoReturn:
         raise needed(self, f"needs the value of {self}")
 
+    def _divided(self, other: object) -> Any:
+        """A tensor of a graph can divide a size; a number cannot."""
+        return NotImplemented if hasattr(other, "graph") else self._needs_value()
+
     if not TYPE_CHECKING:
-        __index__ = __int__ = __float__ = __truediv__ = __rtruediv__ = _needs_value
+        __index__ = __int__ = __float__ = __rtruediv__ = _needs_value
+        __truediv__ = _divided
 
     def __reduce__(self) -> tuple[Any, ...]:
         return from_terms, (self.terms,)
@@ -263,8 +273,9 @@ def _terms(size: Any) -> Terms | None:
         return size.terms
     if isinstance(size, float):
         raise OpenSizeError(f"an open size is a whole number, and cannot be mixed with {size}")
-    is_whole = hasattr(size, "__index__") and not getattr(size, "ndim", 0)
-    return {(): operator.index(size)} if is_whole else None
+    if getattr(size, "ndim", 0):
+        raise OpenSizeError("an open size cannot be mixed with an array")
+    return {(): operator.index(size)} if hasattr(size, "__index__") else None
 
 
 def _whole(bound: float, size: Dim) -> int:

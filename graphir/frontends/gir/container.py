@@ -9,7 +9,8 @@ from collections.abc import Iterable, Sequence
 from graphir.errors import FileError, UnsupportedError
 
 MAGIC = b"\x89GIR\r\n\x1a\n"
-VERSION = 1
+VERSION = 2
+"""The latest that is read. A file has the lowest that can hold it."""
 ALIGNMENT = 64
 
 _SIZES = struct.Struct("<8sQQQ")  # The magic, the version, and the sizes of the two parts.
@@ -18,11 +19,11 @@ _HEADER_BYTES = _SIZES.size + 2 * _DIGEST_BYTES
 _AGAIN = "copy or save the model again"
 
 
-def pack(description: object, data: Sequence[memoryview]) -> list[memoryview]:
+def pack(description: object, data: Sequence[memoryview], version: int) -> list[memoryview]:
     """The pieces of the file, in order."""
     text = json.dumps(description, allow_nan=False, separators=(",", ":")).encode()
     text += b" " * (-(_HEADER_BYTES + len(text)) % ALIGNMENT)
-    sizes = _SIZES.pack(MAGIC, VERSION, len(text), sum(map(len, data)))
+    sizes = _SIZES.pack(MAGIC, version, len(text), sum(map(len, data)))
     return [memoryview(sizes + _digest([sizes, text]) + _digest(data) + text), *data]
 
 

@@ -17,6 +17,10 @@ import numpy as np
 
 from graphir.errors import FileError, GraphError, GraphirError, UnsupportedError, error_context
 from graphir.frontends.gir.arrays import ArrayWriter, StoredArray
+from graphir.frontends.gir.sizes import SizeReader, SizeWriter
+from graphir.graph import Graph
+from graphir.layers.control import Control
+from graphir.sizes import Dim
 
 _NON_FINITE = ("inf", "-inf", "nan", "-nan")
 _INTEGERS = range(-(2**63), 2**64)
@@ -33,7 +37,9 @@ class _MismatchError(Exception):
 def field_types(cls: Any) -> dict[str, Any]:
     """The type of each field that an attrs class is made from."""
     try:
-        hints = typing.get_type_hints(cls)
+        hints = typing.get_type_hints(
+            cls, localns={"Graph": Graph} if issubclass(cls, Control) else None
+        )
     except NameError as error:
         raise UnsupportedError(f"the fields of {cls.__name__} cannot be stored: {error}") from None
     return {f.name: hints.get(f.name, f.type) for f in attrs.fields(cls) if f.init}
@@ -85,6 +91,8 @@ class _Translator(ABC):
             return self._array(value)
         if isinstance(kind, type) and issubclass(kind, enum.Enum):
             return self._member(kind, value)
+        if kind is Graph:
+            return self.body(value)
         if attrs.has(kind):
             return self.record(kind, value)
         if hasattr(origin, "__value__"):  # An alias from a `type` statement.
@@ -97,6 +105,9 @@ class _Translator(ABC):
 
     @abstractmethod
     def record(self, cls: Any, value: Any) -> Any: ...
+
+    @abstractmethod
+    def body(self, value: Any) -> Any: ...
 
     @abstractmethod
     def _number(self, kind: type, value: Any) -> Any: ...
@@ -112,13 +123,15 @@ class Encoder(_Translator):
     _error = GraphError
 
     def __init__(self) -> None:
-        self.arrays = ArrayWriter()
+        self.arrays, self.sizes = ArrayWriter(), SizeWriter()
 
     def record(self, cls: Any, value: Any) -> dict[str, Any]:
         _expect(cls, value)
         return self.fields(cls, {name: getattr(value, name) for name in field_types(cls)})
 
     def _number(self, kind: type, value: Any) -> Any:
+        if kind is not bool and isinstance(value, Dim):
+            return self.sizes.stored(value)
         if isinstance(value, np.generic | np.ndarray) and not value.shape:
             value = value.item()
         _expect(numbers.Real, value)
@@ -146,8 +159,8 @@ class Encoder(_Translator):
 class Decoder(_Translator):
     _error = FileError
 
-    def __init__(self, data: memoryview) -> None:
-        self._data = data
+    def __init__(self, data: memoryview, sizes: SizeReader) -> None:
+        self._data, self._sizes = data, sizes
 
     def record(self, cls: Any, value: Any) -> Any:
         """A field that the file lacks takes its default, so that later releases can add some."""
@@ -160,6 +173,8 @@ class Decoder(_Translator):
         return cls(**{field.alias: given[field.name] for field in fields if field.name in given})
 
     def _number(self, kind: type, value: Any) -> Any:
+        if kind is not bool and type(value) is dict and value.keys() == {"size"}:
+            return self._sizes.size(value)
         if kind is float and type(value) is dict:
             _require(len(value) == 1 and value.get("float") in _NON_FINITE)
             return float(value["float"])

@@ -2,16 +2,29 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import attrs
 
 from graphir.errors import FileError, error_context
 from graphir.frontends.gir import container
 from graphir.frontends.gir.fields import Decoder
-from graphir.frontends.gir.schema import Description, StoredNode, layer_class
+from graphir.frontends.gir.schema import (
+    Description,
+    StoredBody,
+    StoredCondition,
+    StoredNode,
+    layer_class,
+)
+from graphir.frontends.gir.sizes import SizeReader
+from graphir.frontends.graph_template import GraphTemplate
 from graphir.frontends.source import Source
 from graphir.graph import Graph, Node
+from graphir.graph.sizing import symbols_made, symbols_needed
 from graphir.layers import Layer
+from graphir.limits import check_nesting
+from graphir.sizes import Condition, same_shape
+from graphir.sizes.dim import Symbol
 from graphir.template import Template
 from graphir.tensor import Array, DType, Shape
 
@@ -31,7 +44,7 @@ def read(file: memoryview) -> Template:
     text, data = container.unpack(file)
     if not isinstance(text, dict):
         raise FileError("the .gir file's description is not a JSON object")
-    decoder = Decoder(data)
+    decoder = _GraphDecoder(data, SizeReader(text.pop("sizes", [])))
     with _senseless_values():
         description: Description = decoder.record(Description, text)
     if description.source is not None and description.nodes is None:
@@ -41,7 +54,11 @@ def read(file: memoryview) -> Template:
         return template
     if description.source is not None or description.nodes is None:
         raise FileError("a .gir file holds either nodes or a source")
-    graph = _graph(description.nodes, decoder)
+    graph = _graph(description.nodes, description.conditions, decoder)
+    if any(symbols_needed(node) or symbols_made(node) for node in graph.dag) or graph.conditions:
+        graph.metadata = description.metadata or {}
+        (opened := GraphTemplate.of(graph)).check_closed()
+        return opened
     return GirTemplate(
         inputs={name: value.info for name, value in graph.inputs.items()},
         outputs={name: value.info for name, value in graph.outputs.items()},
@@ -58,10 +75,28 @@ def _embedded(source: Source) -> Template:
         return source.read(None)
 
 
-def _graph(stored_nodes: Sequence[StoredNode], decoder: Decoder) -> Graph:
+class _GraphDecoder(Decoder):
+    _depth = 0
+
+    def body(self, value: Any) -> Graph:
+        self._depth += 1
+        check_nesting(self._depth)
+        stored: StoredBody = self.record(StoredBody, value)
+        body = _graph(stored.nodes, stored.conditions, self)
+        self._depth -= 1
+        if body.states:
+            raise FileError("a body cannot have a state")
+        return body
+
+
+def _graph(
+    stored_nodes: Sequence[StoredNode], conditions: Sequence[StoredCondition], decoder: Decoder
+) -> Graph:
     """Built as any other graph is, so every layer checks its fields and its inputs."""
     graph = Graph()
+    graph.conditions = [Condition(each.excess, each.is_exact, each.layer) for each in conditions]
     nodes: list[Node[Layer]] = []
+    used: set[Symbol] = set()
     for stored in stored_nodes:
         where = f"layer {stored.name!r} ({stored.layer})"
         with error_context(where), _senseless_values():
@@ -73,10 +108,20 @@ def _graph(stored_nodes: Sequence[StoredNode], decoder: Decoder) -> Graph:
         with _senseless_values(f"{where}: "):
             node = graph.add_node(layer, *inputs, name=stored.name)
         found = [(str(y.info.dtype), y.shape) for y in node.outputs]
-        if found != (promised := [(str(y.dtype), y.shape) for y in stored.outputs]):
+        promised = [(str(y.dtype), y.shape) for y in stored.outputs]
+        # Another release may spell an open size in another way.
+        pairs = zip(found, promised, strict=False)
+        if len(found) != len(promised) or not all(
+            a == b and same_shape(x, y) for (a, x), (b, y) in pairs
+        ):
             raise FileError(f"{where} gives {found}, but gave {promised} when it was saved")
         if node.name != stored.name:
             raise FileError(f"{where} has no name of its own")
+        if early := [each.name for each in symbols_made(node) & used if each.late]:
+            raise FileError(
+                f"{where} gives a value to size {min(early)!r}, which is in use already"
+            )
+        used |= symbols_needed(node) | symbols_made(node)
         node.origins, node.hint = stored.origins, stored.hint
         for value, output in zip(node.outputs, stored.outputs, strict=True):
             value.label = output.label

@@ -22,8 +22,8 @@ _NAMES = (
     "Lstm", "MatMul", "NonMaxSuppression", "Normalize", "Output", "Pad", "Pool", "Quantize",
     "Reduce", "Reshape", "Resize", "Rnn", "ScatterElements", "ScatterNd", "Select", "Slice",
     "Softmax", "SpaceToBatch", "SpaceToDepth", "Tile", "TopK", "Transpose", "TransposeConv",
-    "Uint8Lstm", "Unary",
     "BlockProduct", "DequantizeBlocks",
+    "Uint8Lstm", "Unary", "If", "Range", "ReadSizes", "Seed", "SizeTensor", "While",
 )
 # fmt: on
 LAYERS: dict[str, type[Layer]] = {name: getattr(layers, name) for name in _NAMES}
@@ -52,10 +52,24 @@ class StoredNode:
 
 
 @attrs.frozen(kw_only=True)
+class StoredCondition:
+    excess: int
+    is_exact: bool
+    layer: str
+
+
+@attrs.frozen(kw_only=True)
+class StoredBody:
+    nodes: tuple[StoredNode, ...]
+    conditions: tuple[StoredCondition, ...]
+
+
+@attrs.frozen(kw_only=True)
 class Description:
-    """Either a static graph, or the source of a dynamic model."""
+    """Either a graph, or the file that a dynamic model was read from."""
 
     nodes: tuple[StoredNode, ...] | None = None
+    conditions: tuple[StoredCondition, ...] = ()
     source: Source | None = None
     metadata: dict[str, str] | None = None
 

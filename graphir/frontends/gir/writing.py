@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import attrs
 
@@ -9,17 +10,25 @@ from graphir.errors import InputError, UnsupportedError, error_context
 from graphir.files import replacing
 from graphir.frontends.gir import container
 from graphir.frontends.gir.fields import Encoder, Fields
-from graphir.frontends.gir.schema import Description, StoredNode, StoredOutput, stored_name
+from graphir.frontends.gir.schema import (
+    Description,
+    StoredBody,
+    StoredCondition,
+    StoredNode,
+    StoredOutput,
+    stored_name,
+)
 from graphir.frontends.source import Source, SourceTemplate
 from graphir.graph import Graph
 from graphir.graph.inference import check_reassigned
 from graphir.graph.unsettled import OpenGraph, hints_of
+from graphir.sizes.conditions import strictest
 
 
 def save(graph: Graph, path: str | os.PathLike[str]) -> None:
     """Writes a Graph as a .gir file, which takes the place of `path` whole or not at all.
 
-    A model that was loaded with open sizes, and has not been edited, stays dynamic.
+    Open sizes stay open.
     """
     if not isinstance(graph, Graph):
         raise InputError(
@@ -37,13 +46,33 @@ def save(graph: Graph, path: str | os.PathLike[str]) -> None:
 
 def encoded(graph: Graph) -> list[memoryview]:
     """The pieces of the graph's file, in order. Most weights among them are not copies."""
-    encoder = Encoder()
+    encoder = _GraphEncoder()
     if graph.template is None:
-        check_reassigned(graph)
-        description = Description(nodes=_nodes(graph, encoder), metadata=graph.metadata)
+        stored = _stored(graph, encoder)
+        description = Description(
+            nodes=stored.nodes, conditions=stored.conditions, metadata=graph.metadata
+        )
     else:
         description = Description(source=_source(graph), metadata=graph.metadata)
-    return container.pack(encoder.record(Description, description), encoder.arrays.pieces)
+    text = encoder.record(Description, description)
+    if encoder.has_bodies or encoder.sizes.entries:
+        return container.pack(text | {"sizes": encoder.sizes.entries}, encoder.arrays.pieces, 2)
+    del text["conditions"]
+    return container.pack(text, encoder.arrays.pieces, 1)
+
+
+class _GraphEncoder(Encoder):
+    has_bodies = False
+
+    def body(self, value: Graph) -> dict[str, Any]:
+        self.has_bodies = True
+        return self.record(StoredBody, _stored(value, self))
+
+
+def _stored(graph: Graph, encoder: Encoder) -> StoredBody:
+    check_reassigned(graph)
+    conditions = (StoredCondition(**each._asdict()) for each in strictest(graph.conditions))
+    return StoredBody(nodes=_nodes(graph, encoder), conditions=tuple(conditions))
 
 
 def _source(graph: Graph) -> Source:

@@ -8,6 +8,7 @@ import attrs
 import numpy as np
 
 import graphir as gi
+from graphir.sizes.conditions import strictest
 
 
 def dense():
@@ -27,6 +28,8 @@ def bits(value):
     """Unlike ==, this tells -0.0 from 0.0 and finds NaN equal to itself."""
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype, value.shape, value.tobytes()
+    if isinstance(value, gi.Graph):
+        return contents(value)
     if attrs.has(type(value)):
         return type(value), bits(attrs.asdict(value, recurse=False))
     if isinstance(value, dict):
@@ -45,7 +48,8 @@ def contents(graph):
         )
         for node in graph
     }
-    return list(graph.inputs), list(graph.outputs), list(graph.states), nodes
+    conditions = set(strictest(graph.conditions))
+    return list(graph.inputs), list(graph.outputs), list(graph.states), nodes, conditions
 
 
 def rewrite(path, edit):

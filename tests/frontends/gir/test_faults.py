@@ -36,7 +36,7 @@ def test_a_change_to_any_byte_is_noticed(path):
         (lambda file: file.replace(b"dense", b"dunce"), "description fails its checksum"),
         (lambda file: file[:-1] + b"\1", "weights fail their checksum"),
         # All but the first 16 bytes may be laid out otherwise in a later version.
-        (lambda file: file[:8] + (2).to_bytes(8, "little"), "version 2, .* upgrade graphir"),
+        (lambda file: file[:8] + (3).to_bytes(8, "little"), "version 3, .* upgrade graphir"),
     ],
 )
 def test_damage_is_named(path, damage, message):

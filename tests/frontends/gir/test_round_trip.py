@@ -59,8 +59,14 @@ def one_layer(layer):
 
 def test_every_layer_has_a_name_in_the_format():
     computing = {type(case.layer) for case in CASES.values()}
+    ends = {layers.Input, layers.Output, layers.Constant}
+    of_sizes = {layers.Range, layers.SizeTensor, layers.ReadSizes}
 
-    assert set(LAYERS.values()) == computing | {layers.Input, layers.Output, layers.Constant}
+    assert set(LAYERS.values()) == computing | ends | of_sizes | {
+        layers.If,
+        layers.While,
+        layers.Seed,
+    }
 
 
 def test_every_layer_comes_back_in_every_type():

@@ -1,19 +1,27 @@
 """Picks the elements at which a mask holds, however many they turn out to be."""
 
-from graphir.frontends.size_arithmetic import SizeArithmetic
-from graphir.graph import Value
+from collections.abc import Callable
+
+from graphir.graph.node import Value
 from graphir.layers import BroadcastTo, Cast, Concat, CumSum, Reduce, ScatterElements, Select, Slice
 from graphir.layers.elementwise import Binary
-from graphir.layers.sizing import Range
+from graphir.layers.sizing import Range, ReadSizes
 from graphir.tensor import DType, Shape
 
 
-def true_positions(mask: Value, arithmetic: SizeArithmetic) -> Value:
+def read_count(total: Value, what: str = "count") -> int:
+    """The size in a tensor of one integer, which the caller knows not to be negative."""
+    size = total.graph.new_size(what)
+    total.graph.add_node(ReadSizes(new_sizes=(size,)), total)
+    return size
+
+
+def true_positions(mask: Value, count_of: Callable[[Value], int]) -> Value:
     """Where the flattened mask holds, in order, as int64. Their number is a new size."""
     graph, length = mask.graph, mask.info.size
     flat = mask.reshape((length,))
     ones = graph.add(Cast(dtype=DType.INT32), flat)
-    count = arithmetic.count(graph.add(Reduce(function="sum", axes=(0,)), ones))
+    count = count_of(graph.add(Reduce(function="sum", axes=(0,)), ones))
     # Each position goes to its rank among the true ones, from 1. The false ones all go to 0.
     ranks = graph.add(CumSum(axis=0), ones)
     places = graph.add(Select(), flat, *graph.operands(ranks, 0, like=ranks))
