@@ -71,7 +71,8 @@ def main() -> None:
         for token in tokens_of(decoder, heard, prompt, settings):
             tokens.append(token)
             # A character may take several tokens, and is held back until it is whole.
-            whole = str(tokenizer.decode(tokens)).rstrip("\N{REPLACEMENT CHARACTER}")
+            text = tokenizer.decode(tokens, clean_up_tokenization_spaces=False)
+            whole = str(text).rstrip("\N{REPLACEMENT CHARACTER}")
             print(whole[len(shown) :], end="", flush=True)
             shown = whole
         print()

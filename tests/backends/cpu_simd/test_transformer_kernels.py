@@ -67,6 +67,18 @@ def test_attention_takes_nothing(queries, keys):
     check_layer(ATTENTION, normal((2, queries, 20), (2, keys, 20), (2, keys, 37)))
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("queries", [1, 21])
+def test_attention_reads_a_cache_of_half_precision(queries, dtype):
+    b, arrays = gi.GraphBuilder(), normal((4, queries, 20), (2, 70, 20), (2, 70, 37))
+    inputs = [b.input(f"x{at}", x.shape, dtype) for at, x in enumerate(arrays)]
+    b.output("y", b.attention(*inputs, causal=True))
+    with fences():
+        found, expected = (gi.compile(b.build(), [name])(*arrays) for name in ("cpu_simd", "ref"))
+    one_step = 2**-10 if dtype == "float16" else 2**-7
+    np.testing.assert_allclose(found.astype(float), expected.astype(float), one_step, atol=1e-6)
+
+
 def test_attention_passes_nan_to_the_rows_that_meet_one():
     q, k, v, mask = normal((5, 20), (9, 20), (9, 37), (5, 9))
     q[0, 3], mask[1], mask[2, 4], mask[3, 1:] = np.nan, -np.inf, np.inf, -np.inf

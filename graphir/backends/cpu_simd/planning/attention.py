@@ -108,7 +108,8 @@ def lower_attention(
         before.append(_converted(dense := View.new((*view.shape[:-1], length), dtype), view))
         return dense
 
-    q, k, v = (readable(x, DType.FLOAT32, x.shape[-1]) for x in node.inputs[:3])
+    q = readable(node.inputs[0], DType.FLOAT32, node.inputs[0].shape[-1])
+    k, v = (readable(x, x.info.dtype, x.shape[-1]) for x in node.inputs[1:3])
     y, after = _result(node.output, storage)
     mask, lengths = mask_and_lengths(node.inputs[3:], lambda x: x.info)
     batch, (queries, keys) = y.shape[:-2] or (1,), (q.shape[-2], k.shape[-2])
@@ -133,6 +134,7 @@ def lower_attention(
         "axes": len(batch),
         "depth": q.shape[-1],
         "width": v.shape[-1],
+        "stored": k.dtype,
         "mask": None if mask is None else element_type(limits[0].dtype),
         "shares_mask": rows is not None and all(size == 1 or step == 0 for size, step in rows),
         "has_lengths": lengths is not None,

@@ -178,7 +178,7 @@ class _Stretch:
             key, value = head.k.row(first) + feature, head.v.row(first) + feature
             for at in range(self.lanes):
                 value.prefetch()
-                vectors = [load_lanes(key, part, fill=0) for part in parts]
+                vectors = [head.load(key, part) for part in parts]
                 for query, tree in zip(queries, trees, strict=True):
                     tree.add(_products(query, vectors))
                 key, value = key + step_to(at + 1), value + head.v.row_stride
@@ -196,7 +196,7 @@ class _Stretch:
             for key in code.loop(count):
                 (head.k.row(first + key + _BLOCK_KEYS) + feature).prefetch()
                 value = head.v.row(first + key) + feature
-                terms = [load_lanes(value, part, fill=0) for part in parts]
+                terms = [head.load(value, part) for part in parts]
                 for line, totals in zip(self.scores, sums, strict=True):
                     power = code.splat((line + key).load())
                     for term, total in zip(terms, totals, strict=True):

@@ -7,12 +7,13 @@ from typing import Generic, NamedTuple, TypeVar
 import attrs
 import numpy as np
 
-from graphir.backends.cpu_simd.kernels.formulas import render, render_together
+from graphir.backends.cpu_simd.kernels.formulas import element_type, render, render_together
 from graphir.backends.cpu_simd.native.calls import Kernel, KernelEmitter
 from graphir.backends.cpu_simd.native.emitter import Emitter, Int, Pointer, Reg
 from graphir.backends.cpu_simd.native.lanes import load_lanes, store_lanes
 from graphir.backends.cpu_simd.native.runs import Part, first_lanes
 from graphir.kernel import functions
+from graphir.kernel.casts import convert
 from graphir.kernel.formula import Expr, Formula, operand
 from graphir.layers.attention import Blind
 from graphir.tensor import DType
@@ -70,6 +71,8 @@ class AttentionKernel(Kernel):
     depth: int
     width: int
     """The length of a value."""
+    stored: DType
+    """The type of the keys and the values."""
     scale: float
     softcap: float | None
     causal: bool
@@ -125,6 +128,11 @@ class Head:
         start = end.like(0) if window is None else code.intrinsic("smax", end, window) - window
         return code.intrinsic("smin", start, keys), code.clamp(end, 0, keys)
 
+    def load(self, row: Pointer, part: range) -> Reg:
+        """Some numbers of a key or a value, in float32. The other lanes hold 0."""
+        widened = Formula.of(convert(operand(0, self.kernel.stored), DType.FLOAT32))
+        return render(self.code, widened, [load_lanes(row, part, fill=0)])
+
     def bias(self, mask: Pointer, key: Reg, stop: Reg) -> Reg:
         """What a row of the mask adds to a vector of scores. From `stop` on, that is anything."""
         code = self.code
@@ -163,7 +171,7 @@ class Head:
                 sums = [code.variable(code.vector(0)) for _ in parts]
                 for key in code.loop(self.a.keys):
                     for part, each in zip(parts, sums, strict=True):
-                        each.set(each.get() + load_lanes(self.v.row(key) + first, part))
+                        each.set(each.get() + self.load(self.v.row(key) + first, part))
                 for part, each in zip(parts, sums, strict=True):
                     store_lanes(y + first, part, each.get() / count)
 
@@ -174,9 +182,10 @@ def each_piece(
     """Reads the arguments, and loops: a head, its number, a piece's number in it, the scratch."""
     a = Arguments(*code.integers(len(Arguments._fields)))
     sizes = code.integers(kernel.axes)
-    elements = ["float"] * 4 + [kernel.mask] * bool(kernel.mask) + ["i64"] * kernel.has_lengths
+    elements = ["float", *[element_type(kernel.stored)] * 2, "float"]
+    elements += [*filter(None, [kernel.mask]), *["i64"] * kernel.has_lengths]
     words = [code.integers(kernel.axes + 3) for _ in elements]
-    starts = [code.pointer(w[0], str(element)) for w, element in zip(words, elements, strict=True)]
+    starts = [code.pointer(w[0], element) for w, element in zip(words, elements, strict=True)]
     scratch = code.pointer(a.scratch)
     for piece in code.loop(a.stop, a.first):
         rest = number = piece // a.pieces

@@ -15,6 +15,7 @@ from graphir.backends.cpu_simd.kernels.attention.heads import (
     LOWEST,
     AttentionKernel,
     Head,
+    Matrices,
     Row,
     each_piece,
     powers_of,
@@ -27,6 +28,7 @@ from graphir.backends.cpu_simd.native.lanes import load_lanes, store_lanes, tran
 from graphir.backends.cpu_simd.native.runs import first_lanes
 from graphir.backends.cpu_simd.target import Target
 from graphir.multiples import round_up
+from graphir.tensor import DType
 
 TILE_VECTORS = 3
 """A piece of work is at most this many vectors of rows."""
@@ -40,9 +42,10 @@ _LINE = 16
 @attrs.frozen(kw_only=True, cache_hash=True)
 class ManyRowsKernel(AttentionKernel):
     def scratch_size(self, target: Target) -> int:
-        """The queries, the scores and the sums, all transposed."""
+        """The queries, the scores and the sums, all transposed, and a block of widened rows."""
         lines = self.depth + _BLOCK_KEYS + round_up(self.width, target.lanes)
-        return lines * TILE_VECTORS * target.lanes
+        widest = round_up(max(self.depth, self.width), target.lanes)
+        return lines * TILE_VECTORS * target.lanes + _BLOCK_KEYS * widest
 
     def emit(self, code: KernelEmitter) -> None:
         for head, _, piece, scratch in each_piece(self, code):
@@ -65,6 +68,7 @@ class _Tile:
         self.rows = stop - self.first_row
         self.queries, self.scores = scratch, scratch + self.kernel.depth * self.pitch
         self.sums = self.scores + _BLOCK_KEYS * self.pitch
+        self.widened = self.sums + round_up(self.kernel.width, lanes) * self.pitch
         self.q, self.y, self.masks = (code.stack("ptr", self.pitch) for _ in range(3))
         self.starts, self.ends = (code.stack("i32", self.pitch) for _ in range(2))
         self.tops, self.totals, self.decays = (code.stack("float", self.pitch) for _ in range(3))
@@ -77,16 +81,18 @@ class _Tile:
         self._pack_queries()
         for first in code.loop(end, start, _BLOCK_KEYS):
             count = code.intrinsic("smin", end - first, _BLOCK_KEYS)
+            keys = self._block(self.head.k, self.kernel.depth, first, count)
             for vectors in self._each_width():
-                self._score(vectors, first, count)
+                self._score(vectors, keys, first, count)
             for row in self._each_vector():
                 self._adjust(row, first, count)
                 if self.kernel.causal or self.kernel.has_lengths:
                     with code.when((first < common_start) | (first + count > common_end)):
                         self._limit(row, first, count)
                 self._exponentiate(row, count)
+            values = self._block(self.head.v, self.kernel.width, first, count)
             for vectors in self._each_width():
-                self._weigh_values(vectors, first, count)
+                self._weigh_values(vectors, values, count)
         self._store_results()
 
     def _each_vector(self) -> Iterator[Reg]:
@@ -168,14 +174,25 @@ class _Tile:
             for feature in code.loop(self.kernel.width):
                 (self.sums + (feature * self.pitch + row)).store(code.vector(0))
 
-    def _score(self, vectors: int, first: Reg, count: Reg) -> None:
+    def _block(self, x: Matrices, size: int, first: Reg, count: Reg) -> Matrices:
+        """Some keys or values in float32: where they lie, unless they are narrower."""
+        if self.kernel.stored is DType.FLOAT32:
+            return x._replace(start=x.row(first))
+        block = x._replace(start=self.widened, row_stride=first.like(round_up(size, self.lanes)))
+        for key in self.code.loop(count):
+            for feature, lanes in each_vector(self.code, size):
+                vector = self.head.load(x.row(first + key) + feature, range(lanes))
+                (block.row(key) + feature).store(vector)
+        return block
+
+    def _score(self, vectors: int, block: Matrices, first: Reg, count: Reg) -> None:
         code, head, height = self.code, self.head, self.height
         for key in code.loop(count, step=height):
             for ahead in code.loop(first + key + height, first + key):
                 _prefetch_row(head.k.row(ahead + 2 * height), self.kernel.depth)
                 _prefetch_row(head.v.row(ahead), self.kernel.width)
             picks = (code.intrinsic("smin", key + at, count - 1) for at in range(height))
-            keys = [head.k.row(first + pick) for pick in picks]
+            keys = [block.row(pick) for pick in picks]
             factors = functools.partial(_elements, keys)
             sums = self._multiply(factors, height, self.queries, vectors, self.kernel.depth)
             for at, line in enumerate(sums):
@@ -237,12 +254,12 @@ class _Tile:
         (self.decays + row).store(decay)
         totals.store(code.multiply_add(totals.load(lanes), decay, total.get()))
 
-    def _weigh_values(self, vectors: int, first: Reg, count: Reg) -> None:
-        code, lanes, v, width = self.code, self.lanes, self.head.v, self.kernel.width
+    def _weigh_values(self, vectors: int, v: Matrices, count: Reg) -> None:
+        code, lanes, width = self.code, self.lanes, self.kernel.width
         whole = width - width % self.height
         for start, stop, height in ((0, whole, self.height), (whole, width, width - whole)):
             for feature in code.loop(stop, start, self.height):
-                columns = [v.row(first) + feature + at for at in range(height)]
+                columns = [v.start + feature + at for at in range(height)]
                 factors = functools.partial(_elements, columns, stride=v.row_stride)
                 sums = self._multiply(factors, height, self.scores, vectors, count)
                 for n in range(vectors):
