@@ -203,10 +203,10 @@ def _read(file: Path) -> memoryview:
             raise FileError("is a folder; name the .tflite, .onnx, .armnn or .gir file in it")
         with file.open("rb", buffering=0) as stream:
             # A mapped file that someone rewrites kills the process with SIGBUS. Other exporters
-            # do rewrite theirs, while a .gir file is replaced whole.
+            # do rewrite theirs, while a .gir file is replaced whole. Windows would refuse that.
             with contextlib.suppress(OSError, ValueError):  # Pipes and empty files do not map.
                 mapped = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
-                if mapped[: len(gir.MAGIC)] == gir.MAGIC:
+                if mapped[: len(gir.MAGIC)] == gir.MAGIC and os.name != "nt":
                     return memoryview(mapped)
             return memoryview(stream.readall())
     except FileNotFoundError:
