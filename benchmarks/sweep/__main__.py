@@ -113,9 +113,9 @@ def _least_times(calls: Sequence[Callable[[], object]]) -> list[float]:
     deadline = time.thread_time() + RACE_SECONDS
     while rounds < LEAST_ROUNDS or time.thread_time() < deadline:
         for at, call in enumerate(calls):
-            began = time.thread_time()
+            began = time.perf_counter()
             call()
-            least[at] = min(least[at], time.thread_time() - began)
+            least[at] = min(least[at], time.perf_counter() - began)
         rounds += 1
     return least
 

@@ -1,21 +1,28 @@
 """Fourier transforms of any length, as a few products with small constant matrices.
 
 Long ones are split by Cooley and Tukey's method, and those of a large prime length become a
-convolution by Bluestein's. The products reach each backend's fastest kernels.
+convolution by Bluestein's. So does an open length, whose waves are worked out during the run.
+The products reach each backend's fastest kernels.
 """
 
 import math
 
 import numpy as np
 
+from graphir.frontends.arranging import counted
 from graphir.graph import Value
-from graphir.layers import FullyConnected, Pad
+from graphir.layers import Binary, Concat, FullyConnected, Pad, SizeTensor, Slice
+from graphir.layers.composing import cast, unary
 from graphir.limits import check_made
-from graphir.tensor import Array
+from graphir.multiples import ceil_div
+from graphir.sizes import is_open, smaller
+from graphir.tensor import Array, DType
 
 _USUAL_RADIX, _LARGEST_RADIX = 32, 64
 # Up to this length, one matrix is cheaper than Bluestein's two transforms of twice the length.
 _LONGEST_UNSPLIT = 256
+# An open length is padded to whole blocks, across which the transform is one matrix.
+_BLOCK = 4096
 
 
 def transform(x: Value, length: int, inverse: bool = False, onesided: bool = False) -> Value:
@@ -23,21 +30,26 @@ def transform(x: Value, length: int, inverse: bool = False, onesided: bool = Fal
 
     The result is [..., bins, 2]; or for a one-sided inverse, [..., length, 1].
     """
-    check_made("a table of waves", length, 4)
+    check_made("a table of waves", 1 if is_open(length) else length, 4)
     half = length // 2 + 1
     from_half = inverse and onesided
     x = _fitted(x, -2, half if from_half else length)
     *batch, samples, parts = x.shape
-    if _radix(length) == length:
+    if not is_open(length) and _radix(length) == length:
         matrix = _matrix(length, parts, inverse, onesided)
         y = _times_rows(x.reshape((*batch, samples * parts)), matrix.reshape(-1, samples * parts))
         return y.reshape((*batch, *matrix.shape[:2]))
     z = x.reshape((math.prod(batch), samples, parts)).transpose((0, 2, 1))
     if from_half:
         # Each bin but the ends also stands for its mirror image, which has the same real part.
-        z = _fitted(z * np.where(2 * np.arange(half) % length, 2, 1), -1, length)
-    z = _planar(z, 1, 1 / length) if inverse else _planar(z, -1, 1)
-    z = z[:, :1] if from_half else z[..., :half] if onesided else z
+        twice = _remainder(counted(z.graph, half) * 2, length)
+        doubled = z.graph.add(Binary(function="minimum"), *z.graph.operands(twice, 1, like=twice))
+        z = _fitted(z * cast(doubled + 1, z.info.dtype), -1, length)
+    if is_open(length):
+        z = _of_open_length(z, 1) / _number(z, length) if inverse else _of_open_length(z, -1)
+    else:
+        z = _planar(z, 1, 1 / length) if inverse else _planar(z, -1, 1)
+    z = z[:, :1] if from_half else _first(z, half) if onesided else z
     return z.transpose((0, 2, 1)).reshape((*batch, z.shape[2], z.shape[1]))
 
 
@@ -70,6 +82,57 @@ def _by_chirps(z: Value, sign: int, gain: float) -> Value:
     return _times(filtered[..., :n], chirp)
 
 
+def _of_open_length(z: Value, sign: int) -> Value:
+    """Like `_by_chirps`. Its spectra stay in the order in which the blocks leave them."""
+    (rows, parts, n), graph, dtype = z.shape, z.graph, z.info.dtype
+    blocks = ceil_div(2 * n, _BLOCK)
+    places, each_block = counted(graph, blocks * _BLOCK), counted(graph, blocks)
+    distances = graph.add(
+        Binary(function="minimum"), places, _number(places, places.shape[0]) - places
+    )
+    chirp_cos, chirp_sin = _cos_and_sin(distances * distances * sign, 2 * n, dtype)
+    cos, sin = _cos_and_sin(each_block[:, None] * each_block, blocks, dtype)
+    turns = each_block[:, None, None] * np.arange(_BLOCK)
+    turn_cos, turn_sin = _cos_and_sin(turns, blocks * _BLOCK, dtype)
+
+    def across_blocks(x: Value, sign: int) -> Value:
+        flat = (x.shape[0], blocks, 2 * _BLOCK)
+        return (cos @ x.reshape(flat) + sin @ _times_i(x, sign).reshape(flat)).reshape(x.shape)
+
+    def within_blocks(x: Value, sign: int) -> Value:
+        return _planar(x.reshape((x.shape[0] * blocks, 2, _BLOCK)), sign, 1).reshape(x.shape)
+
+    def spectrum(x: Value) -> Value:
+        x = across_blocks(x.reshape((x.shape[0], 2, blocks, _BLOCK)).transpose((0, 2, 1, 3)), -1)
+        return within_blocks(x * turn_cos + _times_i(x, -1) * turn_sin, -1)
+
+    def chirped(x: Value) -> Value:
+        return x * _first(chirp_cos, n) + _times_i(x) * _first(chirp_sin, n)
+
+    z = chirped(_fitted(z, 1, 2) if parts == 1 else z)
+    signal = spectrum(graph.add(Pad(padding=((0, 0), (0, 0), (0, blocks * _BLOCK - n))), z))
+    taps = spectrum(graph.add(Concat(axis=1), chirp_cos[None, None], -chirp_sin[None, None]))
+    z = within_blocks(signal * taps[:, :, :1] + _times_i(signal) * taps[:, :, 1:], 1)
+    z = across_blocks(z * turn_cos + _times_i(z) * turn_sin, 1).transpose((0, 2, 1, 3))
+    z = _first(z.reshape((rows, 2, blocks * _BLOCK)), n)
+    return chirped(z) / _number(z, blocks * _BLOCK)
+
+
+def _cos_and_sin(steps: Value, period: int, dtype: DType) -> tuple[Value, Value]:
+    """Of whole steps of a turn. Whole turns go first, while that is exact."""
+    rest = cast(_remainder(steps, period), dtype)
+    angles = rest / _number(rest, period) * (2 * math.pi)
+    return unary("cos", angles), unary("sin", angles)
+
+
+def _remainder(x: Value, size: int) -> Value:
+    return x.graph.add(Binary(function="floor_mod"), x, _number(x, size))
+
+
+def _number(like: Value, size: int) -> Value:
+    return like.graph.add(SizeTensor(sizes=(size,), shape=(), dtype=like.info.dtype))
+
+
 def _radix(n: int) -> int:
     """The factor to split off: n itself for one matrix, or 1 if no small factor divides it."""
     factors = [each for each in range(2, _LARGEST_RADIX + 1) if n % each == 0]
@@ -87,6 +150,10 @@ def _times(z: Value, factors: Array) -> Value:
     return z * real + z[..., ::-1, :] * np.concatenate([-imaginary, imaginary], axis=-2)
 
 
+def _times_i(z: Value, sign: int = 1) -> Value:
+    return z[..., ::-1, :] * np.array([[-sign], [sign]])
+
+
 def _times_rows(x: Value, matrix: Array) -> Value:
     return x.graph.add(FullyConnected(), *x.graph.operands(x, matrix, like=x))
 
@@ -94,11 +161,16 @@ def _times_rows(x: Value, matrix: Array) -> Value:
 def _fitted(x: Value, axis: int, size: int) -> Value:
     """Cut, or padded with zeros."""
     axis = x.info.axis(axis)
-    x = x[(*[slice(None)] * axis, slice(size))]
     if x.shape[axis] == size:
         return x
+    x = _first(x, smaller(x.shape[axis], size), axis)
     padding = tuple((0, size - n if at == axis else 0) for at, n in enumerate(x.shape))
     return x.graph.add(Pad(padding=padding), x)
+
+
+def _first(x: Value, count: int, axis: int = -1) -> Value:
+    sizes = tuple(count if at == x.info.axis(axis) else n for at, n in enumerate(x.shape))
+    return x.graph.add(Slice(starts=(0,) * len(sizes), sizes=sizes, steps=(1,) * len(sizes)), x)
 
 
 def _waves(rows: int, columns: int, turn: float) -> Array:

@@ -4,7 +4,7 @@ import numpy as np
 
 from graphir.errors import ShapeError
 from graphir.frontends.fourier import transform
-from graphir.frontends.onnx.converting import Operator, converts
+from graphir.frontends.onnx.converting import Operator, Size, converts
 from graphir.frontends.overlapping import frames
 from graphir.graph import Value
 from graphir.layers.composing import widen
@@ -17,7 +17,7 @@ from graphir.tensor import DType
 def dft(
     op: Operator,
     x: Value,
-    length: int | None = None,
+    length: Size | None = None,
     axis: int | None = None,
     *,
     inverse: bool = False,
@@ -59,7 +59,7 @@ def stft(
 
 def _transform(op: Operator, x: Value, length: int, inverse: bool, onesided: bool) -> Value:
     """Transforms x [..., samples, 1 or 2 parts]."""
-    if length < 1 or x.shape[-1] not in (1, 2):
+    if not at_least(length, 1) or x.shape[-1] not in (1, 2):
         raise ShapeError(f"cannot transform {length} real or complex numbers of shape {x.shape}")
     return op.cast(transform(widen(x), length, inverse, onesided), x.info.dtype)
 

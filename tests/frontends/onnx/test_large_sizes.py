@@ -76,6 +76,27 @@ def test_transforms_of_any_length(length, given):
     assert_near(transformed("ref", x, length, inverse=1, onesided=1), np.fft.irfft(z, length))
 
 
+@pytest.mark.parametrize(
+    ("parts", "options", "formula"),
+    [
+        (2, {}, np.fft.fft),
+        (2, {"inverse": 1}, np.fft.ifft),
+        (1, {"onesided": 1}, lambda z: np.fft.rfft(z.real)),
+        (2, {"inverse": 1, "onesided": 1}, np.fft.irfft),
+    ],
+)
+def test_one_program_transforms_every_length(parts, options, formula):
+    model = one_operator("DFT", noise(2, 5, parts), opset=20, **options)
+    model.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "n"
+    compiled = gi.compile(model.SerializeToString(), ["ref"])
+
+    for length in (3, 997, 2048, 9001):
+        x = noise(2, length, parts)
+        found = compiled(x)
+        assert_near(found @ [1, 1j][: found.shape[-1]], formula(x @ [1, 1j][:parts] + 0j))
+    assert not compiled._source.reasons
+
+
 def test_a_long_transform_on_each_backend(each_backend):
     x = noise(3, 5000, 2)
     assert_near(transformed(each_backend, x, 5000), np.fft.fft(x @ [1, 1j]))
