@@ -12,7 +12,7 @@ from graphir.graph import Node, Value
 from graphir.kernel.elementwise import elementwise_expression
 from graphir.kernel.formula import Expr, Formula, identity, operand
 from graphir.kernel.quantized import tables
-from graphir.layers import Elementwise, Layer, Reduce
+from graphir.layers import Binary, Elementwise, Layer, Reduce
 from graphir.rewrite import Rewriter, Rule, rule
 from graphir.tensor import Array, DType, TensorInfo
 
@@ -111,11 +111,13 @@ def epilogue_fusion(takes_epilogue: Callable[[Layer], bool]) -> Rule:
         outer = as_fused(node)
         if outer.anchor is not None:
             return None
-        for value in node.inputs:
+        # Small factors go first: once the formula follows an anchor, nothing more joins it.
+        for value in sorted(node.inputs, key=lambda each: not _is_rescaled(each)):
             source = value.node
             if source.backend != node.backend or len(source.outputs) != 1:
                 continue
-            if value.sole_user is not node or value.shape != node.output.shape:
+            fits = value.shape == node.output.shape or _is_rescaled(value)
+            if value.sole_user is not node or not fits:
                 continue
             inner = as_fused(source)
             if inner.anchor is not None and not takes_epilogue(inner.anchor):
@@ -149,6 +151,15 @@ def fuse_into_reduction(node: Node[Reduce], edit: Rewriter) -> Value | None:
         return None
     fused = FusedReduce(formula=inner.formula, reduce=node.layer, result=node.output.info)
     return edit.add(fused, *source.inputs)
+
+
+def _is_rescaled(value: Value) -> bool:
+    """Whether it is a constant times one float, which is cheaper to repeat than to store."""
+    product = value.made_by(Binary)
+    if product is None or product.layer.function != "mul" or value.info.dtype is not DType.FLOAT32:
+        return False
+    unknown = [x for x in product.inputs if x.constant is None]
+    return len(unknown) == 1 and unknown[0].info.size == 1
 
 
 def _entries(source: Node[Layer], node: Node[Layer]) -> Array | None:

@@ -246,3 +246,16 @@ def test_a_lone_row_of_codes_in_a_model_too_large_for_the_cache(target, monkeypa
     with fences():
         y = gi.compile(b.build(), [CpuSimdBackend(target)])(x)
     np.testing.assert_array_equal(y, x.astype(int) @ w.T)
+
+
+def test_the_scales_of_a_dynamically_quantized_product_join_its_epilogue():
+    x, scales, b = noise(3, 40), noise(19), gi.GraphBuilder()
+    w = np.random.default_rng(0).integers(-128, 128, (19, 40), np.int8)
+    codes, scale, zero = b.dynamic_quantize(b.input("x", x.shape))
+    steps = b.cast(codes, "int32") - b.cast(zero, "int32")
+    sums = b.fully_connected(steps, b.cast(b.constant(w, "int8"), "int32"))
+    b.output("y", b.cast(sums, "float32") * (scale * scales))
+    model, reference = (gi.compile(b.build(), [name]) for name in ("cpu_simd", "ref"))
+
+    assert len(model.placement) == 2
+    np.testing.assert_array_equal(model(x), reference(x))
