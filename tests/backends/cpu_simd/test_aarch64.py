@@ -46,6 +46,23 @@ def test_layers_match_ref(tmp_path, part):
         assert_close(*({f"{name} {k}": y for k, y in side.items()} for side in (found, expected)))
 
 
+def decoder_attention(queries):
+    rng, b = np.random.default_rng(0), gi.GraphBuilder()
+    shapes = {"q": (4, queries, 18), "k": (2, 70, 18), "v": (2, 70, 9)}
+    feeds = {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    feeds["seen"] = rng.random((queries, 70)) < 0.8
+    inputs = (b.input(name, x.shape, x.dtype) for name, x in feeds.items())
+    b.output("y", b.attention(*inputs, causal=True, window=50))
+    return b.build(), feeds
+
+
+def test_both_attention_kernels_match_ref(tmp_path):
+    cases = {queries: decoder_attention(queries) for queries in (1, 15)}
+
+    for _, found, expected in on_arm_and_ref(tmp_path, cases, "neon"):
+        assert_close(found, expected)
+
+
 def test_random_graphs_match_ref(tmp_path):
     cases = {seed: random_graph(seed) for seed in range(4)}
 
