@@ -78,7 +78,7 @@ class Specialiser:
         self, template: Template, compiler: Compiler, has_usual_case: bool = False
     ) -> None:
         """With `has_usual_case`, the shapes that need no guess get a static program."""
-        self.template, self._compiler = template, compiler
+        self.template, self.compiler = template, compiler
         self.deciding: frozenset[str] = frozenset()
         """The inputs whose values have been found to matter, as constants or as sizes."""
         self._usual = template.usual_shapes() if has_usual_case else None
@@ -205,7 +205,7 @@ class Specialiser:
     def _why_static(self) -> str | None:
         if not self.template.takes_symbols:
             return "the model's reader takes no open sizes"
-        return self._compiler.why_static()
+        return self.compiler.why_static()
 
     def _take_input_readings(self, graph: Graph) -> None:
         """Sizes that inputs hold are known from the start of a call, like those of their shapes."""
@@ -229,7 +229,7 @@ class Specialiser:
                     del self._cases[case]  # A fork, or Ctrl-C, cut its compilation short.
                 return
             try:
-                program, conditions = self._compiler.build(graph, case.outputs)
+                program, conditions = self.compiler.build(graph, case.outputs)
             except _FAILURES as error:
                 self._cases.pop(case, None)
                 self._keep(case, self._question_after(error, case, arrays))

@@ -52,7 +52,7 @@ class Course:
         course = cls(carrying=carrying, accepted=accepted, outputs=outputs, source=source)
         if not (is_large or carrying.growing):
             return course
-        compiler = InPlaceCompiler(source._compiler, pairs)
+        compiler = InPlaceCompiler(source.compiler, pairs)
         source = Specialiser(template, compiler)
         return attrs.evolve(course, source=source, stackings=compiler.stackings)
 
