@@ -16,7 +16,7 @@ from graphir.tensor import TensorInfo
 
 # fmt: off
 COMPOSITES = frozenset({
-    "AffineGrid", "BlackmanWindow", "CausalConvWithState", "CenterCropPad", "GeGLU",
+    "BlackmanWindow", "CausalConvWithState", "CenterCropPad", "GeGLU",
     "GroupedMatMul", "HammingWindow", "HannWindow", "Mish",
     "NegativeLogLikelihoodLoss", "Pack", "SoftmaxCrossEntropyLoss", "SwiGLU",
     "Swish", "Unpack",

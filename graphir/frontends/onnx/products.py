@@ -5,6 +5,7 @@ from graphir.frontends.onnx.converting import Operator, converts
 from graphir.graph import Value
 from graphir.layers import FullyConnected, MatMul
 from graphir.layers.base import check_fits
+from graphir.layers.composing import widen
 from graphir.sizes import same_shape
 from graphir.tensor import DType, Quantization
 
@@ -43,6 +44,11 @@ def gemm(
     trans_a: bool = False,
     trans_b: bool = False,
 ) -> Value:
+    if abs(alpha) < 1 and a.info.dtype is DType.FLOAT16:
+        # The product may only fit its type once it is scaled.
+        wide = widen(a), widen(b), c and widen(c)
+        y = gemm(op, *wide, alpha=alpha, beta=beta, trans_a=trans_a, trans_b=trans_b)
+        return op.cast(y, a.info.dtype)
     if trans_a and a.info.rank > 1:
         a = op.transpose(a, (*range(a.info.rank - 2), -1, -2))
     w = b if trans_b else op.transpose(b, (1, 0))

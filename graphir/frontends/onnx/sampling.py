@@ -7,10 +7,10 @@ import operator
 from typing import Literal, TypeAlias
 
 from graphir.errors import ShapeError
-from graphir.frontends.onnx.converting import Operator, converts
+from graphir.frontends.onnx.converting import Operator, Sizes, converts
 from graphir.frontends.onnx.windows import channels_first, channels_last, image_size
 from graphir.graph import Value
-from graphir.layers import Clip, Gather
+from graphir.layers import Clip, Gather, Range, SizeTensor
 from graphir.layers.composing import widen
 from graphir.sizes import is_open, larger, same_shape
 from graphir.tensor import DType
@@ -19,6 +19,22 @@ Mode: TypeAlias = Literal["nearest", "linear", "cubic", "bilinear", "bicubic"]
 Outside: TypeAlias = Literal["zeros", "border", "reflection"]
 
 _CUBIC = -0.75
+
+
+@converts("AffineGrid")
+def affine_grid(op: Operator, theta: Value, size: Sizes, *, align_corners: bool = False) -> Value:
+    batch, _, *image = size
+    rank = len(image)
+    if rank not in (2, 3) or not same_shape(theta.shape, (batch, rank, rank + 1)):
+        raise ShapeError(f"matrices of shape {theta.shape} do not fit an image of {size}")
+    matrices = widen(theta).reshape((batch, *[1] * rank, rank, rank + 1))
+    grid, dtype = matrices[..., rank], matrices.info.dtype
+    for axis, n in enumerate(image):
+        span = SizeTensor(sizes=(larger(n - align_corners, 1),), shape=(), dtype=dtype)
+        places = op.add(Range(count=n, start=1 - n, step=2, dtype=dtype)) / op.add(span)
+        # The matrices take the width first.
+        grid = grid + matrices[..., rank - 1 - axis] * places.reshape((n, *[1] * (rank - axis)))
+    return op.cast(grid, theta.info.dtype)
 
 
 @converts("GridSample")

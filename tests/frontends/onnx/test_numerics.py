@@ -111,6 +111,18 @@ def test_equal_numbers_normalize_to_zero(run, operator, parameters, options, val
     assert not run(one_operator(operator, x, *weights, epsilon=epsilon, **options), x).any()
 
 
+@pytest.mark.parametrize("align_corners", [0, 1])
+@pytest.mark.parametrize("image", [(3000, 2), (2, 3, 4)])
+def test_an_affine_grid_for_one_image_in_float16(run, image, align_corners):
+    theta = noise(1, len(image), len(image) + 1).astype(np.float16)
+    half, wide = (
+        one_operator("AffineGrid", x, ints(1, 1, *image), opset=20, align_corners=align_corners)
+        for x in (theta, theta.astype(np.float32))
+    )
+    (expected,) = runtime_session(wide.SerializeToString()).run(None, {"x": theta.astype("f")})
+    np.testing.assert_allclose(run(half, theta), expected, rtol=1e-3, atol=1e-5)
+
+
 CENTRED = "m = ReduceMean(x, last) d = Sub(x, m) "
 IN_HALF = {
     "layer norm": CENTRED
@@ -127,6 +139,7 @@ IN_HALF = {
     "ReduceLogSumExp": "y = ReduceLogSumExp(x, last)",
     "GlobalLpPool": "y = GlobalLpPool(x)",
     "LpPool": "y = LpPool<kernel_shape=[4]>(x)",
+    "Gemm": "a = Flatten<axis=2>(x) y = Gemm<alpha=0.001, transB=1>(a, a)",
     "LRN": "y = LRN<size=3>(x)",
     "Mish": "y = Mish(x)",
     "Celu": "y = Celu(x)",
