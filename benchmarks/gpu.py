@@ -77,6 +77,7 @@ class Case:
     def race(self, seconds: float) -> Outcome:
         self._eager.capture()
         self._compiled.capture()
+        calls: dict[str, Callable[[], object]]
         calls = {"eager": self._eager, "compiled": self._compiled, "graphir": self._call}
         times = interleave(calls, seconds, least_rounds=5)
         eager, compiled, ours = (statistics.median(each) * 1e3 for each in times.values())

@@ -17,6 +17,7 @@ from graphir.passes.duplicates import merge_duplicates
 from graphir.passes.halves import widen_statistics
 from graphir.passes.layout import settle_layout
 from graphir.passes.rotary import recognise_rotary
+from graphir.passes.siblings import merge_sibling_products
 from graphir.rewrite import Pass, rewrite_pass
 
 _CLEAN_UP = (fold_constants, *identities.RULES, *merging.RULES, *canonical.RULES)
@@ -45,4 +46,5 @@ def default_passes() -> list[Pass]:
             [*padding.RULES, weights.fold_transpose_into_dense, weights.fold_affine],
         ),
         rewrite_pass("finish", [*_CLEAN_UP, weights.expand_batch_norm]),
+        merge_sibling_products,
     ]

@@ -20,6 +20,7 @@ from graphir.tensor import Array, DType
 _HALF = np.finfo(np.float16)
 # Weights that magnify this much take inputs of a few hundred past float16's 65,504.
 _LARGEST_GAIN = 128
+_LONGEST_BRANCH = 16
 
 _PRODUCTS = (layers.Conv, layers.TransposeConv, layers.FullyConnected, layers.MatMul)
 _STARTERS = (*_PRODUCTS, layers.Attention)
@@ -56,7 +57,11 @@ def _overflow_prone(nodes: Sequence[Node[Layer]]) -> set[Node[Layer]]:
     for node in nodes:
         if isinstance(node.layer, layers.Boundary):
             continue
-        if not wide.isdisjoint(node.inputs) or _may_outgrow(node) or not _numbers_fit(node):
+        if (
+            not wide.isdisjoint(_narrowed_inputs(node))
+            or _may_outgrow(node)
+            or not _numbers_fit(node)
+        ):
             prone.add(node)
             if not _bounds(node.layer):
                 wide.update(y for y in node.outputs if y.info.dtype.is_float)
@@ -94,7 +99,7 @@ def _may_outgrow(node: Node[Layer]) -> bool:
 
 def _numbers_fit(node: Node[Layer]) -> bool:
     layer = node.layer
-    constants = [x.constant for x in node.inputs if _is_single(x)]
+    constants = [x.constant for x in _narrowed_inputs(node)]
     if isinstance(layer, layers.Clip):
         # A bound at the end of float32 only stands for none.
         bounds = np.array([layer.low, layer.high])
@@ -103,9 +108,29 @@ def _numbers_fit(node: Node[Layer]) -> bool:
         constants.append(np.array(layer.value))
     peaks = [0.0 if data is None else _peak(data) for data in constants]
     # A tiny epsilon or gain would turn to 0, which a tiny bias may as well be.
-    vital = peaks[:2] if isinstance(layer, _PRODUCTS) else peaks
+    vital = peaks
+    if isinstance(layer, _PRODUCTS):
+        vital = [] if _is_residual_branch(node) else peaks[:2]
     too_small = any(0 < peak < float(_HALF.smallest_normal) for peak in vital)
     return max(peaks, default=0) <= float(_HALF.max) and not too_small
+
+
+def _is_residual_branch(product: Node[Layer]) -> bool:
+    """Whether its result is only added to a tensor that it was computed from.
+
+    Beside that, what tiny weights give is lost in any case.
+    """
+    value = product.output
+    while (user := value.sole_user) is not None and isinstance(user.layer, layers.Movement):
+        value = user.outputs[0]
+    if user is None or user.layer.kind != "add":
+        return False
+    trunk, branch = set(user.inputs) - {value}, product.inputs[0]
+    for _ in range(_LONGEST_BRANCH):
+        if branch in trunk or not branch.node.inputs:
+            break
+        branch = branch.node.inputs[0]
+    return branch in trunk
 
 
 def _peak(data: Array) -> float:
@@ -126,6 +151,12 @@ def _bounds(layer: Layer) -> bool:
     return _saturates(layer) or isinstance(layer, _NORMALISERS) or layer.kind in _SHRINKING
 
 
+def _narrowed_inputs(node: Node[Layer]) -> list[Value]:
+    """Attention takes a mask of any width, and so keeps one that holds huge numbers."""
+    inputs = node.inputs[:3] if isinstance(node.layer, layers.Attention) else node.inputs
+    return [x for x in inputs if _is_single(x)]
+
+
 def _is_single(value: Value) -> bool:
     return value.info.dtype is DType.FLOAT32
 
@@ -144,7 +175,8 @@ class _Narrower:
             return False
         graph = node.graph
         with graph.scope(node.name, node.origins) as added:
-            inputs = [self._half(x) if _is_single(x) else x for x in node.inputs]
+            narrowed = _narrowed_inputs(node)
+            inputs = [self._half(x) if x in narrowed else x for x in node.inputs]
             twin = graph.add_node(node.layer, *inputs)
             widened = graph.add(layers.Cast(dtype=DType.FLOAT32), twin.output)
         for each in added:

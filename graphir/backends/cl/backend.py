@@ -6,17 +6,19 @@ from collections.abc import Sequence
 import pyopencl as cl
 
 from graphir.backends.base import Backend, HandBack, Options, Partition, Step
+from graphir.backends.cl import fusion
 from graphir.backends.cl.constants import Constants
-from graphir.backends.cl.device import Choice, list_devices, open_device
+from graphir.backends.cl.device import Choice, Device, list_devices, open_device
 from graphir.backends.cl.executable import Executable
 from graphir.backends.cl.heavy.tuner import Tuner
 from graphir.backends.cl.inspection import inspected
 from graphir.backends.cl.launch import Launch
-from graphir.backends.cl.lowering import FUSION, lower, why_not_lowered
+from graphir.backends.cl.lowering import lower, why_not_lowered
 from graphir.backends.cl.plan import Plan
 from graphir.backends.handles import TensorHandleFactory
 from graphir.graph import Node
 from graphir.kernel.storage import Storage
+from graphir.kernel.views import Buffer
 from graphir.layers import Layer
 from graphir.rewrite import Rule
 
@@ -34,6 +36,7 @@ class ClBackend(Backend):
 
     name = "cl"
     half_precision = True
+    takes_symbols = True
 
     def __init__(
         self,
@@ -60,23 +63,38 @@ class ClBackend(Backend):
         return (self._device.memory,)
 
     def fusion_rules(self) -> Sequence[Rule]:
-        return (FUSION,)
+        return fusion.RULES
 
     def compile(self, partition: Partition, options: Options) -> Sequence[Step]:
-        inputs, outputs, device = partition.inputs, partition.outputs, self._device
-        storage, plan = Storage(partition.nodes, inputs, outputs), Plan(device, options)
-        layers: list[str] = []
-        for node in partition.nodes:
-            lower(node, storage, plan)
-            layers += [node.name] * (len(plan.launches) - len(layers))
-        if not device.has_float64:
-            _hand_back_float64(partition, plan.launches, layers)
-        ports = [storage.read(value).buffer for value in (*inputs, *outputs)]
+        device = self._device
         constants = options.shared.setdefault(self.name, Constants(device))
-        executable = Executable(self._tuner.tuned(plan.launches), ports, device, constants)
-        scratch = executable.scratch_bytes
-        step = Step(inputs=inputs, outputs=outputs, create=executable.bind, scratch_bytes=scratch)
+        while True:
+            plan, ports = _planned(partition, device, options)
+            launches = plan.needed(ports)
+            layers = [plan.layers[launch] for launch in launches]
+            if not device.has_float64:
+                _hand_back_float64(partition, launches, layers)
+            executable = Executable(self._tuner.tuned(launches), ports, device, constants)
+            if device.largest_group == 1 or executable.fits():
+                break
+            device = device.with_smaller_groups
+        step = Step(
+            inputs=partition.inputs,
+            outputs=partition.outputs,
+            create=executable.bind,
+            scratch_bytes=executable.scratch_bytes,
+        )
         return [inspected(step, executable, layers) if options.inspect else step]
+
+
+def _planned(partition: Partition, device: Device, options: Options) -> tuple[Plan, list[Buffer]]:
+    """With the buffers of the inputs and then the outputs."""
+    storage = Storage(partition.nodes, partition.inputs, partition.outputs)
+    plan = Plan(device, options)
+    for node in partition.nodes:
+        plan.layer = node.name
+        lower(node, storage, plan)
+    return plan, [storage.read(value).buffer for value in (*partition.inputs, *partition.outputs)]
 
 
 def _hand_back_float64(
@@ -84,6 +102,6 @@ def _hand_back_float64(
 ) -> None:
     """Some layers of other types compute in float64, which shows only in their kernels."""
     pairs = zip(layers, launches, strict=True)
-    if needy := {layer for layer, launch in pairs if "double" in launch.body}:
+    if needy := {layer for layer, launch in pairs if launch.needs_float64}:
         reason = "computes it in float64, which the device lacks"
         raise HandBack({node: reason for node in partition.nodes if node.name in needy})

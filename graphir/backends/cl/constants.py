@@ -11,7 +11,7 @@ from graphir.backends.cl.memory import DeviceHandle
 from graphir.multiples import round_up
 from graphir.tensor import Array, DType, TensorInfo
 
-_SLAB_BYTES = 256 * 2**20
+_SLAB_BYTES = 2**30
 
 
 class Constants:
@@ -19,9 +19,7 @@ class Constants:
 
     def __init__(self, device: Device) -> None:
         self._memory = device.memory
-        # NVIDIA's driver enqueues faster when a model has few buffers. Elsewhere each constant
-        # has its own, which also lets Oclgrind see a read past its end.
-        self._slab_bytes = _SLAB_BYTES if any(device.nvidia_capability) else 0
+        self._slab_bytes = _SLAB_BYTES if device.shares_buffers else 0
         self._uploaded = weakref.WeakValueDictionary[bytes, DeviceHandle]()
 
     def upload(self, arrays: Sequence[Array]) -> list[DeviceHandle]:

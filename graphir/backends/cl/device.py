@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import threading
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TypeAlias
 
 import pyopencl as cl
@@ -20,6 +22,12 @@ _KINDS = {
     "gpu": cl.device_type.GPU,
     "accelerator": cl.device_type.ACCELERATOR,
     "cpu": cl.device_type.CPU,
+}
+# Compilers define macros for extensions that their devices lack, so the prelude asks these.
+_MACROS = {
+    "cl_arm_integer_dot_product_accumulate_int8": "HAS_ARM_DOT_ACCUMULATE",
+    "cl_arm_integer_dot_product_int8": "HAS_ARM_DOT",
+    "cl_khr_integer_dot_product": "HAS_KHR_DOT",
 }
 _opening = threading.Lock()
 _opened: dict[cl.Device | cl.CommandQueue, Device | str] = {}
@@ -49,12 +57,27 @@ class Device:
                 found.compute_capability_major_nv,
                 found.compute_capability_minor_nv,
             )
+        self.has_ptx = self.nvidia_capability >= (8, 0)
+        """Whether kernels may use what `ptx` emits."""
         self.build_options = ["-cl-std=CL1.2", "-w"]
         if any(self.nvidia_capability):
             self.build_options.append("-DHAS_PTX")
+        if self.nvidia_capability >= (6, 1):
+            self.build_options.append("-DHAS_DP4A")
+        self.build_options += [f"-D{name}" for x, name in _MACROS.items() if x in self.extensions]
         if found.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self.build_options += ["-cl-fp32-correctly-rounded-divide-sqrt", "-DDRIVER_ROUNDS"]
         self.has_float64 = "cl_khr_fp64" in self.extensions
+        self.shares_buffers = any(self.nvidia_capability)
+        """NVIDIA's driver enqueues faster the fewer buffers a kernel has. Elsewhere each tensor is
+        an argument, and each constant a buffer, which lets Oclgrind see a read past its end."""
+
+    @cached_property
+    def with_smaller_groups(self) -> Device:
+        """For kernels that need too many registers to run in groups as large as the device's."""
+        smaller = copy.copy(self)
+        smaller.largest_group = min(self.largest_group, 256) // 2
+        return smaller
 
     def build(self, source: str) -> cl.Program:
         with device_errors("building a program"):

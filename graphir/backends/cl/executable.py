@@ -1,23 +1,25 @@
 """Links launches into a program and an arena, and runs them."""
 
+import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
 from graphir.backends.arena import Block, pack
 from graphir.backends.base import Handles
+from graphir.backends.cl.arguments import Arguments
 from graphir.backends.cl.constants import Constants
 from graphir.backends.cl.device import Device
 from graphir.backends.cl.launch import Launch
 from graphir.backends.cl.memory import DeviceHandle, device_errors
 from graphir.backends.cl.native_loop import native_loop
 from graphir.backends.cl.program import program_source
-from graphir.backends.handles import TensorHandle
 from graphir.errors import InputError
 from graphir.kernel.views import Buffer
-from graphir.tensor import Array, DType, TensorInfo
+from graphir.sizes import Sizes, larger
+from graphir.tensor import Array, DType, Shape, TensorInfo
 
 _NO_FAULT = np.array(np.iinfo(np.int32).max, np.int32)
 # Fewer do not repay loading LLVM.
@@ -38,8 +40,6 @@ class Executable:
         constants: Constants,
     ) -> None:
         self.device, self.ports = device, ports
-        source, self.symbols = program_source(launches)
-        self.program = device.build(source)
         self.launches = launches
         self.blocks: dict[Buffer, Block] = {}
         known: dict[Buffer, Array] = {}
@@ -51,94 +51,138 @@ class Executable:
                 else:
                     known[buffer] = buffer.data
         self.constants = dict(zip(known, constants.upload([*known.values()]), strict=True))
-        self.scratch_bytes = max(pack(list(self.blocks.values()), device.memory.alignment), 1)
+        self.scratch_bytes = larger(pack(list(self.blocks.values()), device.memory.alignment), 1)
+        self.arguments = Arguments(launches, ports, self.blocks, self.constants, device)
+        self.fallible = max((n for n, x in enumerate(launches, 1) if x.fault), default=0)
+        """So many launches must run before it is known whether there is a fault."""
+        source, self.symbols = program_source(launches, self.arguments.buffers)
+        self.program = device.build(source)
+
+    def fits(self) -> bool:
+        """Whether each kernel's own limit admits its work-groups. Registers may lower that."""
+        sizes = {
+            s: math.prod(x.local_size) for s, x in zip(self.symbols, self.launches, strict=True)
+        }
+        with device_errors("setting up kernels"):
+            return all(size <= self._largest_group(symbol) for symbol, size in sizes.items())
 
     def bind(self, handles: Handles) -> "Run":
-        """A workload that only enqueues, unless it has to wait to see whether a fault arose."""
+        """A workload that only enqueues, but waits for the launches that may find a fault."""
         with device_errors("setting up kernels"):
             return Run(self, handles)
 
-
-class _Use(NamedTuple):
-    """A kernel's parameter that points `start` bytes into some buffer."""
-
-    kernel: cl.Kernel
-    position: int
-    start: int
-    offsets: Array
-    """The argument that holds the offsets of all the kernel's buffers."""
+    def _largest_group(self, symbol: str) -> int:
+        question = cl.kernel_work_group_info.WORK_GROUP_SIZE
+        limit: Any = cl.Kernel(self.program, symbol).get_work_group_info(question, self.device.cl)
+        return int(limit)
 
 
 class Run:
-    """Kernels with their arguments set. Those of a port are set again if its handle changes."""
+    """Kernels with their arguments set. Those that a new handle or size changes are set again."""
 
     def __init__(self, executable: Executable, handles: Handles) -> None:
         self._executable, self._handles = executable, handles
-        self._queue = executable.device.queue
-        self._bound: list[DeviceHandle | None] = [None] * len(executable.ports)
-        self._uses: dict[Buffer, list[_Use]] = {}
-        self._fault: DeviceHandle | None = None
-        self._calls = [
-            (self._kernel(number, launch), launch.global_size, launch.local_size)
-            for number, launch in enumerate(executable.launches)
-        ]
-        is_launch_bound = executable.device.is_gpu and len(self._calls) >= _FEWEST_NATIVE_LAUNCHES
-        self._enqueue_natively = native_loop(self._queue, self._calls) if is_launch_bound else None
-        for buffer, handle in executable.constants.items():
-            self._point(buffer, handle)
-        for buffer, block in executable.blocks.items():
-            self._point(buffer, handles.scratch, block.offset)
-        self._follow_ports()
+        self._queue, arguments = executable.device.queue, executable.arguments
+        self._kernels = [cl.Kernel(executable.program, name) for name in executable.symbols]
+        self._bound: list[DeviceHandle] = []
+        self._places: list[tuple[int, int]] = []
+        self._sizes: Sizes | None = None
+        self._words, self._relative = np.full(arguments.length, -1), np.empty(0)
+        self._global_sizes: list[int] = []
+        self._parts: list[_Calls] = []
+        self._faults = _Faults(executable, self._kernels) if executable.fallible else None
+        for number, parameter, handle in arguments.constants:
+            self._kernels[number].set_arg(parameter, handle.buffer)
 
     def __call__(self) -> None:
-        queue, enqueue = self._queue, cl.enqueue_nd_range_kernel
         with device_errors("running a model"):
-            self._follow_ports()
-            done = self._enqueue_natively() if self._enqueue_natively else 0
-            for kernel, global_size, local_size in self._calls[done:]:
-                enqueue(queue, kernel, global_size, local_size)
-        self._check_fault()
+            self._follow()
+            fallible, rest = self._parts
+            fallible.enqueue()
+            known = cl.enqueue_marker(self._queue) if self._faults else None
+            rest.enqueue()
+            if self._faults and known:
+                self._faults.check(known)
 
     def on(self, queue: cl.CommandQueue) -> list[cl.Event]:
         """Runs to the end on another queue, and returns the event of each launch."""
         with device_errors("running a model"):
-            self._follow_ports()
+            self._follow()
             self._queue.finish()
-            events = [cl.enqueue_nd_range_kernel(queue, *call) for call in self._calls]
+            calls = (call for part in self._parts for call in part.calls)
+            events = [cl.enqueue_nd_range_kernel(queue, *call) for call in calls]
             queue.finish()
-        self._check_fault()
+            if self._faults and events:
+                self._faults.check(events[-1])
         return events
 
-    def _follow_ports(self) -> None:
-        for at, handle in enumerate(self._handles.inputs + self._handles.outputs):
-            if handle is not (old := self._bound[at]):
-                assert isinstance(handle, DeviceHandle)
-                if old is None or old.place != handle.place:
-                    self._point(self._executable.ports[at], handle)
-                self._bound[at] = handle
+    def _follow(self) -> None:
+        handles, arguments = self._handles, self._executable.arguments
+        bound: list[Any] = [*handles.inputs, *handles.outputs, *filter(None, [handles.scratch])]
+        places = [each.place for each in bound]
+        if handles.sizes != self._sizes:
+            self._relative, global_sizes = arguments.at(handles.sizes)
+            self._resize(global_sizes)
+            self._sizes = dict(handles.sizes)
+            self._point(bound, places)
+        elif places != self._places:
+            self._point(bound, places)
 
-    def _check_fault(self) -> None:
-        if self._fault is not None and (number := self._fault.copy_out()) != _NO_FAULT:
-            self._fault.copy_in(_NO_FAULT)
-            raise InputError(self._executable.launches[int(number)].fault)
+    def _point(self, bound: list[DeviceHandle], places: list[tuple[int, int]]) -> None:
+        arguments = self._executable.arguments
+        for at, (handle, users) in enumerate(zip(bound, arguments.users, strict=False)):
+            if not self._places or self._places[at][0] != places[at][0]:
+                for number, parameter in users:
+                    self._kernels[number].set_arg(parameter, handle.buffer)
+        words = arguments.placed(self._relative, [offset for _, offset in places])
+        for number, parameter, own in arguments.changes(self._words, words):
+            self._kernels[number].set_arg(parameter, own)
+        # While a handle lives, no other buffer can have the same address.
+        self._bound, self._places, self._words = bound, places, words
 
-    def _kernel(self, number: int, launch: Launch) -> cl.Kernel:
-        kernel = cl.Kernel(self._executable.program, self._executable.symbols[number])
-        offsets = np.zeros(len(launch.views), np.uint64)
-        for at, view in enumerate(launch.views):
-            use = _Use(kernel, at, view.offset * view.dtype.itemsize, offsets)
-            self._uses.setdefault(view.buffer, []).append(use)
-        if launch.fault is not None:
-            if self._fault is None:
-                self._fault = self._executable.device.memory.allocate(TensorInfo((), DType.INT32))
-                self._fault.copy_in(_NO_FAULT)
-            kernel.set_arg(len(offsets) + 1, self._fault.buffer)
-            kernel.set_arg(len(offsets) + 2, np.int32(number))
-        return kernel
+    def _resize(self, global_sizes: list[int]) -> None:
+        if self._parts and global_sizes == self._global_sizes:
+            return
+        executable, self._global_sizes = self._executable, global_sizes
+        sized = zip(self._kernels, global_sizes, executable.launches, strict=True)
+        calls = [(kernel, (size,), launch.local_size) for kernel, size, launch in sized]
+        parts = calls[: executable.fallible], calls[executable.fallible :]
+        self._parts = [_Calls(executable.device, part) for part in parts]
 
-    def _point(self, buffer: Buffer, handle: TensorHandle | None, shift: int = 0) -> None:
-        assert isinstance(handle, DeviceHandle)
-        for kernel, position, start, offsets in self._uses.get(buffer, ()):
-            offsets[position] = handle.offset + shift + start
-            kernel.set_arg(position, handle.buffer)
-            kernel.set_arg(len(offsets), offsets)
+
+class _Calls:
+    def __init__(self, device: Device, calls: Sequence[tuple[cl.Kernel, Shape, Shape]]) -> None:
+        self._queue, self.calls = device.queue, [call for call in calls if call[1][0] > 0]
+        is_launch_bound = device.is_gpu and len(self.calls) >= _FEWEST_NATIVE_LAUNCHES
+        self._natively = native_loop(self._queue, self.calls) if is_launch_bound else None
+
+    def enqueue(self) -> None:
+        done = self._natively() if self._natively else 0
+        for kernel, global_size, local_size in self.calls[done:]:
+            cl.enqueue_nd_range_kernel(self._queue, kernel, global_size, local_size)
+
+
+class _Faults:
+    """The word in which kernels leave their number if they meet a bad index."""
+
+    def __init__(self, executable: Executable, kernels: Sequence[cl.Kernel]) -> None:
+        self._launches, self._device = executable.launches, executable.device
+        self._word = self._device.memory.allocate(TensorInfo((), DType.INT32))
+        self._word.copy_in(_NO_FAULT)
+        self._queue = cl.CommandQueue(self._device.context, self._device.cl)
+        for number, (kernel, launch) in enumerate(zip(kernels, self._launches, strict=True)):
+            if launch.fault is not None:
+                places = executable.arguments.places_parameter(number)
+                kernel.set_arg(places + 1, self._word.buffer)
+                kernel.set_arg(places + 2, np.int32(number))
+
+    def check(self, known: cl.Event) -> None:
+        """Reads it beside the later kernels, which need not wait for that."""
+        number = np.empty(1, np.int32)
+        self._device.queue.flush()
+        cl.enqueue_copy(
+            self._queue, number, self._word.buffer, wait_for=[known], is_blocking=False
+        ).wait()
+        if number != _NO_FAULT:
+            self._word.copy_in(_NO_FAULT)
+            raise InputError(self._launches[number[0]].fault)

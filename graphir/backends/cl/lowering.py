@@ -6,33 +6,33 @@ from functools import partial
 from graphir.backends.cl import heavy
 from graphir.backends.cl.device import Device
 from graphir.backends.cl.epilogue import Epilogue
+from graphir.backends.cl.launch import MOST_ELEMENTS
+from graphir.backends.cl.norms import without_norms
 from graphir.backends.cl.plan import Plan
-from graphir.backends.cl.pools import lower_pool, takes_pool
+from graphir.backends.cl.pools import lower_mean, lower_pool, takes_mean, takes_pool
 from graphir.backends.cl.products import lower_product, takes_product
 from graphir.backends.cl.recurrent import lower_recurrence
-from graphir.graph import Node
+from graphir.backends.cl.rows import lower_rows, takes_rows
+from graphir.graph import Node, Value
 from graphir.kernel.describe import describe, why_not_described
-from graphir.kernel.fusion import as_fused, epilogue_fusion
+from graphir.kernel.fusion import as_fused
 from graphir.kernel.recurrent import describe_recurrence, has_recurrence
 from graphir.kernel.storage import Storage
 from graphir.kernel.views import View
-from graphir.layers import Attention, Layer, Pool
+from graphir.layers import Attention, Layer, Normalize, Pool, Reduce, Softmax, Transpose
 from graphir.layers.products import Product
+from graphir.sizes import is_open
 from graphir.tensor import DType
-
-FUSION = epilogue_fusion(lambda layer: isinstance(layer, Product | Pool | Attention))
-
-# Kernels count elements in an int, and a last work-group may reach a little past the end.
-_MOST_ELEMENTS = 2**31 - 2**16
 
 
 def why_not_lowered(node: Node[Layer], device: Device) -> str | None:
     for value in (*node.inputs, *node.outputs):
-        if value.info.size > _MOST_ELEMENTS:
-            return f"takes up to {_MOST_ELEMENTS:,} elements, but {value.name!r} is {value.info}"
+        if not is_open(value.info.size) and value.info.size > MOST_ELEMENTS:
+            return f"takes up to {MOST_ELEMENTS:,} elements, but {value.name!r} is {value.info}"
         if value.info.dtype is DType.FLOAT64 and not device.has_float64:
             return f"has no float64 on {device.name}"
-    if heavy.takes(node.layer, [x.info for x in node.inputs], device) or has_recurrence(node):
+    layer, infos = node.layer, [x.info for x in node.inputs]
+    if heavy.takes(layer, infos, device) or takes_rows(layer, infos) or has_recurrence(node):
         return None
     return why_not_described(node)
 
@@ -58,9 +58,28 @@ def _lower_by_hand(node: Node[Layer], storage: Storage, plan: Plan) -> bool:
         kernel = partial(lower_product, layer, infos)
     elif isinstance(layer, Pool) and takes_pool(layer, *infos):
         kernel = partial(lower_pool, layer, infos[0])
+    elif isinstance(layer, Reduce) and takes_mean(layer, *infos):
+        kernel = partial(lower_mean, layer)
+    elif isinstance(layer, Normalize | Softmax) and takes_rows(layer, infos):
+        kernel = partial(lower_rows, layer, node.inputs[0].sole_user is not node)
     else:
         return False
-    views, y = [storage.read(value) for value in node.inputs], storage.write(node.output)
-    operands = tuple(view.broadcast(y.shape) for view in views[count:])
-    kernel(views[:count], Epilogue(y, fused.chosen(plan.options.exact), operands), plan)
+    views = [storage.read(value) for value in node.inputs]
+    y = _as_next_wanted(node.output) if isinstance(layer, Attention) else None
+    output = y or storage.write(node.output)
+    operands = tuple(view.broadcast(output.shape) for view in views[count:])
+    to = Epilogue(output, fused.chosen(plan.options.exact), operands)
+    kernel(views[:count], without_norms(to, plan.norms), plan)
+    plan.add(*storage.alias(node.output, y) if y else ())
     return True
+
+
+def _as_next_wanted(value: Value) -> View | None:
+    """Room in which the heads lie side by side, if the next layer would put them so."""
+    user = value.sole_user
+    if user is None or not isinstance(user.layer, Transpose):
+        return None
+    perm = user.layer.perm
+    if perm[-1] != len(perm) - 1:
+        return None
+    return View.like(user.output.info).transpose([perm.index(axis) for axis in range(len(perm))])

@@ -177,8 +177,8 @@ class DeviceMemory(TensorHandleFactory):
             with device_errors("waiting for an array"):
                 (buffer if buffer.queue is None else buffer.queue).finish()
         # What a memory pool hands out is not a Buffer itself.
-        plain = cast("cl.Buffer", cl.Buffer.from_int_ptr(data.int_ptr))
-        return DeviceHandle(self._queue, plain, buffer.offset, info)
+        plain = data if isinstance(data, cl.Buffer) else cl.Buffer.from_int_ptr(data.int_ptr)
+        return DeviceHandle(self._queue, cast("cl.Buffer", plain), buffer.offset, info)
 
     def _check_room(self, size: int) -> None:
         """Drivers allocate at first use, and some end the process if that fails."""

@@ -1,28 +1,77 @@
 """The launches of a partition, as they are collected."""
 
+import itertools
+from collections.abc import Iterable
+
 import attrs
 
 from graphir.backends.base import Options
 from graphir.backends.cl.device import Device
 from graphir.backends.cl.launch import Launch
 from graphir.backends.cl.nests import nest_launches
+from graphir.backends.cl.norms import Norm
 from graphir.kernel.describe import reshaped
-from graphir.kernel.nest import Nest, copy
-from graphir.kernel.views import View
+from graphir.kernel.nest import Nest, compute, copy
+from graphir.kernel.views import Buffer, View
 from graphir.tensor import Shape
 
 
 @attrs.define
 class Plan:
-    """Work is added in the order in which it runs."""
+    """Work is added in the order in which it runs.
+
+    A kernel may work out an input for itself, from what that was made of. The launch that made it
+    is then dropped, unless something else reads it.
+    """
 
     device: Device
     options: Options
     launches: list[Launch] = attrs.Factory(list)
+    layer: str = ""
+    """The name of the layer that is being lowered."""
+    layers: dict[Launch, str] = attrs.Factory(dict)
+    norms: dict[Buffer, Norm] = attrs.Factory(dict)
+    """The buffers that hold nothing but the result of a norm."""
+    _maps: dict[Buffer, tuple[Nest, Launch]] = attrs.Factory(dict)
 
     def add(self, *work: Launch | Nest) -> None:
         for each in work:
-            self.launches += nest_launches(each, self.device) if isinstance(each, Nest) else [each]
+            new = nest_launches(each, self.device) if isinstance(each, Nest) else [each]
+            self.launches += new
+            self.layers |= dict.fromkeys(new, self.layer)
+            for view in (view for launch in new for view in launch.writes.values()):
+                self._maps.pop(view.buffer, None)
+            if isinstance(each, Nest) and new and _is_plain_map(each):
+                self._maps[each.output.buffer] = each, new[0]
+
+    def needed(self, ports: Iterable[Buffer]) -> list[Launch]:
+        """The launches that lead to these buffers."""
+        wanted, kept = set(ports), []
+        for launch in reversed(self.launches):
+            if launch.fault or any(view.buffer in wanted for view in launch.writes.values()):
+                wanted.update(view.buffer for view in launch.reads.values())
+                kept.append(launch)
+        return kept[::-1]
+
+    def recipe(self, x: View) -> Nest | None:
+        """The element-wise nest that made all of x, in x's shape, if it would still give that."""
+        if x.buffer not in self._maps or not is_whole(x):
+            return None
+        nest, launch = self._maps[x.buffer]
+        operands = [view for each in nest.operands if (view := each.reshape(x.shape))]
+        changed = {view.buffer for later in self._after(launch) for view in later.writes.values()}
+        if x.dtype is not nest.output.dtype or any(view.buffer in changed for view in operands):
+            return None
+        return compute(x, nest.formula, *operands) if len(operands) == len(nest.operands) else None
+
+    def take_over(self, x: View) -> bool:
+        """Drops the launch of x's recipe, unless x has been read. The caller must then write x."""
+        _, launch = self._maps[x.buffer]
+        if any(view.buffer is x.buffer for later in self._after(launch) for view in later.views):
+            return False
+        self.launches.remove(launch)
+        del self._maps[x.buffer]
+        return True
 
     def reshape(self, x: View, shape: Shape) -> View:
         """x in another shape, copied if its strides cannot express that. Not for an output."""
@@ -38,3 +87,17 @@ class Plan:
             return View.of(data)
         self.add(copy(dense := View.new(x.shape, x.dtype), x))
         return dense
+
+    def _after(self, launch: Launch) -> Iterable[Launch]:
+        return itertools.takewhile(lambda later: later is not launch, reversed(self.launches))
+
+
+def is_whole(x: View) -> bool:
+    """Whether x is all of its buffer, in order."""
+    return x.is_dense and x.nbytes == x.buffer.nbytes
+
+
+def _is_plain_map(nest: Nest) -> bool:
+    is_in_place = any(x.buffer is nest.output.buffer for x in nest.operands)
+    is_plain = not (nest.reduce or nest.lookups or nest.ordered or is_in_place)
+    return is_plain and is_whole(nest.output)

@@ -1,35 +1,41 @@
-"""Pooling."""
+"""Pooling, and means."""
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
+from graphir.backends.cl.emitter import dividing
 from graphir.backends.cl.epilogue import Epilogue
-from graphir.backends.cl.formulas import render
-from graphir.backends.cl.nests import combination
+from graphir.backends.cl.formulas import compute
+from graphir.backends.cl.nests import reduction_launches
 from graphir.backends.cl.plan import Plan
-from graphir.backends.cl.sliding import Tiling
-from graphir.backends.cl.syntax import literal, load_run, value_type
+from graphir.backends.cl.sliding import Sliding
+from graphir.backends.cl.syntax import value_type
 from graphir.backends.cl.windows import Slide
 from graphir.kernel import functions as fn
 from graphir.kernel.casts import convert, widen
-from graphir.kernel.descriptions.sliding import window_counts
+from graphir.kernel.descriptions.sliding import overlaps_much, window_counts
 from graphir.kernel.formula import Expr, Formula, operand
-from graphir.kernel.nest import compute, neutral, reduce
+from graphir.kernel.nest import combining, neutral, reduce
 from graphir.kernel.quantized.codes import Encoding, has_one_scale
 from graphir.kernel.quantized.products import Parameters, pooled_maximum, pooled_mean
 from graphir.kernel.quantized.reduction import sum_type
 from graphir.kernel.views import View
-from graphir.layers import Pool
+from graphir.layers import Layer, Pool, Reduce
 from graphir.layers.reduction import ReduceFunction
+from graphir.sizes import typical
 from graphir.tensor import DType, Shape, TensorInfo
 
 # A larger window is shared among work-items, if it never leaves the image.
 _MOST_TAPS_ALONE = 32
+_WIDENING = Formula.of(widen(operand(0, DType.FLOAT16)))
 
 
 def takes_pool(layer: Pool, x: TensorInfo) -> bool:
+    if overlaps_much(layer):
+        return False
     if x.quantization is None:
         return x.dtype is not DType.BOOL
     return layer.function != "l2" and x.dtype.itemsize <= 2 and has_one_scale(x, *layer.infer(x))
@@ -68,34 +74,50 @@ def _slides(layer: Pool, x: Shape, y: Shape) -> list[Slide]:
     ]
 
 
-def _stays_inside(slide: Slide) -> bool:
-    last = (slide.outputs - 1) * slide.stride + (slide.taps - 1) * slide.dilation
-    return not slide.start and last < slide.size
-
-
 def _combine(
     x: View, term: Expr, function: ReduceFunction, windows: list[Slide], to: Epilogue, plan: Plan
 ) -> None:
     """Hands the maximum or the sum of each window's terms to the epilogue."""
     shape, dtype = to.output.shape, term.dtype
     taps = [slide.taps for slide in windows]
-    if math.prod(taps) > _MOST_TAPS_ALONE and all(map(_stays_inside, windows)):
+    if typical(math.prod(taps)) > _MOST_TAPS_ALONE and all(s.stays_inside for s in windows):
         pairs = list(zip(windows, x.strides[1:-1], strict=True))
         strides = [x.strides[0], *(slide.stride * step for slide, step in pairs), x.strides[-1]]
         strides += [slide.dilation * step for slide, step in pairs]
         cells, totals = x.with_layout((*shape, *taps), strides), View.new(shape, dtype)
         within = range(len(shape), len(strides))
-        plan.add(
-            reduce(totals.insert_axes(len(shape), len(taps)), function, within, cells, expr=term),
-            compute(to.output, to.formula, totals, *to.operands),
-        )
+        nest = reduce(totals.insert_axes(len(shape), len(taps)), function, within, cells, expr=term)
+        to = to.map(lambda view: view.insert_axes(len(shape), len(taps)).broadcast(cells.shape))
+        plan.add(*reduction_launches(nest, to, plan.device))
         return
-    tiling = Tiling(to, windows, pixels=1, width=math.gcd(shape[-1], 4))
-    index, exists = tiling.source()
-    lines, values = load_run("input", "x", x, [*index, "channel"], tiling.width)
-    for lane, value in enumerate(values):
-        lines += render(Formula.of(term), [value], f"term{lane}")
-        lines.append(combination(function, dtype, f"totals[pixel][{lane}]", f"term{lane}"))
-    loops = [*tiling.tap_loops, f"{tiling.pixel_loop} if ({exists}) {{", *lines, "}"]
-    start = literal(neutral(function, dtype), dtype)
-    plan.add(tiling.launch("pool", value_type(dtype), start, loops, {"x": x}, plan.device))
+    width = dividing(8 if x.dtype.itemsize <= 2 else 4, shape[-1])
+    sliding = Sliding(to, windows, 1, width, plan.device)
+    code, source = sliding.code, sliding.code.read(x, "x")
+    sums = [code.variable(value_type(dtype), neutral(function, dtype)) for _ in range(width)]
+    for tap in sliding.taps():
+        ((index, exists),) = sliding.sources(tap)
+        with code.when(exists):
+            for total, value in zip(
+                sums, source.run([*index, sliding.channel], width), strict=True
+            ):
+                total.set(
+                    compute(code, combining(function, dtype), total, compute(code, term, value))
+                )
+    plan.add(sliding.launch("pool", [sums]))
+
+
+def takes_mean(layer: Layer, x: TensorInfo) -> bool:
+    return isinstance(layer, Reduce) and layer.function == "mean" and x.dtype.is_float
+
+
+def lower_mean(layer: Reduce, views: Sequence[View], to: Epilogue, plan: Plan) -> None:
+    """As a global pool is written. Its conversion and what follows take no launch."""
+    (x,), axes = views, sorted(layer.axes)
+    for axis in () if layer.keep_dims else axes:
+        to = to.map(partial(View.insert_axes, position=axis))
+    made = plan.recipe(x)
+    source = made.operands[0] if made and made.formula == _WIDENING else x
+    term = widen(operand(0, source.dtype))
+    nest = reduce(View.new(to.output.shape, term.dtype), "mean", axes, source, expr=term)
+    to = to.after(convert(operand(0, term.dtype), x.dtype)).map(lambda v: v.broadcast(x.shape))
+    plan.add(*reduction_launches(nest, to, plan.device))

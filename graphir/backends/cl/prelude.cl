@@ -58,18 +58,7 @@ static inline float rounded_root(float x) {
 }
 #endif
 
-static inline ushort float16_bits(float x) {
-    ushort bits[1];
-    vstore_half_rte(x, 0, (private half*)bits);
-    return bits[0];
-}
-
-static inline float float16_value(ushort x) {
-    const ushort bits[1] = {x};
-    return vload_half(0, (private const half*)bits);
-}
-
-// NVIDIA's own versions of these move one element at a time.
+// NVIDIA's own conversions of halves move one element at a time.
 #ifdef HAS_PTX
 static inline float2 widen2(uint bits) {
     float x, y;
@@ -87,12 +76,32 @@ static inline float4 widen4(uint2 bits) { return (float4)(widen2(bits.lo), widen
 static inline float8 widen8(uint4 bits) { return (float8)(widen4(bits.lo), widen4(bits.hi)); }
 static inline uint2 narrow4(float4 v) { return (uint2)(narrow2(v.lo), narrow2(v.hi)); }
 static inline uint4 narrow8(float8 v) { return (uint4)(narrow4(v.lo), narrow4(v.hi)); }
-#define vloada_half2(at, from) widen2(((global const uint*)(from))[at])
-#define vloada_half4(at, from) widen4(((global const uint2*)(from))[at])
-#define vloada_half8(at, from) widen8(((global const uint4*)(from))[at])
-#define vstorea_half2_rte(v, at, to) (((global uint*)(to))[at] = narrow2(v))
-#define vstorea_half4_rte(v, at, to) (((global uint2*)(to))[at] = narrow4(v))
-#define vstorea_half8_rte(v, at, to) (((global uint4*)(to))[at] = narrow8(v))
+static inline ushort float16_bits(float x) { return narrow2((float2)(x, 0)); }
+static inline float float16_value(ushort x) { return widen2(x).x; }
+#else
+#define HALF_CONVERSIONS(n, words) \
+    static inline float##n widen##n(words bits) { \
+        return vload_half##n(0, (private const half*)&bits); \
+    } \
+    static inline words narrow##n(float##n v) { \
+        words bits; \
+        vstore_half##n##_rte(v, 0, (private half*)&bits); \
+        return bits; \
+    }
+HALF_CONVERSIONS(2, uint)
+HALF_CONVERSIONS(4, uint2)
+HALF_CONVERSIONS(8, uint4)
+
+static inline ushort float16_bits(float x) {
+    ushort bits[1];
+    vstore_half_rte(x, 0, (private half*)bits);
+    return bits[0];
+}
+
+static inline float float16_value(ushort x) {
+    const ushort bits[1] = {x};
+    return vload_half(0, (private const half*)bits);
+}
 #endif
 
 static inline ushort bfloat16_bits(float x) {
@@ -109,4 +118,46 @@ static inline float bfloat16_value(ushort x) {
 static inline float scale_by_power(float x, float n) {
     const int whole = as_int(as_uint(n + 12582912.0f) - 0x4b400000), first = whole >> 1;
     return x * as_float((first + 127 & 255) << 23) * as_float((whole - first + 127 & 255) << 23);
+}
+
+#ifdef HAS_PTX
+static inline float quick_exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+static inline float quick_inverse(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+#else
+static inline float quick_exp2(float x) { return exp2(x); }
+static inline float quick_inverse(float x) { return 1 / x; }
+#endif
+
+static inline float quick_sigmoid(float x) { return quick_inverse(1 + quick_exp2(x * -M_LOG2E_F)); }
+
+// Good to 3e-6. The polynomial is the tail's binary logarithm, and falls for ever.
+static inline float quick_normal_cdf(float x) {
+    const float a = fabs(x), high = fma(fma(-4.5023861e-4f, a, 6.9781464e-3f), a, -0.051731465f);
+    const float tail = quick_exp2(fma(fma(fma(high, a, -0.45988497f), a, -1.1509345f), a, -1.0000061f));
+    return x > 0 ? 1 - tail : tail;
+}
+
+// Adds the products of four pairs of signed bytes.
+static inline int add_byte_products(int sum, uint x, uint y) {
+#if defined(HAS_DP4A)
+    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(x), "r"(y));
+    return sum;
+#elif defined(HAS_ARM_DOT_ACCUMULATE)
+#pragma OPENCL EXTENSION cl_arm_integer_dot_product_accumulate_int8 : enable
+    return arm_dot_acc(as_char4(x), as_char4(y), sum);
+#elif defined(HAS_ARM_DOT)
+#pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable
+    return sum + arm_dot(as_char4(x), as_char4(y));
+#elif defined(HAS_KHR_DOT) && defined(__opencl_c_integer_dot_product_input_4x8bit_packed)
+    return sum + dot_4x8packed_ss_int(x, y);
+#else
+    const int4 products = convert_int4(as_char4(x)) * convert_int4(as_char4(y));
+    return sum + products.x + products.y + products.z + products.w;
+#endif
 }

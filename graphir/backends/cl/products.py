@@ -1,6 +1,6 @@
 """Convolutions and matrix products of any rank and type, in one plain kernel.
 
-It is mostly for quantized layers: `heavy` has the fast kernels for floats.
+`heavy` has the fast kernels, for floats and for 8-bit codes with constant weights.
 """
 
 import math
@@ -9,12 +9,12 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 
-from graphir.backends.cl.device import Device
+from graphir.backends.cl import heavy
+from graphir.backends.cl.emitter import Variable, dividing
 from graphir.backends.cl.epilogue import Epilogue
-from graphir.backends.cl.launch import Launch
 from graphir.backends.cl.plan import Plan
-from graphir.backends.cl.sliding import Tiling
-from graphir.backends.cl.syntax import literal, load_run, value_type
+from graphir.backends.cl.sliding import Sliding
+from graphir.backends.cl.syntax import value_type
 from graphir.backends.cl.windows import slides
 from graphir.kernel.casts import convert, widened
 from graphir.kernel.formula import Expr, operand
@@ -24,6 +24,7 @@ from graphir.kernel.quantized.reduction import sum_type
 from graphir.kernel.views import View
 from graphir.layers import Conv, MatMul, TransposeConv
 from graphir.layers.products import Product
+from graphir.sizes import typical
 from graphir.tensor import DType, TensorInfo
 
 # With fewer outputs than this, a GPU is better off with more work-items than with larger tiles.
@@ -76,8 +77,11 @@ def lower_product(
         result = requantized(layer, sums, scales, y, long, parameters)
     else:
         result = nearly_requantized(sums, scales, y, parameters)
-    factors = Factor(x, source.zero), Factor(w, weights.zero_point)
-    multiply(layer, *factors, dtype, to.after(result, parameters.views), plan)
+    to, zeros = to.after(result, parameters.views), (source.zero, weights.zero_point)
+    if dtype is DType.INT32 and heavy.takes_codes(layer, x, w, plan.device):
+        heavy.lower_codes(layer, x, w, zeros, to, plan)
+    else:
+        multiply(layer, Factor(x, zeros[0]), Factor(w, zeros[1]), dtype, to, plan)
 
 
 def multiply(layer: Product, x: Factor, w: Factor, dtype: DType, to: Epilogue, plan: Plan) -> None:
@@ -96,39 +100,38 @@ def multiply(layer: Product, x: Factor, w: Factor, dtype: DType, to: Epilogue, p
         source = source.broadcast((*places, columns, source.shape[-1]))
         weights = weights.broadcast((*places, *weights.shape[-2:]))
     depthwise = weights.shape[-2] == 1 and groups == outputs
-    width = math.gcd(outputs if depthwise else outputs // groups, 4)
-    pixels = min(columns, 4) if to.output.size >= _OUTPUTS_FOR_TILES else 1
-    tiling = Tiling(to, windows, pixels, width)
-    plan.add(_launch(tiling, Factor(source, x.zero), Factor(weights, w.zero), dtype, plan.device))
-
-
-def _launch(tiling: Tiling, x: Factor, w: Factor, dtype: DType, device: Device) -> Launch:
-    """The weights' last axes are the channels of one group, and all the outputs."""
-    (*_, depth, outputs), width = w.view.shape, tiling.width
-    groups = x.view.shape[-1] // depth
-    depthwise = depth == 1 and groups == outputs
-    index, exists = tiling.source()
-    channel = "channel" if depthwise else f"channel / {outputs // groups} * {depth} + k"
-    load_x, xs = load_run("input", "x", x.view, [*index, channel], width if depthwise else 1)
-    tap_or_matrix = tiling.taps or index[:-1]
-    load_w, ws = load_run("weight", "w", w.view, [*tap_or_matrix, "k", "channel"], width)
+    width = dividing(4, outputs if depthwise else outputs // groups)
+    pixels = min(typical(columns), 4) if typical(to.output.size) >= _OUTPUTS_FOR_TILES else 1
+    sliding = Sliding(to, windows, pixels, width, plan.device)
     # Without a sign, an overflow wraps round.
     kind = value_type(dtype) if dtype.is_float else f"u{value_type(dtype)}"
-    xs, ws = (
-        [f"(({kind}){name} - {literal(zero, dtype)})" for name in names]
-        for names, zero in ((xs if depthwise else xs * width, x.zero), (ws, w.zero))
-    )
-    loops = [
-        *tiling.tap_loops,
-        f"for (int k = 0; k < {depth}; k++) {{",
-        *load_w,
-        f"{tiling.pixel_loop} if ({exists}) {{",
-        *load_x,
-        *(f"totals[pixel][{lane}] += {xs[lane]} * {ws[lane]};" for lane in range(width)),
-        "}",
-        "}",
-    ]
-    return tiling.launch("plain_product", kind, "0", loops, {"x": x.view, "w": w.view}, device)
+    totals = [[sliding.code.variable(kind, 0) for _ in range(width)] for _ in range(pixels)]
+    _add_products(sliding, Factor(source, x.zero), Factor(weights, w.zero), groups, totals)
+    plan.add(sliding.launch("plain_product", totals))
+
+
+def _add_products(
+    sliding: Sliding, x: Factor, w: Factor, groups: int, totals: list[list[Variable]]
+) -> None:
+    """The weights' last axes are the channels of one group, and all the outputs."""
+    code, channel, kind, width = sliding.code, sliding.channel, totals[0][0].kind, len(totals[0])
+    source, weights = code.read(x.view, "x"), code.read(w.view, "w")
+    *_, depth, outputs = w.view.shape
+    depthwise = depth == 1 and groups == outputs
+    for taps in sliding.taps():
+        sources = [*sliding.sources(taps)]
+        for k in code.loop(0, depth):
+            factors = weights.run([*(taps or sources[0][0][:-1]), k, channel], width)
+            for sums, (index, exists) in zip(totals, sources, strict=True):
+                with code.when(exists):
+                    if depthwise:
+                        values = source.run([*index, channel], width)
+                    else:
+                        values = (
+                            source.run([*index, channel // (outputs // groups) * depth + k]) * width
+                        )
+                    for total, a, b in zip(sums, values, factors, strict=True):
+                        total.set(total + (a.cast(kind) - x.zero) * (b.cast(kind) - w.zero))
 
 
 def _plus(sums: Expr, bias: Sequence[View], parameters: Parameters) -> Expr:

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import re
 import warnings
 from collections.abc import Sequence
 from importlib import import_module, resources
@@ -21,16 +22,26 @@ except OSError:
 _PRELUDE = resources.files("graphir.backends.cl").joinpath("prelude.cl").read_text()
 
 
-def program_source(launches: Sequence[Launch]) -> tuple[str, list[str]]:
-    """A program with each distinct kernel once, and the symbol of each launch's kernel."""
+HOPPER_ONLY = "// sm_90a: "
+"""NVIDIA's OpenCL compiler refuses instructions that are for one chip alone. But its binaries are
+PTX text, so they pass through it as comments that start like this, and are then brought to life."""
+
+
+def program_source(
+    launches: Sequence[Launch], buffers: Sequence[Sequence[int]] = ()
+) -> tuple[str, list[str]]:
+    """A program with each distinct kernel once, and the symbol of each launch's kernel.
+
+    `buffers` are what `Launch.source` takes, for each.
+    """
     definitions = dict.fromkeys(helper for launch in launches for helper in launch.helpers)
     known: dict[str, str] = {}
     symbols = []
-    for launch in launches:
-        if (text := launch.source("")) not in known:
+    for launch, own in zip(launches, buffers, strict=True):
+        if (text := launch.source("", own)) not in known:
             # Oclgrind confuses two kernels if the name of one starts with that of the other.
             known[text] = f"{launch.name}_{len(known):04}"
-            definitions[launch.source(known[text])] = None
+            definitions[launch.source(known[text], own)] = None
         symbols.append(known[text])
     return "\n\n".join([_PRELUDE, *definitions]), symbols
 
@@ -43,9 +54,14 @@ def build(queue: cl.CommandQueue, identity: str, options: Sequence[str], source:
             return _built(cl.Program(queue.context, [queue.device], [binary]), queue, options)
     try:
         program = _built(cl.Program(queue.context, source), queue, options)
+        binary = program.binaries[program.devices.index(queue.device)]
+        if HOPPER_ONLY in source:
+            binary = re.sub(rb"\.target sm_90\b", b".target sm_90a", binary)
+            binary = binary.replace(HOPPER_ONLY.encode(), b"")
+            program = _built(cl.Program(queue.context, [queue.device], [binary]), queue, options)
     except cl.Error as error:
         raise BackendError(f"cannot build an OpenCL program: {error}") from None
-    cache.write(key, program.binaries[program.devices.index(queue.device)])
+    cache.write(key, binary)
     return program
 
 

@@ -6,7 +6,10 @@ from typing import NamedTuple
 
 import attrs
 
+from graphir.backends.cl.emitter import Index, Term, Test, all_of
 from graphir.layers import Conv, TransposeConv
+from graphir.multiples import ceil_div
+from graphir.sizes import larger, never_negative, smaller
 from graphir.tensor import Shape
 
 
@@ -25,17 +28,21 @@ class Slide:
     dilation: int
     spread: int = 1
 
-    def read(self, output: str, tap: str) -> tuple[str, list[str]]:
-        """The position in C, and the conditions for there being an element."""
-        at = f"({self.start} + ({output}) * {self.stride} + ({tap}) * {self.dilation})"
-        reach, conditions = (self.taps - 1) * self.dilation, []
-        first = self.start + min(reach, 0)
-        last = self.start + (self.outputs - 1) * self.stride + max(reach, 0)
-        if first < 0 or last >= self.size * self.spread:
-            conditions.append(f"(uint){at} < {self.size * self.spread}")
+    def read(self, output: Term, tap: Index) -> tuple[Term, Test]:
+        """The position, and whether there is an element."""
+        at = output.code.fixed(output * self.stride + self.start) + tap * self.dilation
+        is_there = self.stays_inside or at.is_within(self.size * self.spread)
         if self.spread == 1:
-            return at, conditions
-        return f"{at} / {self.spread}", [*conditions, f"{at} % {self.spread} == 0"]
+            return at, is_there
+        return at // self.spread, all_of([is_there, (at % self.spread).equals(0)])
+
+    @property
+    def stays_inside(self) -> bool:
+        """Whether no tap can fall before the input's start or past its end."""
+        reach = (self.taps - 1) * self.dilation
+        first = self.start + smaller(reach, 0)
+        last = self.start + (self.outputs - 1) * self.stride + larger(reach, 0)
+        return never_negative(first) and never_negative(self.size * self.spread - 1 - last)
 
     @property
     def is_identity(self) -> bool:
@@ -62,7 +69,8 @@ def slides(layer: Conv | TransposeConv, sizes: Shape, window: Shape) -> tuple[Sl
 class Phase(NamedTuple):
     """Some outputs of a slide, the only taps that reach the input from them, and how they do."""
 
-    outputs: range
+    first: int
+    step: int
     taps: range
     slide: Slide
 
@@ -70,8 +78,9 @@ class Phase(NamedTuple):
 def phases(slide: Slide) -> Iterator[Phase]:
     """Cuts a spread slide into ones that do not multiply the zeros in between."""
     spread = slide.spread
-    for first in range(min(spread, slide.outputs)):
-        outputs = range(first, slide.outputs, spread)
+    for first in range(spread):
+        if (outputs := ceil_div(slide.outputs - first, spread)) == 0:
+            break
         start = slide.start + first * slide.stride
         hits = (tap for tap in range(slide.taps) if (start + tap * slide.dilation) % spread == 0)
         if (tap := next(hits, None)) is None:
@@ -82,10 +91,10 @@ def phases(slide: Slide) -> Iterator[Phase]:
             start = (start + tap * slide.dilation) // spread
         part = attrs.evolve(
             slide,
-            outputs=len(outputs),
+            outputs=outputs,
             taps=len(taps),
             start=start,
             dilation=slide.dilation * taps.step // spread,
             spread=1,
         )
-        yield Phase(outputs, taps, part)
+        yield Phase(first, spread, taps, part)

@@ -10,12 +10,13 @@ import attrs
 import numpy as np
 
 from graphir.backends.cl.device import Device
-from graphir.backends.cl.heavy.multipliers import ITEMS, WARPS, Multiplier
+from graphir.backends.cl.heavy import trials
+from graphir.backends.cl.heavy.multipliers import Multiplier
 from graphir.backends.cl.heavy.tiles import Tile, fitting_tiles
 from graphir.tensor import Array
 
 # What a compute unit shares among its resident work-groups.
-_REGISTERS, _LOCAL_BYTES = 65536, 220_000
+_REGISTERS, _LOCAL_BYTES = 65536, 228 * 1024
 _SCHEDULERS, _WARP = 4, 32
 
 
@@ -30,11 +31,16 @@ class Work:
     depth: int
     loads_per_chunk: int
     """More than 1 where the left operand's channels do not come in whole vectors."""
-    has_windows: bool = False
+    has_windows: bool
+    by_depth: bool
+    """Whether the depth runs along the right operand's rows in memory."""
+    formula: int
+    """The instructions that finish a result."""
+    has_statistic: bool
 
 
 class Costs(NamedTuple):
-    """In cycles. They are fitted to every layer of ResNet-50 and MobileNetV2 on an H200."""
+    """In cycles of an H100."""
 
     block: float
     """A warp's instructions for one product of blocks."""
@@ -56,40 +62,13 @@ class Costs(NamedTuple):
     spilled_sum: float
     launch: float
     """A work-group's start and end."""
+    statistic: float = 25
+    instruction: float = 0
 
 
-_COSTS = {
-    ITEMS: Costs(
-        block=21,
-        read=0.4,
-        copy=0.7,
-        window_load=4,
-        step=28,
-        local_read=0.6,
-        byte=0.036,
-        row=1.1,
-        latency=410,
-        stall=0.84,
-        result=0.054,
-        spilled_sum=0.074,
-        launch=3500,
-    ),
-    WARPS: Costs(
-        block=5.3,
-        read=2,
-        copy=4.6,
-        window_load=15,
-        step=21,
-        local_read=1.3,
-        byte=0.049,
-        row=0.34,
-        latency=600,
-        stall=0.36,
-        result=0.1,
-        spilled_sum=0.035,
-        launch=3300,
-    ),
-}
+ON_ITEMS = Costs(21, 0.4, 0.7, 4, 28, 0.6, 0.036, 1.1, 410, 0.84, 0.054, 0.074, 3500)
+ON_WARPS = Costs(10, 2, 4.6, 6, 21, 3, 0.022, 0.34, 700, 0.8, 0.08, 0.035, 3300, 25, 0.008)
+ON_WARPGROUPS = Costs(7, 0, 3, 4, 40, 3, 0.02, 0.34, 700, 0.8, 0.08, 0.0, 3300, 25, 0.008)
 
 
 class Table(NamedTuple):
@@ -101,14 +80,14 @@ class Table(NamedTuple):
     slices: Array
     stages: Array
     items: Array
-    local_bytes: Array
     high: Array
     wide: Array
+    is_warpgroups: Array
 
     @staticmethod
-    def of(tiles: Sequence[Tile], by: Multiplier) -> Table:
+    def of(tiles: Sequence[Tile], by: Multiplier, has_warpgroups: bool) -> Table:
         facts = [
-            (*t[:3], t.slices, t.stages, t.items(by), t.local_bytes(by), *t.blocks(by))
+            (*t[:3], *t[5:], t.items(by), *t.blocks(by), has_warpgroups and t.suits_warpgroups(by))
             for t in tiles
         ]
         return Table(*np.array(facts, float).T)
@@ -117,30 +96,35 @@ class Table(NamedTuple):
 @lru_cache(maxsize=256)
 def ranked_tiles(work: Work, device: Device) -> list[Tile]:
     """The tiles that fit the device, the likely fastest first."""
-    tiles, table = _tabulated(work.multiplier, device)
-    cycles = _estimate(table, work, device.compute_units, _COSTS[work.multiplier])
+    tiles, table = _tabulated(work.multiplier, device, work.by_depth)
+    costs = (ON_WARPS, ON_WARPGROUPS) if work.multiplier.is_warps else (ON_ITEMS, ON_ITEMS)
+    cycles = _estimate(table, work, device.compute_units, *costs)
     # A stage that no step fills only takes up room.
     is_useful = table.stages <= np.ceil(work.depth / table.depth) + 1
     return [tiles[at] for at in np.argsort(cycles, kind="stable") if is_useful[at]]
 
 
 @cache
-def _tabulated(multiplier: Multiplier, device: Device) -> tuple[list[Tile], Table]:
-    tiles = fitting_tiles(multiplier, device)
-    return tiles, Table.of(tiles, multiplier)
+def _tabulated(multiplier: Multiplier, device: Device, by_depth: bool) -> tuple[list[Tile], Table]:
+    tiles = fitting_tiles(multiplier, device, by_depth)
+    return tiles, Table.of(tiles, multiplier, by_depth and trials.has_warpgroups(device))
 
 
-def _estimate(tile: Table, work: Work, units: int, cost: Costs) -> Array:
+def _estimate(tile: Table, work: Work, units: int, usual: Costs, warpgroups: Costs) -> Array:
     """The longer of the busiest unit's work and the waits that its groups cannot hide."""
     by = work.multiplier
+    cost = Costs._make(np.where(tile.is_warpgroups, np.vstack(warpgroups), np.vstack(usual)))
     block_rows, block_columns, block_depth = by.block
     groups = work.batch * np.ceil(work.rows / tile.rows) * np.ceil(work.columns / tile.columns)
     steps, warps = np.ceil(work.depth / tile.depth), tile.items / _WARP
 
     turns = tile.depth / (tile.slices * block_depth)
-    reads = turns * (tile.high + tile.wide * (block_depth if by is ITEMS else 1))
+    right = np.where(tile.is_warpgroups, tile.high / 4, 1 if by.is_warps else 4)
+    reads = turns * (tile.high + tile.wide * right)
     line_bytes = tile.depth * by.held.itemsize
-    copies = (tile.rows + tile.columns) * cost.copy
+    copies = (
+        tile.rows + tile.columns
+    ) * cost.copy + tile.rows * work.has_statistic * cost.statistic
     copies += tile.rows * work.loads_per_chunk * work.has_windows * cost.window_load
     instructions = turns * tile.high * tile.wide * cost.block + reads * cost.read + cost.step
     instructions += copies * line_bytes / 16 / tile.items
@@ -149,11 +133,13 @@ def _estimate(tile: Table, work: Work, units: int, cost: Costs) -> Array:
         reads * warps * cost.local_read,
         (tile.rows + tile.columns) * line_bytes * cost.byte + (tile.rows + tile.depth) * cost.row,
     )
-    finish = tile.rows * tile.columns * (cost.result + tile.slices * cost.spilled_sum)
+    result = cost.result + work.formula * cost.instruction + tile.slices * cost.spilled_sum
+    finish = tile.rows * tile.columns * result
 
     sums = tile.high * tile.wide * block_rows * block_columns / by.items
-    registers = np.minimum(1.5 * sums + 48, 255) * tile.items
-    resident = np.minimum(_REGISTERS // registers, _LOCAL_BYTES // tile.local_bytes)
+    registers = np.minimum(np.where(tile.is_warpgroups, 1, 1.5) * sums + 48, 255) * tile.items
+    local_bytes = np.minimum(tile.stages, steps) * (tile.rows + tile.columns) * line_bytes + 2048
+    resident = np.minimum(_REGISTERS // registers, _LOCAL_BYTES // local_bytes)
     wait = _slowest(instructions * cost.stall, cost.latency / (tile.stages - 1))
     alone = cost.launch + steps * wait + finish * _SCHEDULERS / warps
     each = np.ceil(groups / units)
@@ -163,3 +149,8 @@ def _estimate(tile: Table, work: Work, units: int, cost: Costs) -> Array:
 def _slowest(*times: Array) -> Array:
     """A little over the maximum, since things that could overlap do not quite."""
     return np.asarray(np.sqrt(sum(each**2 for each in times)))
+
+
+def estimate(table: Table, work: Work, units: int) -> Array:
+    costs = (ON_WARPS, ON_WARPGROUPS) if work.multiplier.is_warps else (ON_ITEMS, ON_ITEMS)
+    return _estimate(table, work, units, *costs)

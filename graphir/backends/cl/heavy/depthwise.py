@@ -8,41 +8,18 @@ from typing import NamedTuple
 import attrs
 
 from graphir.backends.cl.device import Device
-from graphir.backends.cl.epilogue import Epilogue
-from graphir.backends.cl.heavy.text import all_of, fill, vector_width
+from graphir.backends.cl.emitter import Code, Index, Term, all_of, vector_width
+from graphir.backends.cl.epilogue import Ending, Epilogue
 from graphir.backends.cl.launch import Launch
-from graphir.backends.cl.syntax import load, offset, unravel
 from graphir.backends.cl.windows import Slide
 from graphir.kernel.views import View
 from graphir.multiples import ceil_div
+from graphir.sizes import typical
 
-_MOST_UNROLLED_TAPS = 49
+_MOST_TAPS_ACROSS = 16
+_MOST_SUMS = 128
+# With more products of vectors than this, the rows of the window are a loop.
 _MOST_UNROLLED_PRODUCTS = 200
-
-# Each input pixel is loaded once, and added to every output whose window holds it.
-_KERNEL = """
-if (get_global_id(0) >= $count) return;
-const int image = $image, top = $top, left = $left, channel = $channel;
-$vector sums[$rows][$columns] = {{($vector)0}};
-#pragma unroll $unroll_rows
-for (int v = 0; v < $span_rows; v++)
-    #pragma unroll $unroll_columns
-    for (int u = 0; u < $span_columns; u++) {
-        const $vector pixel = $is_there ? $pixel : ($vector)0;
-        #pragma unroll
-        for (int at = 0; at < $rows * $columns; at++) {
-            const int i = at / $columns, j = at % $columns;
-            const int tap_row = v - i * $row_stride, tap_column = u - j * $column_stride;
-            if ((uint)tap_row < $window_rows && (uint)tap_column < $window_columns)
-                sums[i][j] = fma(pixel, $weight, sums[i][j]);
-        }
-    }
-#pragma unroll
-for (int at = 0; at < $rows * $columns; at++) {
-    const int row = top + at / $columns, column = left + at % $columns;
-    const $vector total = sums[at / $columns][at % $columns];
-    if ($is_inside) $store
-}"""
 
 
 class Block(NamedTuple):
@@ -71,21 +48,68 @@ class Depthwise:
             vector_width(view, 16 // view.dtype.itemsize) for view in (self.x, self.weights)
         )
         widths = {1} if self._multiplier > 1 else {widest, min(widest, 4), min(widest, 2)}
-        runs = ((1, 2, 4) if s.dilation == s.spread == 1 else (1,) for s in self.slides)
-        blocks = [Block(*each) for each in itertools.product(*runs, sorted(widths))]
-        most_pixels = max(_MOST_UNROLLED_PRODUCTS // self._taps, 1) if self._is_unrolled else 1
-        return sorted((b for b in blocks if b.rows * b.columns <= most_pixels), key=self._cycles)
+        down, across = (s.dilation == s.spread == 1 and self._is_narrow for s in self.slides)
+        runs = (1, 2, 4) if down else (1,), (1, 2, 4, 7, 8) if across else (1,), sorted(widths)
+        blocks = [Block(*each) for each in itertools.product(*runs)]
+        return sorted((b for b in blocks if self._fits(b)), key=self._cycles)
 
     def launch(self, block: Block) -> Launch:
-        count, items = math.prod(self._grid(block)), min(128, self.device.largest_group)
-        return Launch(
-            name="depthwise",
-            body=self._body(block),
-            reads={"x": self.x, "weights": self.weights, **self.to.reads},
-            writes=self.to.writes,
-            global_size=(ceil_div(count, items) * items,),
-            local_size=(items,),
+        """Each input pixel is loaded once, and added to every output whose window holds it."""
+        code = Code(min(128, self.device.largest_group), self.device.has_ptx)
+        grid, width = self._grid(block), block.channels
+        (image, top, left, channel), groups = code.spread(grid)
+        top, left, channel = top * block.rows, left * block.columns, channel * width
+        # The last blocks may overhang the output, so their reads need checks too.
+        down, across = (
+            attrs.evolve(slide, outputs=count * size)
+            for slide, count, size in zip(self.slides, grid[1:3], block[:2], strict=True)
         )
+        x, weights = code.read(self.x, "x"), code.read(self.weights, "weights")
+        ending, kind = Ending(code, self.to), f"float{width}" if width > 1 else "float"
+        sums = [[code.variable(kind, 0) for _ in range(block.columns)] for _ in range(block.rows)]
+
+        def pixel(v: Index, u: Index) -> Term:
+            (row, in_rows), (column, in_columns) = down.read(top, v), across.read(left, u)
+            index = [image, row, column, channel // self._multiplier]
+            return code.vector(x.run_or_zeros(index, width, all_of([in_rows, in_columns])))
+
+        def weight(v: Index, u: Index) -> Term:
+            return code.vector(weights.run([v, u, channel], width))
+
+        span_rows, span_columns = self._spans(block)
+        is_unrolled = (
+            self._is_narrow and block.rows * block.columns * self._taps <= _MOST_UNROLLED_PRODUCTS
+        )
+        for v in range(span_rows) if is_unrolled else code.loop(0, span_rows):
+            if not self._is_narrow:
+                for u in code.loop(0, span_columns, unroll=4):
+                    sums[0][0].set(code.apply("fma", pixel(v, u), weight(v, u), sums[0][0]))
+                continue
+            pixels = [pixel(v, u) for u in range(span_columns)]
+            for i, row_sums in enumerate(sums):
+                tap = v - i * down.stride
+                if isinstance(tap, int) and not 0 <= tap < down.taps:
+                    continue
+                with code.when(isinstance(tap, int) or block.rows == 1 or tap.is_within(down.taps)):
+                    for at, (j, total) in itertools.product(
+                        range(across.taps), enumerate(row_sums)
+                    ):
+                        total.set(
+                            code.apply(
+                                "fma", pixels[j * across.stride + at], weight(tap, at), total
+                            )
+                        )
+
+        _, height, breadth, _ = self.to.output.shape
+        for i, j in itertools.product(range(block.rows), range(block.columns)):
+            tests = (
+                code.is_inside(top + i, height, block.rows),
+                code.is_inside(left + j, breadth, block.columns),
+            )
+            # The first is always there, and what it loads may serve the others.
+            exists = i == j == 0 or all_of(tests)
+            ending.store([image, top + i, left + j, channel], sums[i][j].lanes, when=exists)
+        return code.launch("depthwise", groups)
 
     @property
     def _multiplier(self) -> int:
@@ -96,8 +120,13 @@ class Depthwise:
         return math.prod(slide.taps for slide in self.slides)
 
     @property
-    def _is_unrolled(self) -> bool:
-        return self._taps <= _MOST_UNROLLED_TAPS
+    def _is_narrow(self) -> bool:
+        return self.slides[1].taps <= _MOST_TAPS_ACROSS
+
+    def _fits(self, block: Block) -> bool:
+        """Compilers for CPUs take long over much code, and gain little by it."""
+        products = block.rows * block.columns * self.slides[1].taps
+        return math.prod(block) <= _MOST_SUMS and (self.device.is_gpu or products <= 32)
 
     def _grid(self, block: Block) -> list[int]:
         return list(map(ceil_div, self.to.output.shape, (1, *block)))
@@ -110,47 +139,5 @@ class Depthwise:
         loads = math.prod(self._spans(block)) + self._taps
         sums = block.rows * block.columns * block.channels
         each = loads * (4 + block.channels) + sums * (self._taps + 4)
-        items = math.prod(self._grid(block)) / self.device.compute_units
+        items = typical(math.prod(self._grid(block))) / self.device.compute_units
         return each * (items + 400) * (1 + sums / 64)
-
-    def _body(self, block: Block) -> str:
-        grid, (span_rows, span_columns), width = (
-            self._grid(block),
-            self._spans(block),
-            block.channels,
-        )
-        image, top, left, channel = unravel("get_global_id(0)", grid)
-        # The last blocks may overhang the output, so their reads need checks too.
-        down, across = (
-            attrs.evolve(slide, outputs=count * size)
-            for slide, count, size in zip(self.slides, grid[1:3], block[:2], strict=True)
-        )
-        (row, row_tests), (column, column_tests) = down.read("top", "v"), across.read("left", "u")
-        pixel = offset(["image", row, column, f"channel / {self._multiplier}"], self.x.strides)
-        weight = offset(["tap_row", "tap_column", "channel"], self.weights.strides)
-        edges = zip(("row", "column"), self.to.output.shape[1:3], block[:2], strict=True)
-        totals = [f"total.s{lane}" for lane in range(width)] if width > 1 else ["total"]
-        return fill(
-            _KERNEL,
-            count=math.prod(grid),
-            image=image,
-            top=f"{top} * {block.rows}",
-            left=f"{left} * {block.columns}",
-            channel=f"{channel} * {width}",
-            vector=f"float{width}" if width > 1 else "float",
-            rows=block.rows,
-            columns=block.columns,
-            span_rows=span_rows,
-            span_columns=span_columns,
-            unroll_rows=span_rows if self._is_unrolled else 1,
-            unroll_columns=span_columns if self._is_unrolled else 4,
-            row_stride=down.stride,
-            column_stride=across.stride,
-            window_rows=down.taps,
-            window_columns=across.taps,
-            is_there=all_of(row_tests + column_tests),
-            pixel=load("x", pixel, self.x.dtype, width),
-            weight=load("weights", weight, self.weights.dtype, width),
-            is_inside=all_of([f"{name} < {size}" for name, size, step in edges if size % step]),
-            store=self.to.store(totals, ["image", "row", "column", "channel"]),
-        )

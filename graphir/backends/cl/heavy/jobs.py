@@ -24,10 +24,7 @@ class TunableLaunch(Launch):
     job: Job
 
     def retiled(self, tile: tuple[int, ...]) -> Launch:
-        new = self.job.launch(tile)
-        return attrs.evolve(
-            self, body=new.body, global_size=new.global_size, local_size=new.local_size
-        )
+        return self.job.launch(tile)
 
 
 def tunable(job: Job) -> TunableLaunch:

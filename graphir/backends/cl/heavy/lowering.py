@@ -3,7 +3,9 @@
 import itertools
 import math
 from collections.abc import Sequence
+from functools import partial
 
+import attrs
 import numpy as np
 
 from graphir.backends.cl.device import Device
@@ -12,122 +14,191 @@ from graphir.backends.cl.heavy import attention
 from graphir.backends.cl.heavy.depthwise import Depthwise
 from graphir.backends.cl.heavy.jobs import tunable
 from graphir.backends.cl.heavy.matrices import Matrix
+from graphir.backends.cl.heavy.multipliers import ITEMS, multiplier_for
 from graphir.backends.cl.heavy.product import Product
+from graphir.backends.cl.heavy.row_sums import CodeSum, Moments, Statistic
+from graphir.backends.cl.heavy.stems import for_few_channels
 from graphir.backends.cl.heavy.winograd import Winograd, transform_weights
-from graphir.backends.cl.plan import Plan
+from graphir.backends.cl.norms import Norm
+from graphir.backends.cl.plan import Plan, is_whole
 from graphir.backends.cl.windows import Phase, Slide, phases, slides
-from graphir.kernel.formula import Formula, identity, operand
+from graphir.kernel.formula import identity, operand
 from graphir.kernel.views import View
 from graphir.layers import Attention, Conv, FullyConnected, Layer, MatMul, TransposeConv
-from graphir.tensor import DType, TensorInfo
+from graphir.sizes import typical
+from graphir.tensor import Array, DType, TensorInfo
 
 # Each phase of a transposed convolution is a kernel to build. More than these are one kernel.
 _MOST_PHASES = 16
+_FEWEST_CODES_IN_GROUP = 16
+# For each compute unit. With more, every tile's own sums of its rows cost more than a launch.
+_MOST_RESULTS_WITH_NORM = 16_000
 
 
 def takes(layer: Layer, inputs: Sequence[TensorInfo], device: Device) -> bool:
     """Whether there is a fast kernel. Other products get a plain one, and attention decomposes."""
-    if not all(info.size and info.dtype in (DType.FLOAT32, DType.FLOAT16) for info in inputs):
+    factors = inputs[:3]
+    if not all(info.size and info.dtype in (DType.FLOAT32, DType.FLOAT16) for info in factors):
         return False
     if isinstance(layer, Attention):
-        fits = attention.fits(inputs[0].shape[-1], inputs[2].shape[-1], device)
-        return fits and layer.is_plain(inputs)
+        return attention.takes(inputs, device)
     is_product = isinstance(layer, Conv | TransposeConv | FullyConnected | MatMul)
     return is_product and device.largest_group >= 32
+
+
+def takes_codes(layer: Layer, x: View, weights: View, device: Device) -> bool:
+    """Whether there is a fast kernel for a quantized product whose sums fit in an int32."""
+    if x.dtype.itemsize > 1 or weights.dtype.itemsize > 1 or weights.constant is None:
+        return False
+    if isinstance(layer, Conv):
+        is_dense = layer.groups == 1 or weights.shape[-1] >= _FEWEST_CODES_IN_GROUP
+    else:
+        is_dense = isinstance(layer, FullyConnected | MatMul) and len(weights.shape) == 2
+    # Elsewhere the plain kernel is as fast, and takes a tenth of the time to build.
+    return is_dense and device.is_gpu and device.largest_group >= 32
 
 
 def lower(layer: Layer, inputs: Sequence[View], to: Epilogue, plan: Plan) -> None:
     """Adds the launches of a layer that `takes` accepted. No tensor is empty.
 
-    The inputs may have any strides. The output's rows are dense and evenly spaced.
+    The inputs may have any strides.
     """
-    x, weights, *bias = inputs
-    match layer:
-        case Attention(scale=scale):
-            plan.add(attention.attention_launch(scale, inputs, to, plan.device))
-        case MatMul():
-            _matrix_product(x, weights, to, plan)
-        case FullyConnected():
-            _matrix_product(x, weights.transpose((1, 0)), _with_bias(to, *bias), plan)
-        case Conv() | TransposeConv():
-            whole = slides(layer, x.shape[1:-1], weights.shape[1:-1])
-            _convolve_by_phase(x, weights, whole, layer.groups, _with_bias(to, *bias), plan)
+    if isinstance(layer, Attention):
+        plan.add(attention.launch(layer, inputs, to, plan.device))
+    else:
+        x, weights, *bias = inputs
+        _Lowering(plan).product(layer, x, weights, _with_bias(to, *bias))
+
+
+def lower_codes(
+    layer: Layer, x: View, weights: View, zeros: tuple[int, int], to: Epilogue, plan: Plan
+) -> None:
+    """Hands the epilogue the sums of products of x and the weights, less their zero points.
+
+    The kernel multiplies the codes as they are, so what the zero points add is taken off after.
+    """
+    (x_zero, w_zero), known = zeros, weights.constant
+    assert known is not None
+    if weights.dtype is DType.UINT8:
+        known, w_zero = (known ^ 128).view(np.int8), w_zero - 128
+    columns = known.T if isinstance(layer, MatMul) else known.reshape(len(known), -1)
+    is_flipped = x.dtype is DType.UINT8 and not multiplier_for(x.dtype, plan.device).is_warps
+    totals = columns.sum(axis=1, dtype=np.int64) * (128 * is_flipped - x_zero)
+    constant = View.of((totals + columns.shape[1] * x_zero * w_zero).astype(np.int32))
+    sums, second, third = (operand(at, DType.INT32) for at in range(3))
+    if w_zero:
+        to = to.after(sums - second * w_zero + third, [constant], results=2)
+    else:
+        to = to.after(sums + second, [constant])
+    _Lowering(plan, x_zero, w_zero).product(layer, x, View.of(known), to)
 
 
 def _with_bias(to: Epilogue, bias: View | None = None) -> Epilogue:
     if bias is None:
         return to
-    others = [operand(at, view.dtype) for at, view in enumerate(to.operands, start=1)]
-    biased = operand(0) + operand(len(others) + 1, bias.dtype).cast(DType.FLOAT32)
-    formula = Formula.of(to.formula(biased, *others))
-    return Epilogue(to.output, formula, (*to.operands, bias.broadcast(to.output.shape)))
+    return to.after(operand(0) + operand(1, bias.dtype).cast(DType.FLOAT32), [bias])
 
 
-def _matrix_product(a: View, b: View, to: Epilogue, plan: Plan) -> None:
-    if not to.output.shape[:-1]:
-        to = to.map(lambda view: view.insert_axes(0))
-    if len(b.shape) == 2:
-        a = plan.reshape(a, (a.size // a.shape[-1], a.shape[-1]))
-    else:
-        a = a.broadcast((*to.output.shape[:-2], *a.shape[-2:]))
-    _multiply(Matrix(a), b, to, plan)
+@attrs.frozen
+class _Lowering:
+    """Of a product. The zero points are those of codes, whose weights are signed."""
+
+    plan: Plan
+    x_zero: int = 0
+    w_zero: int = 0
+
+    def product(self, layer: Layer, x: View, weights: View, to: Epilogue) -> None:
+        if isinstance(layer, Conv | TransposeConv):
+            whole = slides(layer, x.shape[1:-1], weights.shape[1:-1])
+            if not 1 < math.prod(slide.spread for slide in whole) <= _MOST_PHASES:
+                self._convolve(x, weights, whole, layer.groups, to)
+                return
+            for parts in itertools.product(*map(phases, whole)):
+                self._convolve_phase(x, weights, parts, layer.groups, to)
+            return
+        b = weights.transpose((1, 0)) if isinstance(layer, FullyConnected) else weights
+        if not to.output.shape[:-1]:
+            to = to.map(lambda view: view.insert_axes(0))
+        if len(b.shape) == 2:
+            a = self.plan.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
+        else:
+            a = x.broadcast((*to.output.shape[:-2], *x.shape[-2:]))
+        self._multiply(Matrix(a), b, to)
+
+    def _multiply(self, a: Matrix, b: View, to: Epilogue) -> None:
+        device, known = self.plan.device, b.constant
+        statistic: Statistic | None = CodeSum(self.x_zero) if self.w_zero else None
+        if known is not None:
+            norm = self._norm_to_fold(a, known)
+            if norm and (folded := norm.fold(known.reshape(known.shape[-2:]).T, to)):
+                known, to = folded[0].T, folded[1]
+                moments = None if norm.moments else View.new((a.rows, 2))
+                norm.moments = norm.moments or moments
+                statistic = Moments(a.columns, norm.layer.epsilon, norm.layer.center, moments)
+                a = Matrix(attrs.evolve(a.view, buffer=norm.x.buffer))
+            b = _packed(known, by_depth=multiplier_for(b.dtype, device) is not ITEMS)
+        a, b = attrs.evolve(a, filler=self.x_zero), b.broadcast((*a.batch, *b.shape[-2:]))
+        self.plan.add(tunable(Product(a, b, to, device, statistic)))
+
+    def _norm_to_fold(self, a: Matrix, weights: Array) -> Norm | None:
+        norm = self.plan.norms.get(a.view.buffer)
+        if norm is None or a.slides or math.prod(a.batch) != 1 or not is_whole(a.view):
+            return None
+        is_cheap = (
+            typical(a.rows) * weights.shape[-1]
+            <= _MOST_RESULTS_WITH_NORM * self.plan.device.compute_units
+        )
+        return norm if is_cheap and a.columns == norm.x.shape[-1] else None
+
+    def _convolve_phase(
+        self, x: View, weights: View, parts: Sequence[Phase], groups: int, to: Epilogue
+    ) -> None:
+        for axis, part in enumerate(parts, start=1):
+            weights = weights.slice(axis, part.taps.start, len(part.taps), part.taps.step)
+            to = to.map(
+                partial(
+                    View.slice, axis=axis, start=part.first, size=part.slide.outputs, step=part.step
+                )
+            )
+        self._convolve(x, weights, tuple(part.slide for part in parts), groups, to)
+
+    def _convolve(
+        self, x: View, weights: View, slides: tuple[Slide, ...], groups: int, to: Epilogue
+    ) -> None:
+        plan = self.plan
+        if groups > 1 and weights.shape[-1] == 1 and len(slides) <= 2:
+            _depthwise(x, weights, slides, to, plan)
+            return
+        winograd, known = Winograd(x, slides, to, plan.device), weights.constant
+        if groups == 1 and known is not None and not plan.options.exact and winograd.pays:
+            inputs, sums = winograd.room(x.shape[-1]), winograd.room(len(known))
+            plan.add(winograd.transform_inputs(inputs))
+            self._multiply(
+                Matrix(inputs), View.of(transform_weights(known)), Epilogue(sums, identity())
+            )
+            plan.add(winograd.transform_sums(sums))
+            return
+        if groups == 1 and known is not None and not self.w_zero:
+            x, weights, slides = for_few_channels(x, known, slides, plan)
+        rank, outputs = len(weights.shape), weights.shape[0]
+        filters = _groups_first(weights.transpose((*range(1, rank), 0)), groups)
+        shape = (groups, weights.size // outputs, outputs // groups)
+        known = filters.constant
+        b = plan.reshape(filters, shape) if known is None else View.of(known.reshape(shape))
+        x = _groups_first(x, groups)
+        pixels = x.reshape((groups, math.prod(x.shape[1:-1]), x.shape[-1]))
+        is_pointwise = all(slide.is_identity for slide in slides)
+        a = Matrix(pixels) if pixels and is_pointwise else Matrix(x, slides)
+        self._multiply(a, b, to.map(lambda view: _groups_first(view, groups)))
 
 
-def _multiply(a: Matrix, b: View, to: Epilogue, plan: Plan) -> None:
-    if (known := b.constant) is not None:
-        # Rows of whole chunks can be copied as they are.
-        b = View.of(np.pad(known, [*[(0, 0)] * (known.ndim - 1), (0, -known.shape[-1] % 8)]))
-    b = b.broadcast((*a.batch, *b.shape[-2:]))
-    plan.add(tunable(Product(a, Matrix(b), to, plan.device)))
-
-
-def _convolve_by_phase(
-    x: View, weights: View, whole: Sequence[Slide], groups: int, to: Epilogue, plan: Plan
-) -> None:
-    if not 1 < math.prod(slide.spread for slide in whole) <= _MOST_PHASES:
-        _convolve(x, weights, tuple(whole), groups, to, plan)
-        return
-    for parts in itertools.product(*map(phases, whole)):
-        _convolve_phase(x, weights, parts, groups, to, plan)
-
-
-def _convolve_phase(
-    x: View, weights: View, parts: Sequence[Phase], groups: int, to: Epilogue, plan: Plan
-) -> None:
-    def pick(view: View, places: Sequence[range]) -> View:
-        for axis, each in enumerate(places, start=1):
-            view = view.slice(axis, each.start, len(each), each.step)
-        return view
-
-    outputs, taps, part_slides = zip(*parts, strict=True)
-    to = to.map(lambda view: pick(view, outputs))
-    _convolve(x, pick(weights, taps), part_slides, groups, to, plan)
-
-
-def _convolve(
-    x: View, weights: View, slides: tuple[Slide, ...], groups: int, to: Epilogue, plan: Plan
-) -> None:
-    if groups > 1 and weights.shape[-1] == 1 and len(slides) <= 2:
-        _depthwise(x, weights, slides, to, plan)
-        return
-    winograd, known = Winograd(x, slides, to, plan.device), weights.constant
-    if groups == 1 and known is not None and not plan.options.exact and winograd.pays:
-        inputs, sums = winograd.room(x.shape[-1]), winograd.room(len(known))
-        plan.add(winograd.transform_inputs(inputs))
-        transformed = View.of(transform_weights(known))
-        _multiply(Matrix(inputs), transformed, Epilogue(sums, identity()), plan)
-        plan.add(winograd.transform_sums(sums))
-        return
-    rank, outputs = len(x.shape), weights.shape[0]
-    filters = _groups_first(weights.transpose((*range(1, rank), 0)), groups)
-    shape = (groups, weights.size // outputs, outputs // groups)
-    known = filters.constant
-    b = plan.reshape(filters, shape) if known is None else View.of(known.reshape(shape))
-    x = _groups_first(x, groups)
-    pixels = x.reshape((groups, math.prod(x.shape[1:-1]), x.shape[-1]))
-    is_pointwise = all(slide.is_identity for slide in slides)
-    a = Matrix(pixels) if pixels and is_pointwise else Matrix(x, slides)
-    _multiply(a, b, to.map(lambda view: _groups_first(view, groups)), plan)
+def _packed(weights: Array, by_depth: bool) -> View:
+    """[..., depth, columns], in lines of whole chunks, which can be copied as they are."""
+    lines = weights.swapaxes(-1, -2) if by_depth else weights
+    if short := -lines.shape[-1] % (16 if weights.itemsize == 1 else 8):
+        lines = np.pad(lines, [*[(0, 0)] * (lines.ndim - 1), (0, short)])
+    view, rank = View.of(np.ascontiguousarray(lines)), lines.ndim
+    return view.transpose((*range(rank - 2), rank - 1, rank - 2)) if by_depth else view
 
 
 def _groups_first(view: View, groups: int) -> View:

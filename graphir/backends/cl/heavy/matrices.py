@@ -1,28 +1,34 @@
 """The operands of a product, and how their tiles get into local memory.
 
-A tile is an array of 16-byte chunks: four floats, or eight halves for the tensor cores.
+A tile is an array of 16-byte chunks: four floats, eight halves or sixteen codes.
 """
 
 import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import attrs
+import numpy as np
 
-from graphir.backends.cl.heavy.text import all_of, fill, vector_width
-from graphir.backends.cl.syntax import is_aligned, load, offset, unravel
+from graphir.backends.cl import ptx
+from graphir.backends.cl.emitter import (
+    Code,
+    Index,
+    Pointer,
+    Tensor,
+    Term,
+    Test,
+    all_of,
+    vector_width,
+)
 from graphir.backends.cl.windows import Slide
 from graphir.kernel.views import View
-from graphir.multiples import ceil_div
 from graphir.tensor import DType, Shape
 
 CHUNK_BYTES = 16
-
-
-class Sum(NamedTuple):
-    """An index in C. Kept apart, the part that unrolling fixes costs no instruction."""
-
-    varying: str
-    fixed: str
+CHUNK = "uint4"
+_PANEL = 8
+"""The chunks that span all the banks of local memory."""
 
 
 @attrs.frozen
@@ -35,6 +41,8 @@ class Matrix:
 
     view: View
     slides: tuple[Slide, ...] = ()
+    filler: int = 0
+    """What stands for padding, and for the columns past the last."""
 
     @property
     def batch(self) -> Shape:
@@ -48,13 +56,22 @@ class Matrix:
     def columns(self) -> int:
         return math.prod(self._column_sizes)
 
-    def locate(self, row: str, column: str) -> tuple[str, list[str]]:
-        """In C, an element's offset in matrix number `batch`, and when it is not padding."""
-        image, *outputs = unravel(row, self._row_sizes)
-        *taps, channel = unravel(column, self._column_sizes)
+    def locate(
+        self, tensor: Tensor, batch: Sequence[Term], row: Term, column: Term
+    ) -> tuple[Term, Test]:
+        """An element's offset, and whether it is not padding."""
+        code = row.code
+        image, *outputs = code.unravel(row, self._row_sizes)
+        *taps, channel = code.unravel(column, self._column_sizes)
         reads = [slide.read(*at) for slide, *at in zip(self.slides, outputs, taps, strict=True)]
-        index = [*unravel("batch", self.batch), image, *(at for at, _ in reads), channel]
-        return offset(index, self.view.strides), [each for _, tests in reads for each in tests]
+        is_there = all_of(test for _, test in reads)
+        if any(slide.spread > 1 for slide in self.slides):
+            return tensor.offset([*batch, image, *(at for at, _ in reads), channel]), is_there
+        # Kept apart, one of these is the same at every step, and the other for every chunk.
+        corner = (at * s.stride + s.start for s, at in zip(self.slides, outputs, strict=True))
+        reach = (tap * s.dilation for s, tap in zip(self.slides, taps, strict=True))
+        of_row = tensor.offset([*batch, image, *corner, 0])
+        return of_row + tensor.offset([*[0] * len(batch), 0, *reach, channel]), is_there
 
     @property
     def _row_sizes(self) -> Shape:
@@ -65,131 +82,155 @@ class Matrix:
         return (*(slide.taps for slide in self.slides), self.view.shape[-1])
 
 
-_EACH_CHUNK = """
-#pragma unroll
-for (int i = 0; i < $turns; i++) {
-    const int own_r = item $row_part, more_r = i * ITEMS $row_part, r = own_r + more_r;
-    const int own_c = item $column_part, more_c = i * ITEMS $column_part, c = own_c + more_c;
-    if ($is_chunk) {
-        $action
-    }
-}"""
+@attrs.frozen
+class Slots:
+    """Tiles in local memory, each of `rows` by `across` chunks.
 
-
-@attrs.frozen(kw_only=True)
-class Stage:
-    """Copies one tile after another of the matrix at pointer `name` to `<name>_tiles`.
-
-    If it `is_async`, `start_copy` sets step `next` on its way. Otherwise `fetch` reads that into
-    registers, and `land` writes it. The products of an earlier step go in between, which hides
-    the wait. Whatever lies past the matrix reads as 0.
+    Swizzling moves chunks within their row, so that eight rows' share no memory bank. A wide
+    swizzled tile is cut into panels, which lie one after another.
     """
 
-    name: str
-    matrix: Matrix
+    start: Pointer
     rows: int
-    columns: int
-    corner: tuple[str, str]
-    """The row and column at which the tile of step `next` starts."""
-    items: int
-    held: DType
-    """The type of the elements in local memory."""
-    swizzled: bool
-    can_copy_async: bool
+    across: int
+    swizzled: bool = True
 
     @property
-    def chunks(self) -> int:
-        return self.rows * self._across
+    def pitch(self) -> int:
+        return min(self.across, _PANEL) if self.swizzled else self.across
+
+    def chunk(self, slot: Index, row: Term, column: Term) -> Pointer:
+        code, pitch = row.code, self.pitch
+        (row, more_rows), (column, more_columns) = row.split(_PANEL), column.split(pitch)
+        if self.swizzled:
+            panel = column // pitch * self.rows * pitch if self.across > pitch else 0
+            column = ((column % pitch) ^ (row // (_PANEL // pitch) % pitch)) + panel
+            more_columns *= self.rows
+        own = code.fixed(row * pitch + column) + more_rows * pitch + more_columns
+        return self.start + (own + slot * self.rows * self.across)
+
+    def corner(self, slot: Index, row: Term, column: int) -> Pointer:
+        """Where a block would start without the swizzle, as the hardware that undoes it asks."""
+        panel, column = divmod(column, self.pitch)
+        own = (row + panel * self.rows) * self.pitch + column
+        return self.start + (own + slot * self.rows * self.across)
+
+
+class _Chunk(NamedTuple):
+    home: Pointer
+    is_due: Test
+    pieces: list[tuple[Term, Test]]
+    """The offset of each, and whether it is there."""
+
+
+@attrs.define
+class Stage:
+    """Copies tiles of matrix number `batch` to local memory, as elements of type `held`.
+
+    Row r of a tile is row `order(r)` of that part of the matrix. The rows past the matrix's end
+    repeat its last, unless `height` says from where on they are zeros.
+    """
+
+    matrix: Matrix
+    batch: Sequence[Term]
+    slots: Slots
+    held: DType
+    order: Callable[[Term], Term] = lambda row: row
+    height: Index | None = None
+    _code: Code = attrs.field(init=False)
+    _tensor: Tensor = attrs.field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        self._code = self.slots.start.code
+        self._tensor = self._code.read(self.matrix.view, "matrix")
 
     @property
     def is_async(self) -> bool:
-        as_it_is = self.matrix.view.dtype is self.held and self._width == self._lanes
-        return self.can_copy_async and as_it_is
+        """Whether `start_copy` will do. Otherwise a tile must be fetched through registers."""
+        itemsize = self.matrix.view.dtype.itemsize
+        return self._code.has_ptx and itemsize == self.held.itemsize and self._width * itemsize >= 4
 
-    def start_copy(self) -> str:
-        at, is_there = self._locate(0)
+    def start_copy(self, slot: Index, top: Term, left: Term, is_due: Test = True) -> None:
+        code, view, size = self._code, self.matrix.view, self._width * self.held.itemsize
         # The L1 cache only slows whole sectors of 32 bytes, but it joins the halves of others.
-        level = "cg" if is_aligned(self.matrix.view, 2 * self._lanes) else "ca"
-        return self._each_chunk(
-            f'COPY_ASYNC("{level}", next < STEPS, {self._home}, {self.name} + {at}, {is_there});'
-        )
+        is_cached = any(n * view.dtype.itemsize % 32 != 0 for n in (view.offset, view.strides[-2]))
+        for chunk in self._chunks(slot, top, left, is_due):
+            for at, (offset, is_there) in enumerate(chunk.pieces):
+                source, home = self._tensor.start + offset, chunk.home.cast("char") + at * size
+                if self.matrix.filler and isinstance(is_there, Term):
+                    filler = code.table(np.full(CHUNK_BYTES, self.matrix.filler, view.dtype)).start
+                    source, is_there = source.or_else(is_there, filler), True
+                ptx.start_copy(home, source, size, is_there, chunk.is_due, is_cached)
 
-    def declare(self) -> str:
-        return f"float4 {self.name}_fetched[{self._turns}];"
+    def fetch(self, slot: Index, top: Term, left: Term, is_due: Test = True) -> Callable[[], None]:
+        """Reads a tile into registers, and returns what writes it. Work between hides the wait."""
+        code = self._code
+        chunks = [
+            (x, code.let(self._read(x), "chunk")) for x in self._chunks(slot, top, left, is_due)
+        ]
 
-    def fetch(self) -> str:
-        pieces = ", ".join(map(self._piece, range(0, self._lanes, self._width)))
-        whole = "ushort8" if self.held is DType.FLOAT16 else "float4"
-        return self._each_chunk(f"{self.name}_fetched[i] = as_float4(({whole})({pieces}));")
+        def land() -> None:
+            for chunk, value in chunks:
+                with code.when(chunk.is_due):
+                    chunk.home[0].set(value)
 
-    def land(self) -> str:
-        return self._each_chunk(f"*{self._home} = {self.name}_fetched[i];")
+        return land
 
-    def chunk(self, step: str, row: Sum, column: Sum) -> str:
-        """A pointer to a chunk of a step's tile.
-
-        Swizzling moves chunks within their row, so that eight rows' share no memory bank.
-        """
-        across, (varying, fixed) = self._across, column
-        if self.swizzled:
-            pattern = (
-                f"({row.varying} + ({row.fixed}) % 8) / {max(8 // across, 1)} % {min(across, 8)}"
-            )
-            varying, fixed = f"({varying} + ({fixed}) % 8) ^ {pattern}", f"({fixed}) / 8 * 8"
-        tile = f"{self.name}_tiles + (uint){step} % STAGES * {self.chunks}"
-        moves = (f"(({r}) * {across} + ({c}))" for r, c in zip(row, (varying, fixed), strict=True))
-        return f"({tile} + {' + '.join(moves)})"
+    def copy(self, slot: Index, top: Term, left: Term, is_due: Test = True) -> None:
+        if self.is_async:
+            self.start_copy(slot, top, left, is_due)
+        else:
+            self.fetch(slot, top, left, is_due)()
 
     @property
     def _lanes(self) -> int:
         return CHUNK_BYTES // self.held.itemsize
 
     @property
-    def _across(self) -> int:
-        return self.columns // self._lanes
-
-    @property
-    def _turns(self) -> int:
-        return ceil_div(self.chunks, self.items)
-
-    @property
     def _width(self) -> int:
         return vector_width(self.matrix.view, self._lanes)
 
-    @property
-    def _home(self) -> str:
-        return self.chunk("next", Sum("own_r", "more_r"), Sum("own_c", "more_c"))
+    def _chunks(self, slot: Index, top: Term, left: Term, is_due: Test) -> Iterator[_Chunk]:
+        code, matrix, slots, lanes = self._code, self.matrix, self.slots, self._lanes
+        count = slots.rows * slots.across
+        for first in range(0, count, code.items):
+            r, c = self._place(first)
+            row = code.fixed(top + self.order(r))
+            in_rows: Test = True
+            if self.height is None:
+                row = code.fixed(code.inside(row, matrix.rows, slots.rows))
+            else:
+                in_rows = code.is_inside(row, self.height, slots.rows)
+            pieces = []
+            for lane in range(0, lanes, self._width):
+                column = code.fixed(left + c * lanes) + lane
+                offset, is_there = matrix.locate(self._tensor, self.batch, row, column)
+                in_columns = code.is_inside(column, matrix.columns, slots.across * lanes)
+                pieces.append((offset, all_of([is_there, in_rows, in_columns])))
+            is_chunk = first + code.items <= count or code.item < count - first
+            yield _Chunk(slots.chunk(slot, r, c), all_of([is_due, is_chunk]), pieces)
 
-    def _each_chunk(self, action: str) -> str:
+    def _place(self, first: int) -> tuple[Term, Term]:
         """Neighbouring work-items take the chunks that are closest in memory."""
-        row_part, column_part = f"/ {self._across}", f"% {self._across}"
-        *_, row_stride, column_stride = self.matrix.view.strides
-        if 0 < row_stride < column_stride:
-            row_part, column_part = f"% {self.rows}", f"/ {self.rows}"
-        return fill(
-            _EACH_CHUNK,
-            turns=self._turns,
-            row_part=row_part,
-            column_part=column_part,
-            is_chunk=f"item < {self.chunks}" if self.chunks < self.items else "1",
-            action=action,
-        )
+        code, (*_, row_stride, column_stride) = self._code, self.matrix.view.strides
+        is_by_column = row_stride == 1 and column_stride != 1
+        run = self.slots.rows if is_by_column else self.slots.across
+        if code.items % run == 0 or run % code.items == 0:
+            slow, fast = code.item // run + first // run, code.item % run + first % run
+        else:
+            slow, fast = (code.item + first) // run, (code.item + first) % run
+        slow, fast = code.fixed(slow), code.fixed(fast)
+        return (fast, slow) if is_by_column else (slow, fast)
 
-    def _locate(self, lane: int) -> tuple[str, str]:
-        top, left = self.corner
-        row, column = f"{top} + r", f"{left} + c * {self._lanes} + {lane}"
-        at, conditions = self.matrix.locate(row, column)
-        if self.matrix.rows % self.rows:
-            conditions.append(f"{row} < {self.matrix.rows}")
-        if self.matrix.columns % self.columns:
-            conditions.append(f"{column} < {self.matrix.columns}")
-        return f"({at})", all_of(conditions)
-
-    def _piece(self, lane: int) -> str:
-        at, is_there = self._locate(lane)
-        suffix = self._width if self._width > 1 else ""
-        if self.held is DType.FLOAT16:
-            bits = f"*(global const ushort{suffix}*)({self.name} + {at})"
-            return f"{is_there} ? {bits} : (ushort{suffix})0"
-        value = load(self.name, at, self.matrix.view.dtype, self._width)
-        return f"{is_there} ? {value} : (float{suffix})0"
+    def _read(self, chunk: _Chunk) -> Term:
+        code, width, dtype = self._code, self._width, self.matrix.view.dtype
+        is_converted = DType.FLOAT32 in (dtype, self.held)
+        raw = ("ushort" if dtype is DType.FLOAT16 else "uchar") + (str(width) if width > 1 else "")
+        pieces = []
+        for offset, is_there in chunk.pieces:
+            value = (
+                self._tensor.load(offset, width) if is_converted else self._tensor.bits(offset, raw)
+            )
+            pieces.append(code.select(all_of([chunk.is_due, is_there]), value, self.matrix.filler))
+        whole = code.vector(pieces)
+        return code.call(CHUNK, "narrow8", whole) if whole.kind == "float8" else whole.bits(CHUNK)

@@ -7,215 +7,161 @@ its order is fixed.
 
 import math
 from collections.abc import Sequence
-from importlib import resources
 
 import attrs
 
 from graphir.backends.cl.device import Device
+from graphir.backends.cl.emitter import Code, Pointer, Term, vector_width
 from graphir.backends.cl.epilogue import Epilogue
+from graphir.backends.cl.heavy import trials
 from graphir.backends.cl.heavy.costs import Work, ranked_tiles
-from graphir.backends.cl.heavy.matrices import Matrix, Stage
-from graphir.backends.cl.heavy.multipliers import ITEMS, WARPS, Multiplier
-from graphir.backends.cl.heavy.text import all_of, constants, fill, vector_width
-from graphir.backends.cl.heavy.tiles import Tile, has_ptx
+from graphir.backends.cl.heavy.matrices import CHUNK, CHUNK_BYTES, Matrix, Slots, Stage
+from graphir.backends.cl.heavy.multipliers import ITEMS, Multiplier, multiplier_for
+from graphir.backends.cl.heavy.pipeline import Pipeline
+from graphir.backends.cl.heavy.results import Results
+from graphir.backends.cl.heavy.row_sums import RowSums, Statistic
+from graphir.backends.cl.heavy.sums import CodeItemSums, ItemSums, Sums, WarpgroupSums, WarpSums
+from graphir.backends.cl.heavy.tiles import Tile
 from graphir.backends.cl.launch import Launch
-from graphir.backends.cl.syntax import unravel
+from graphir.kernel.views import View
 from graphir.multiples import ceil_div
+from graphir.sizes import is_open, typical
 from graphir.tensor import DType
 
-_PTX = resources.files("graphir.backends.cl.heavy").joinpath("ptx.cl").read_text()
 _LONGEST_UNROLLED_FORMULA = 12
-
-_KERNEL = """
-$constants
-// NVIDIA's driver would put it 16 bytes into a line, which slows copies by up to a half.
-local float4 memory[CHUNKS] __attribute__((aligned(128)));
-local float4* a_tiles = memory;
-local float4* b_tiles = memory + STAGES * $a_chunks;
-const int item = get_local_id(0) % ITEMS, group = get_group_id(0);
-const int batch = $batch, top = $top * ROWS, left_edge = $left * COLUMNS;
-$declarations
-
-// Copies run STAGES - 1 tiles ahead of the products. Steps below 0 only fetch.
-#pragma unroll 1
-for (int next = 0; next < STAGES - 1; next++) { $start_copies }
-#pragma unroll 1
-for (int step = FIRST_STEP; step < STEPS; step++) {
-    const int next = step + STAGES - 1;
-    $await_copies
-    barrier(CLK_LOCAL_MEM_FENCE);
-    if (next < STEPS) { $fetch }
-    if (step >= 0) {
-        #pragma unroll
-        for (int k = 0; k < DEPTH_BLOCKS; k += SLICES) {
-            $read
-            if (k == 0) { $start_copies }
-            $multiply
-        }
-    }
-    if (next < STEPS) { $land }
-}
-
-// The sums pass through local memory, as many bands of rows at a time as fit there. That adds
-// up the slices, and deals the results out again in vectors that are neighbours in memory.
-local float* spilled = (local float*)memory;
-enum { PASS_ROWS = BANDS * BAND_ROWS, VECTORS = COLUMNS / WIDTH };
-#pragma unroll
-for (int pass = 0; pass < HIGH / BANDS; pass++) {
-    barrier(CLK_LOCAL_MEM_FENCE);
-    #pragma unroll
-    for (int at = 0; at < BANDS * WIDE; at++) {
-        const int i = pass * BANDS + at / WIDE, j = at % WIDE;
-        local float* band = spilled + slice * PASS_ROWS * PITCH + at / WIDE * BAND_ROWS * PITCH;
-        local float* corner = band + j * COLUMNS / WIDE;
-        $spill
-    }
-    barrier(CLK_LOCAL_MEM_FENCE);
-    #pragma unroll $unroll
-    for (int turn = 0; turn < (PASS_ROWS * VECTORS + ITEMS - 1) / ITEMS; turn++) {
-        const int r = item / VECTORS + turn * ITEMS / VECTORS;
-        const int c = (item % VECTORS + turn * ITEMS % VECTORS) * WIDTH;
-        const int row = top + pass * PASS_ROWS + r, column = left_edge + c;
-        if ((r < PASS_ROWS) & $is_inside) {
-            $vector total = *(local $vector*)(spilled + r * PITCH + c);
-            for (int other = 1; other < SLICES; other++)
-                total += *(local $vector*)(spilled + (other * PASS_ROWS + r) * PITCH + c);
-            $store
-        }
-    }
-}"""
+_FEW_STEPS = 4
 
 
 @attrs.frozen
 class Product:
-    """a @ b. The output is [*batch, *rows, columns], where b may have more columns."""
+    """a @ b. The output is [*batch, *rows, columns], where b may have more columns and depth."""
 
     a: Matrix
-    b: Matrix
+    b: View
     to: Epilogue
     device: Device
+    statistic: Statistic | None = None
 
     @property
     def key(self) -> str:
-        work, windows = self._work, "".join(f" {slide}" for slide in self.a.slides)
-        sizes = f"{work.batch}x{work.rows}x{work.columns}x{work.depth}"
-        return f"product {self.a.view.dtype} on {work.multiplier.name} {sizes}{windows}"
+        a, windows = self.a, "".join(f" {slide}" for slide in self.a.slides)
+        sizes = f"{math.prod(a.batch)}x{a.rows}x{self.to.output.shape[-1]}x{a.columns}"
+        return f"product {self._dtype} on {self._multiplier.name} {sizes}{windows}"
+
+    @property
+    def work(self) -> Work:
+        lanes = CHUNK_BYTES // self._multiplier.held.itemsize
+        return Work(
+            multiplier=self._multiplier,
+            batch=typical(math.prod(self.a.batch)),
+            rows=typical(self.a.rows),
+            columns=typical(self.to.output.shape[-1]),
+            depth=typical(self.a.columns),
+            loads_per_chunk=lanes // vector_width(self.a.view, lanes),
+            has_windows=bool(self.a.slides),
+            by_depth=self._by_depth,
+            formula=self.to.formula.cost,
+            has_statistic=self.statistic is not None,
+        )
 
     def candidates(self) -> Sequence[Tile]:
-        return ranked_tiles(self._work, self.device)
+        return ranked_tiles(self.work, self.device)
 
     def launch(self, tile: Tile) -> Launch:
-        work = self._work
-        tiles = work.batch, ceil_div(work.rows, tile.rows), ceil_div(work.columns, tile.columns)
-        items = tile.items(work.multiplier)
-        return Launch(
-            name="conv" if self.a.slides else "product",
-            body=self._body(tile, unravel("group", tiles)),
-            reads={"a": self.a.view, "b": self.b.view, **self.to.reads},
-            writes=self.to.writes,
-            global_size=(math.prod(tiles) * items,),
-            local_size=(items,),
-            helpers=(_PTX,) if has_ptx(self.device) else (),
-        )
+        by, depth = self._multiplier, self.a.columns
+        code, steps = Code(tile.items(by), self.device.has_ptx), ceil_div(depth, tile.depth)
+        columns = ceil_div(self.to.output.shape[-1], tile.columns)
+        grid = [*self.a.batch, ceil_div(self.a.rows, tile.rows), columns]
+        *batch, down, across = code.unravel(code.group, grid)
+        top, left = down * tile.rows, across * tile.columns
+        sums = self._sums(code, tile, steps)
+
+        is_plain = by.is_warps or self.to.formula.cost <= _LONGEST_UNROLLED_FORMULA
+        spill_bytes = 0 if is_plain and tile.slices == 1 else tile.spill_bytes(by)
+        slots = tile.stages if is_open(steps) else min(tile.stages, steps)
+        size = max(slots * tile.step_bytes(by), spill_bytes)
+        # NVIDIA's driver would put it 16 bytes into a line, which slows copies by up to a half.
+        alignment = 1024 if isinstance(sums, WarpgroupSums) else 128
+        memory = code.local(CHUNK, size // CHUNK_BYTES, "tiles", alignment)
+        lanes = CHUNK_BYTES // by.held.itemsize
+        a = Stage(self.a, batch, Slots(memory, tile.rows, tile.depth // lanes), by.held)
+        b = self._right_stage(tile, batch, sums, memory + slots * tile.rows * a.slots.across)
+        row_sums = None
+        if self.statistic:
+            padding = steps * tile.depth - depth
+            row_sums = RowSums(code, self.statistic, a.slots, self._held, padding)
+        results = Results(code, self.to, tile, sums, row_sums, (batch, top, left))
+
+        def corner(stage: Stage, step: Term) -> tuple[Term, Term]:
+            if stage is b and not self._by_depth:
+                return step * tile.depth, left
+            return top if stage is a else left, step * tile.depth
+
+        pipeline = Pipeline(code, [a, b], corner, steps, tile.stages, sums.lag)
+        pipeline.fill()
+        if is_plain:
+            results.prefetch(is_short=typical(steps) <= _FEW_STEPS)
+        for step in code.loop(0, steps):
+            pipeline.wait()
+            sums.publish()
+            code.barrier()
+            slot, landings = code.fixed(step % tile.stages), pipeline.fetch(step + 1)
+
+            def meanwhile(step: Term = step, slot: Term = slot) -> None:
+                pipeline.start_copies(step + pipeline.ahead)
+                if row_sums:
+                    row_sums.add(slot)
+
+            sums.multiply(a.slots, b.slots, slot, meanwhile)
+            for land in landings:
+                land()
+        sums.finish()
+        if row_sums:
+            row_sums.finish(top, across.equals(0))
+        if spill_bytes:
+            results.store_through(memory, size)
+        else:
+            results.store_from_registers()
+        return code.launch("conv" if self.a.slides else "product", math.prod(grid))
 
     @property
     def _multiplier(self) -> Multiplier:
-        halves = self.a.view.dtype is self.b.view.dtype is DType.FLOAT16
-        return WARPS if halves and has_ptx(self.device) else ITEMS
+        return multiplier_for(self.b.dtype, self.device)
 
     @property
-    def _work(self) -> Work:
-        lanes = 16 // self._multiplier.held.itemsize
-        return Work(
-            multiplier=self._multiplier,
-            batch=math.prod(self.a.batch),
-            rows=self.a.rows,
-            columns=self.to.output.shape[-1],
-            depth=self.a.columns,
-            loads_per_chunk=lanes // vector_width(self.a.view, lanes),
-            has_windows=bool(self.a.slides),
-        )
+    def _dtype(self) -> DType:
+        """A float32 operand may be rounded to the other's type as it is read."""
+        return self.b.dtype if self.b.dtype.is_float else self.a.view.dtype
 
-    def _stages(self, tile: Tile) -> tuple[Stage, Stage]:
-        multiplier = self._multiplier
-        a = Stage(
-            name="a",
-            matrix=self.a,
-            rows=tile.rows,
-            columns=tile.depth,
-            corner=("top", "next * DEPTH"),
-            items=tile.items(multiplier),
-            held=multiplier.held,
-            swizzled=True,
-            can_copy_async=has_ptx(self.device),
-        )
-        b = attrs.evolve(
-            a,
-            name="b",
-            matrix=self.b,
-            rows=tile.depth,
-            columns=tile.columns,
-            corner=("next * DEPTH", "left_edge"),
-            swizzled=multiplier is WARPS,
-        )
-        return a, b
+    @property
+    def _held(self) -> DType:
+        return self._multiplier.held if self.b.dtype.is_float else self.a.view.dtype
 
-    def _body(self, tile: Tile, place: Sequence[str]) -> str:
-        multiplier, work, (a, b) = self._multiplier, self._work, self._stages(tile)
-        block_rows, _, block_depth = multiplier.block
-        high, wide = tile.blocks(multiplier)
-        width = math.gcd(work.columns, 16 // self.to.output.dtype.itemsize, 8)
-        edges = ("row", work.rows, tile.rows), ("column", work.columns, tile.columns)
-        copies = [stage.start_copy() for stage in (a, b) if stage.is_async]
-        fetched = [stage for stage in (a, b) if not stage.is_async]
-        return fill(
-            _KERNEL,
-            constants=constants(
-                ITEMS=a.items,
-                ROWS=tile.rows,
-                COLUMNS=tile.columns,
-                DEPTH=tile.depth,
-                DOWN=tile.down,
-                ACROSS=tile.across,
-                SLICES=tile.slices,
-                STAGES=tile.stages,
-                HIGH=high,
-                WIDE=wide,
-                FIRST_STEP=1 - tile.stages if fetched else 0,
-                STEPS=ceil_div(work.depth, tile.depth),
-                DEPTH_BLOCKS=tile.depth // block_depth,
-                CHUNKS=tile.local_bytes(multiplier) // 16,
-                BANDS=tile.bands(multiplier),
-                BAND_ROWS=tile.down * block_rows,
-                PITCH=tile.pitch,
-                WIDTH=width,
-            ),
-            a_chunks=a.chunks,
-            **dict(zip(("batch", "top", "left"), place, strict=True)),
-            declarations=[multiplier.declare, *(stage.declare() for stage in fetched)],
-            start_copies=[*copies, "END_COPY_GROUP();"] if copies else "",
-            await_copies="AWAIT_COPY_GROUPS_BUT(STAGES - 2);" if copies else "",
-            fetch=[stage.fetch() for stage in fetched],
-            land=[stage.land() for stage in fetched],
-            read=fill(
-                multiplier.read,
-                a=a.chunk("step", *multiplier.a_chunk),
-                b=b.chunk("step", *multiplier.b_chunk),
-            ),
-            multiply=multiplier.multiply,
-            spill=multiplier.spill,
-            unroll=4 if self.to.formula.cost <= _LONGEST_UNROLLED_FORMULA else 1,
-            is_inside=all_of([f"{name} < {size}" for name, size, step in edges if size % step]),
-            vector=f"float{width}" if width > 1 else "float",
-            store=self._store(width),
-        )
+    @property
+    def _by_depth(self) -> bool:
+        return self._multiplier is not ITEMS and self.b.strides[-2] == 1
 
-    def _store(self, width: int) -> str:
-        to, batch = self.to, self.a.batch
-        # With the rows on one axis, finding an element takes no division.
-        flat = (*batch, self.a.rows, to.output.shape[-1])
-        if all(view.reshape(flat) for view in (to.output, *to.operands)):
-            to = to.map(lambda view: view.reshape(flat) or view)
-        rows = unravel("row", to.output.shape[len(batch) : -1])
-        totals = [f"total.s{lane}" for lane in range(width)] if width > 1 else ["total"]
-        return to.store(totals, [*unravel("batch", batch), *rows, "column"])
+    def _sums(self, code: Code, tile: Tile, steps: int) -> Sums:
+        by = self._multiplier
+        kind: type[Sums]
+        if not by.is_warps:
+            kind = ItemSums if by is ITEMS else CodeItemSums
+        elif self._by_depth and tile.suits_warpgroups(by) and trials.has_warpgroups(self.device):
+            kind = WarpgroupSums
+        else:
+            kind = WarpSums
+        sums = kind(code, by, tile, self._held, self._by_depth)
+        # A step that is still under way keeps its slot, which leaves one fewer for the copies.
+        if tile.stages == 2 or (not is_open(steps) and steps < tile.stages):
+            sums.lag = 0
+        return sums
+
+    def _right_stage(self, tile: Tile, batch: Sequence[Term], sums: Sums, start: Pointer) -> Stage:
+        by, rank = self._multiplier, len(self.b.shape)
+        lanes = CHUNK_BYTES // by.held.itemsize
+        if self._by_depth:
+            transposed = Matrix(self.b.transpose((*range(rank - 2), rank - 1, rank - 2)))
+            slots = Slots(start, tile.columns, tile.depth // lanes)
+            return Stage(transposed, batch, slots, by.held, order=sums.order)
+        slots = Slots(start, tile.depth, tile.columns // lanes, swizzled=by.is_warps)
+        return Stage(Matrix(self.b), batch, slots, by.held, height=self.b.shape[-2])

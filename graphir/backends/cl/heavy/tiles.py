@@ -2,23 +2,13 @@
 
 import itertools
 from collections.abc import Iterator
-from contextlib import suppress
-from functools import cache
 from typing import NamedTuple
 
-import numpy as np
-import pyopencl as cl
-
 from graphir.backends.cl.device import Device
-from graphir.backends.cl.heavy.multipliers import ITEMS, WARPS, Multiplier
-from graphir.backends.cl.heavy.text import fill
-from graphir.backends.cl.memory import device_errors
-from graphir.errors import BackendError
-from graphir.tensor import DType, TensorInfo
+from graphir.backends.cl.heavy import trials
+from graphir.backends.cl.heavy.multipliers import Multiplier
 
-
-def has_ptx(device: Device) -> bool:
-    return device.nvidia_capability >= (8, 0)
+_LEAST_SPILL_BYTES = 20 * 1024
 
 
 class Tile(NamedTuple):
@@ -35,11 +25,6 @@ class Tile(NamedTuple):
     slices: int
     stages: int
 
-    @property
-    def pitch(self) -> int:
-        """Floats from one row of spilled sums to the next. The gap avoids bank conflicts."""
-        return self.columns + 8
-
     def items(self, multiplier: Multiplier) -> int:
         return self.down * self.across * self.slices * multiplier.items
 
@@ -51,68 +36,58 @@ class Tile(NamedTuple):
     def step_bytes(self, multiplier: Multiplier) -> int:
         return (self.rows + self.columns) * self.depth * multiplier.held.itemsize
 
-    def bands(self, multiplier: Multiplier) -> int:
-        """How many of a worker's rows of blocks are spilled at once."""
-        bands, _ = self.blocks(multiplier)
-        room = max(self.stages * self.step_bytes(multiplier), 20 * 1024)
-        while bands > 1 and bands * self._band_bytes(multiplier) > room:
-            bands //= 2
-        return bands
+    def spill_bytes(self, multiplier: Multiplier) -> int:
+        """Of the sums that pass through local memory at once."""
+        room = max(self.stages * self.step_bytes(multiplier), _LEAST_SPILL_BYTES)
+        return min(self.rows * self.columns * self.slices * 4, room)
 
     def local_bytes(self, multiplier: Multiplier) -> int:
-        spilled = self.bands(multiplier) * self._band_bytes(multiplier)
-        return max(self.stages * self.step_bytes(multiplier), spilled)
+        return max(self.stages * self.step_bytes(multiplier), self.spill_bytes(multiplier))
 
-    def _band_bytes(self, multiplier: Multiplier) -> int:
-        return self.slices * self.down * multiplier.block[0] * self.pitch * 4
+    def suits_warpgroups(self, multiplier: Multiplier) -> bool:
+        """Whether each four warps can multiply as one, where the device lets them."""
+        return multiplier.is_warps and self.down % 4 == 0 and self.across == self.slices == 1
 
 
-_BLOCKS = {
-    ITEMS: [(1, 1), (2, 1), (4, 1), (8, 1), (4, 2), (8, 2)],
-    WARPS: [(1, 1), (1, 2), (2, 1), (2, 2), (2, 4), (4, 2), (4, 4)],
-}
+_ITEM_BLOCKS = [(1, 1), (2, 1), (4, 1), (8, 1), (4, 2), (8, 2)]
+_WARP_BLOCKS = [(1, 1), (1, 2), (2, 1), (2, 2), (2, 4), (4, 2), (4, 4), (1, 3), (2, 3), (3, 2)]
+_WARPGROUP_BLOCKS = [(1, 4), (1, 6), (1, 8), (1, 12), (1, 16), (2, 6), (2, 8)]
 _MOST_ITEMS = 256
-_USUAL_LOCAL_BYTES, _LARGE_LOCAL_BYTES = 48 * 1024, 96 * 1024
-_TRIAL = """
-kernel void trial(global int* word) {
-    local volatile int memory[$count] __attribute__((aligned(128)));
-    memory[$count - 1 - *word] = 1;
-    *word = memory[$count - 1];
-}"""
 
 
-def fitting_tiles(multiplier: Multiplier, device: Device) -> list[Tile]:
-    most_items = min(device.largest_group, _MOST_ITEMS)
+def fitting_tiles(multiplier: Multiplier, device: Device, by_depth: bool) -> list[Tile]:
+    """`by_depth` says that the right operand's tiles have the depth along their rows."""
+    most_items, most_bytes = min(device.largest_group, _MOST_ITEMS), trials.most_local_bytes(device)
+    tiles = [*_usual_tiles(multiplier, (2, 3, 4, 6) if device.has_ptx else (2,))]
+    if multiplier.is_warps and by_depth and trials.has_warpgroups(device):
+        tiles += _warpgroup_tiles(multiplier)
     return [
         tile
-        for tile in _every_tile(multiplier, (2, 3, 4, 6) if has_ptx(device) else (2,))
+        for tile in tiles
         if min(64, most_items // 2) <= tile.items(multiplier) <= most_items
-        and tile.local_bytes(multiplier) <= _most_local_bytes(device)
+        and tile.local_bytes(multiplier) <= most_bytes
+        and (by_depth or tile.columns.bit_count() == 1)
     ]
 
 
-@cache
-def _most_local_bytes(device: Device) -> int:
-    """NVIDIA's driver reports 48 KiB, but a recent one gives a kernel what the chip has."""
-    if has_ptx(device):
-        with suppress(BackendError), device_errors("trying out local memory"):
-            program = device.build(fill(_TRIAL, count=_LARGE_LOCAL_BYTES // 4))
-            word = device.memory.allocate(TensorInfo((), DType.INT32))
-            word.copy_in(np.zeros((), np.int32))
-            cl.Kernel(program, "trial")(device.queue, (1,), (1,), word.buffer)
-            if word.copy_out() == 1:
-                return _LARGE_LOCAL_BYTES
-    return min(device.local_bytes, _USUAL_LOCAL_BYTES)
-
-
-def _every_tile(multiplier: Multiplier, stage_counts: tuple[int, ...]) -> Iterator[Tile]:
+def _usual_tiles(multiplier: Multiplier, stage_counts: tuple[int, ...]) -> Iterator[Tile]:
     rows, columns, depth = multiplier.block
-    counts = (1, 2, 4, 8, 16, 32) if multiplier is ITEMS else (1, 2, 4, 8)
-    for (high, wide), down, across, slices, turns, stages in itertools.product(
-        _BLOCKS[multiplier], counts, counts, counts, (1, 2, 4), stage_counts
+    counts = (1, 2, 4, 8) if multiplier.is_warps else (1, 2, 4, 8, 16, 32)
+    for down, across, slices in itertools.product(counts, repeat=3):
+        if down * across * slices * multiplier.items > _MOST_ITEMS:
+            continue
+        blocks = _WARP_BLOCKS if multiplier.is_warps else _ITEM_BLOCKS
+        for (high, wide), turns, stages in itertools.product(blocks, (1, 2, 4), stage_counts):
+            sizes = high * down * rows, wide * across * columns, turns * slices * depth
+            tile = Tile(*sizes, down, across, slices, stages)
+            is_squat = tile.columns <= 4 * tile.rows or down == 1
+            if 16 <= tile.columns <= 128 and tile.depth >= 2 * depth and is_squat:
+                yield tile
+
+
+def _warpgroup_tiles(multiplier: Multiplier) -> Iterator[Tile]:
+    rows, columns, depth = multiplier.block
+    for (high, wide), down, turns, stages in itertools.product(
+        _WARPGROUP_BLOCKS, (4, 8), (2, 4, 8), (2, 3, 4, 5, 6)
     ):
-        sizes = high * down * rows, wide * across * columns, turns * slices * depth
-        tile = Tile(*sizes, down, across, slices, stages)
-        is_squat = tile.columns <= 4 * tile.rows or down == 1
-        if 16 <= tile.columns <= 128 and tile.depth >= 2 * depth and is_squat:
-            yield tile
+        yield Tile(high * down * rows, wide * columns, turns * depth, down, 1, 1, stages)

@@ -18,6 +18,7 @@ from graphir.backends.cl.heavy.tuning_file import Tiles, add_tuning, read_tuning
 from graphir.backends.cl.launch import Launch
 from graphir.backends.cl.memory import device_errors
 from graphir.errors import BackendError, FallbackWarning
+from graphir.sizes import symbol, symbols_of, typical
 from graphir.tensor import DType, TensorInfo
 
 FILE_VARIABLE = "GRAPHIR_CL_TUNING"
@@ -123,11 +124,13 @@ class Stopwatch:
         device = self._device
         # While one executable lives, the next shares its constants.
         self._latest = executable = Executable(launches, (), device, self._constants)
-        size = executable.scratch_bytes
+        size = typical(executable.scratch_bytes)
         scratch = device.memory.allocate(TensorInfo((size,), DType.UINT8))
         with device_errors("tuning"):
             cl.enqueue_fill_buffer(device.queue, scratch.buffer, np.zeros(1, np.uint8), 0, size)
-        run = executable.bind(Handles([], [], scratch))
+        numbers = (n for x in launches for view in x.views for n in (view.buffer.nbytes, *x.sizes))
+        sizes = {each.name: typical(symbol(each.name)) for each in symbols_of(*numbers)}
+        run = executable.bind(Handles([], [], scratch, sizes=sizes))
         ticks = [
             [e.profile.end - e.profile.start for e in run.on(self._queue)] for _ in range(_RUNS)
         ]

@@ -7,14 +7,14 @@ import attrs
 import numpy as np
 
 from graphir.backends.cl.device import Device
-from graphir.backends.cl.epilogue import Epilogue
-from graphir.backends.cl.heavy.text import all_of
+from graphir.backends.cl.emitter import Code, Term, all_of
+from graphir.backends.cl.epilogue import Ending, Epilogue
 from graphir.backends.cl.launch import Launch
-from graphir.backends.cl.syntax import literal, load, offset, unravel
 from graphir.backends.cl.windows import Slide
 from graphir.kernel.views import View
 from graphir.kernel.winograd import transforms
 from graphir.multiples import ceil_div
+from graphir.sizes import typical
 from graphir.tensor import Array, DType, Shape
 
 _TILE = 4
@@ -42,8 +42,9 @@ class Winograd:
         windows = [(s.taps, s.stride, s.dilation, s.spread) for s in self.slides]
         if windows != [(3, 1, 1, 1)] * 2 or self.x.dtype is not DType.FLOAT32:
             return False
-        y, inputs, tiles = self.to.output, self.x.shape[-1], math.prod(self._tiles)
-        direct, transformed = 9 * y.size * inputs, POSITIONS * tiles * y.shape[-1] * inputs
+        y, inputs, tiles = self.to.output, self.x.shape[-1], typical(math.prod(self._tiles))
+        direct = 9 * typical(y.size) * inputs
+        transformed = POSITIONS * tiles * y.shape[-1] * inputs
         return (
             min(inputs, y.shape[-1]) >= _FEWEST_CHANNELS
             and tiles >= _FEWEST_TILES
@@ -60,30 +61,30 @@ class Winograd:
             attrs.evolve(slide, outputs=count * _TILE)
             for slide, count in zip(self.slides, self._tiles[1:], strict=True)
         )
-        lines = []
-        for i, j in np.ndindex(_SPAN, _SPAN):
-            (row, tests), (column, more) = down.read("top", str(i)), across.read("left", str(j))
-            at = offset(["image", row, column, "channel"], self.x.strides)
-            value = f"{all_of(tests + more)} ? {load('x', at, self.x.dtype)} : 0"
-            lines.append(f"const float in_{i}_{j} = {value};")
-        lines += _transform(transforms(_TILE).inputs)
-        lines += (
-            f"room[{_in_room(room, i, j)}] = out_{i}_{j};" for i, j in np.ndindex(_SPAN, _SPAN)
-        )
-        return self._launch("winograd_in", lines, room, {"x": self.x}, {"room": room})
+        code, groups, tile, (image, top, left, channel) = self._start(room)
+        x, transformed = code.read(self.x, "x"), code.write(room, "room")
+
+        def pixel(i: int, j: int) -> Term:
+            (row, in_rows), (column, in_columns) = down.read(top, i), across.read(left, j)
+            value = x.load(x.offset([image, row, column, channel]))
+            return code.let(code.select(all_of([in_rows, in_columns]), value, 0))
+
+        pixels = [[pixel(i, j) for j in range(_SPAN)] for i in range(_SPAN)]
+        for at, value in enumerate(_transformed(transforms(_TILE).inputs, pixels)):
+            transformed.store([at, tile, channel], [value])
+        return code.launch("winograd_in", groups)
 
     def transform_sums(self, room: View) -> Launch:
-        positions = np.ndindex(_SPAN, _SPAN)
-        lines = [f"const float in_{i}_{j} = room[{_in_room(room, i, j)}];" for i, j in positions]
-        lines += _transform(transforms(_TILE).outputs)
-        for i, j in np.ndindex(_TILE, _TILE):
-            place = f"top + {i}", f"left + {j}"
-            edges = zip(place, self.to.output.shape[1:3], strict=True)
-            is_inside = all_of([f"{at} < {size}" for at, size in edges if size % _TILE])
-            store = self.to.store([f"out_{i}_{j}"], ["image", *place, "channel"])
-            lines.append(f"if ({is_inside}) {store}")
-        reads = {"room": room, **self.to.reads}
-        return self._launch("winograd_out", lines, room, reads, self.to.writes)
+        code, groups, tile, (image, top, left, channel) = self._start(room)
+        sums, ending = code.read(room, "room"), Ending(code, self.to)
+        rows = (range(first, first + _SPAN) for first in range(0, POSITIONS, _SPAN))
+        values = [[sums.run([at, tile, channel])[0] for at in row] for row in rows]
+        _, height, width, _ = self.to.output.shape
+        for at, value in enumerate(_transformed(transforms(_TILE).outputs, values)):
+            row, column = top + at // _TILE, left + at % _TILE
+            tests = code.is_inside(row, height, _TILE), code.is_inside(column, width, _TILE)
+            ending.store([image, row, column, channel], [value], when=all_of(tests))
+        return code.launch("winograd_out", groups)
 
     @property
     def _tiles(self) -> Shape:
@@ -93,31 +94,12 @@ class Winograd:
     def _most_bytes(self) -> int:
         return min(int(self.device.cl.max_mem_alloc_size) // 4, 2**31)
 
-    def _launch(
-        self,
-        name: str,
-        lines: Sequence[str],
-        room: View,
-        reads: dict[str, View],
-        writes: dict[str, View],
-    ) -> Launch:
-        """A work-item for each channel of each tile."""
-        count, items = room.strides[0], min(128, self.device.largest_group)
-        image, top, left, channel = unravel("item", (*self._tiles, room.shape[-1]))
-        head = [
-            "const int item = get_global_id(0);",
-            f"if (item >= {count}) return;",
-            f"const int image = {image}, channel = {channel};",
-            f"const int top = {top} * {_TILE}, left = {left} * {_TILE};",
-        ]
-        return Launch(
-            name=name,
-            body="\n".join([*head, *lines]),
-            reads=reads,
-            writes=writes,
-            global_size=(ceil_div(count, items) * items,),
-            local_size=(items,),
-        )
+    def _start(self, room: View) -> tuple[Code, int, Term, list[Term]]:
+        """A work-item for each channel of each tile: its tile's number, and its first pixel."""
+        code = Code(min(128, self.device.largest_group), self.device.has_ptx)
+        (tile, channel), groups = code.spread(room.shape[1:])
+        image, down, across = code.unravel(tile, self._tiles)
+        return code, groups, tile, [image, down * _TILE, across * _TILE, channel]
 
 
 def transform_weights(weights: Array) -> Array:
@@ -130,25 +112,15 @@ def transform_weights(weights: Array) -> Array:
     return np.asarray(transformed.reshape(POSITIONS, inputs, outputs))
 
 
-def _in_room(room: View, i: int, j: int) -> str:
-    return f"item + {(i * _SPAN + j) * room.strides[0]}"
+def _transformed(matrix: Array, values: Sequence[Sequence[Term]]) -> list[Term]:
+    """matrix @ values @ transposed matrix, row by row."""
 
+    def dot(factors: Array, terms: Sequence[Term]) -> Term:
+        (scale, first), *rest = ((float(f), x) for f, x in zip(factors, terms, strict=True) if f)
+        code, total = first.code, first * scale
+        for scale, term in rest:
+            total = code.apply("fma", term, scale, total)
+        return code.let(total)
 
-def _transform(matrix: Array) -> list[str]:
-    """Declares out = matrix @ in @ transposed matrix, element by element."""
-
-    def dot(row: int, names: str) -> str:
-        terms = enumerate(matrix[row])
-        return " + ".join(f"{literal(factor)} * {names.format(k)}" for k, factor in terms if factor)
-
-    size, span = matrix.shape
-    return [
-        *(
-            f"const float mid_{i}_{j} = {dot(i, f'in_{{}}_{j}')};"
-            for i, j in np.ndindex(size, span)
-        ),
-        *(
-            f"const float out_{i}_{j} = {dot(j, f'mid_{i}_{{}}')};"
-            for i, j in np.ndindex(size, size)
-        ),
-    ]
+    middle = [[dot(row, column) for column in zip(*values, strict=True)] for row in matrix]
+    return [dot(row, terms) for terms in middle for row in matrix]

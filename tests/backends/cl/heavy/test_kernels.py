@@ -1,36 +1,13 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 from graphir.backends.cl import ClBackend
-from graphir.backends.cl.heavy import product, tiles, winograd
+from graphir.backends.cl.heavy import winograd
 from graphir.backends.cl.heavy.depthwise import Block, Depthwise
 from graphir.backends.cl.heavy.product import Product
 from graphir.backends.cl.heavy.tiles import Tile
-from graphir.backends.cl.heavy.tuner import Tuner
 from tests.backends.cl.heavy import networks
 from tests.backends.cl.heavy.networks import Net, made
-
-
-@pytest.fixture
-def launches(monkeypatch):
-    """Collects the launches of everything that is compiled."""
-    seen = []
-    monkeypatch.setattr(Tuner, "tuned", lambda _, planned: seen.extend(planned) or planned)
-    return seen
-
-
-@pytest.fixture
-def ptx(monkeypatch):
-    """Takes NVIDIA's path. On other devices, its instructions are emulated."""
-    device = ClBackend()._device
-    if not tiles.has_ptx(device):
-        emulation = Path(__file__).with_name("emulated_ptx.cl").read_text()
-        kernel = product._KERNEL.replace("$constants", "$constants local uint8 exchange[ITEMS];")
-        monkeypatch.setattr(product, "_PTX", emulation)
-        monkeypatch.setattr(product, "_KERNEL", kernel)
-        monkeypatch.setattr(product, "has_ptx", lambda _: True)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
@@ -52,26 +29,6 @@ def test_work_item_tiles_match_ref(monkeypatch, tile):
     made(networks.windows, networks.odd_channels).check("cl")
 
 
-@pytest.mark.parametrize(
-    "tile",
-    [
-        Tile(rows=64, columns=32, depth=32, down=2, across=1, slices=1, stages=3),
-        Tile(rows=16, columns=32, depth=32, down=1, across=2, slices=2, stages=4),
-    ],
-)
-def test_tensor_core_tiles_match_ref(monkeypatch, ptx, launches, tile):
-    monkeypatch.setattr(Product, "candidates", lambda _: [tile])
-    made(networks.windows, networks.groups, dtype="float16").check("cl")
-    assert sum("multiply_fragments" in launch.body for launch in launches) == 2
-
-
-def test_float32_stays_off_the_tensor_cores(ptx, launches):
-    made(networks.windows).check("cl")
-    (launch,) = launches
-    assert "COPY_ASYNC" in launch.body
-    assert "multiply_fragments" not in launch.body
-
-
 def test_float16_is_summed_in_float32():
     # A float16 sum of ones stops growing at 2048.
     net = Net("float16")
@@ -79,7 +36,7 @@ def test_float16_is_summed_in_float32():
     np.testing.assert_array_equal(net.run("cl")["y1"], np.full((2, 8), 40_000))
 
 
-@pytest.mark.parametrize("block", [Block(1, 1, 1), Block(2, 4, 4), Block(4, 2, 2)])
+@pytest.mark.parametrize("block", [Block(1, 1, 1), Block(2, 4, 4), Block(4, 2, 2), Block(4, 7, 2)])
 def test_depthwise_blocks_match_ref(monkeypatch, block):
     monkeypatch.setattr(Depthwise, "candidates", lambda _: [block])
     made(networks.depthwise).check("cl")

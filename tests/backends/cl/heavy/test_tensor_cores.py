@@ -1,0 +1,94 @@
+"""NVIDIA's paths, which other devices emulate."""
+
+import numpy as np
+import pytest
+
+import graphir as gi
+from graphir import layers
+from graphir.backends.cl.heavy import stems
+from graphir.backends.cl.heavy.product import Product
+from graphir.backends.cl.heavy.tiles import Tile
+from graphir.testing import assert_close
+from graphir.testing.case import Bias, Case, Data, Weights
+from graphir.testing.layer_cases import window
+from tests.backends.cl.heavy import networks
+from tests.backends.cl.heavy.networks import Net, made
+
+WARPS = Tile(rows=32, columns=32, depth=32, down=2, across=1, slices=1, stages=3)
+SLICES = Tile(rows=16, columns=32, depth=32, down=1, across=2, slices=2, stages=4)
+WARPGROUP = Tile(rows=64, columns=48, depth=32, down=4, across=1, slices=1, stages=3)
+TWO_PANELS = Tile(rows=256, columns=32, depth=128, down=8, across=1, slices=1, stages=2)
+
+
+@pytest.fixture
+def use(monkeypatch):
+    return lambda tile: monkeypatch.setattr(Product, "candidates", lambda _: [tile])
+
+
+@pytest.mark.parametrize(
+    ("tile", "network"),
+    [
+        (WARPS, networks.windows),
+        (WARPS, networks.groups),
+        (SLICES, networks.deep_vector),
+        (SLICES, networks.broadcast_batch),
+        (WARPGROUP, networks.windows),
+        (WARPGROUP, networks.odd_channels),
+        (TWO_PANELS, networks.windows),
+    ],
+)
+def test_tiles_match_ref(nvidia, use, tile, network):
+    use(tile)
+    made(network, dtype="float16").check(nvidia)
+
+
+def test_float32_is_copied_ahead_but_stays_off_the_tensor_cores(nvidia, launches):
+    made(networks.windows).check(nvidia)
+    (launch,) = launches
+    assert " on items " in launch.job.key
+
+
+@pytest.mark.parametrize(
+    ("stride", "fewest", "names"),
+    [(2, 0, ["pad_channels", "conv"]), (2, 10**9, ["conv"]), (4, 0, ["map", "product"])],
+)
+def test_a_first_convolution_takes_the_cast_of_its_image_along(
+    nvidia, use, launches, monkeypatch, stride, fewest, names
+):
+    use(WARPGROUP)
+    monkeypatch.setattr(stems, "_FEWEST_REPACKED_ELEMENTS", fewest)
+    net = Net()
+    x, w = net.input(2, 3, 17, 12).transpose((0, 2, 3, 1)), net.weights(8, 4, 4, 3)
+    net.output(net.b.conv2d(x, w, stride=stride, padding=int(stride == 2)))
+    found, wanted = net.run(nvidia, precision="float16")["y1"], net.run("ref")["y1"]
+    assert_close(found.astype(np.float16), wanted.astype(np.float16))
+    assert [launch.name for launch in launches] == names
+
+
+def check_codes(backend, launches, kind, layer, x, weights):
+    inputs = Data(x, -1, 3), Weights(weights), Bias(weights[:1])
+    graph, feeds = Case("case", layer, inputs, kind, (-6, 6))()
+    found, wanted = (gi.compile(graph, [b], exact=True).run(feeds) for b in (backend, "ref"))
+    np.testing.assert_equal(found, wanted)
+    assert launches[-1].name in ("conv", "product")
+
+
+CONVOLUTION = layers.Conv(**window(padding=1)), (2, 7, 6, 16), (20, 3, 3, 16)
+FIRST = layers.Conv(**window(padding=1, stride=2)), (1, 9, 8, 3), (16, 3, 3, 3)
+DENSE = layers.FullyConnected(), (5, 203), (9, 203)
+
+
+@pytest.mark.parametrize("kind", ["qint8", "quint8"])
+@pytest.mark.parametrize(("tile", "case"), [(WARPS, CONVOLUTION), (WARPGROUP, FIRST)])
+def test_codes_give_the_bits_of_ref(nvidia, use, launches, monkeypatch, kind, tile, case):
+    use(tile._replace(depth=64))
+    monkeypatch.setattr(stems, "_FEWEST_REPACKED_ELEMENTS", 0)
+    check_codes(nvidia, launches, kind, *case)
+
+
+@pytest.mark.parametrize("kind", ["qint8", "quint8"])
+@pytest.mark.parametrize("case", [CONVOLUTION, DENSE])
+def test_codes_without_tensor_cores_give_the_bits_of_ref(gpu, use, launches, kind, case):
+    gpu._device.has_ptx = False
+    use(Tile(rows=16, columns=16, depth=64, down=8, across=4, slices=2, stages=2))
+    check_codes(gpu, launches, kind, *case)
