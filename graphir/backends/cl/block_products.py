@@ -16,6 +16,7 @@ from graphir.kernel.storage import Storage
 from graphir.kernel.views import View
 from graphir.layers import FullyConnected, Layer
 from graphir.layers.block_weights import BlockProduct
+from graphir.sizes import is_open
 from graphir.tensor import TensorInfo
 
 # From this many rows on, it pays to unpack the weights into the arena, for the tiled kernel.
@@ -34,7 +35,7 @@ def lower_block_product(
     parts = _weights(script, layer.bits, x, *stored)
     apart = (*stored[0].shape, len(parts))
     infos = [TensorInfo(x.shape, x.dtype), TensorInfo((outputs, depth), x.dtype)]
-    is_many = isinstance(rows, int) and rows >= _MANY_ROWS
+    is_many = not is_open(rows) and rows >= _MANY_ROWS
     if is_many and heavy.takes(FullyConnected(), infos, plan.device):
         unpacked = View.new(apart, x.dtype)
         for at, part in enumerate(parts):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from graphir.backends.cl import heavy
+from graphir.backends.cl.block_products import lower_block_product
 from graphir.backends.cl.device import Device
 from graphir.backends.cl.epilogue import Epilogue
 from graphir.backends.cl.launch import MOST_ELEMENTS
@@ -20,6 +21,7 @@ from graphir.kernel.recurrent import describe_recurrence, has_recurrence
 from graphir.kernel.storage import Storage
 from graphir.kernel.views import View
 from graphir.layers import Attention, Layer, Normalize, Pool, Reduce, Softmax, Transpose
+from graphir.layers.block_weights import BlockProduct
 from graphir.layers.products import Product
 from graphir.sizes import is_open
 from graphir.tensor import DType
@@ -34,12 +36,14 @@ def why_not_lowered(node: Node[Layer], device: Device) -> str | None:
     layer, infos = node.layer, [x.info for x in node.inputs]
     if heavy.takes(layer, infos, device) or takes_rows(layer, infos) or has_recurrence(node):
         return None
-    return why_not_described(node)
+    return None if isinstance(node.layer, BlockProduct) else why_not_described(node)
 
 
 def lower(node: Node[Layer], storage: Storage, plan: Plan) -> None:
     if has_recurrence(node):
         lower_recurrence(describe_recurrence(node, storage), plan)
+    elif isinstance(node.layer, BlockProduct):
+        lower_block_product(node.layer, node, storage, plan)
     elif not (len(node.outputs) == 1 and _lower_by_hand(node, storage, plan)):
         plan.add(*describe(node, storage, plan.options.exact))
 
