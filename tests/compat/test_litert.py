@@ -202,6 +202,7 @@ def allocated(module):
         (ValueError, lambda m: allocated(m).set_tensor(0, np.zeros((2, 3)))),
         (ValueError, lambda m: allocated(m).set_tensor(0, noise(3))),
         (ValueError, lambda m: allocated(m).get_tensor(99)),
+        (ValueError, lambda m: allocated(m).get_tensor(-5)),
         (ValueError, lambda m: allocated(m).get_signature_runner()),
         (RuntimeError, lambda m: allocated(m).resize_tensor_input(0, (5, 3), strict=True)),
     ],

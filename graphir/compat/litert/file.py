@@ -58,7 +58,8 @@ class File:
 
     def details(self, subgraph: int, index: int) -> dict[str, Any]:
         """What LiteRT tells of a tensor, with the shape that is stored."""
-        if not 0 <= index < (count := self.subgraphs[subgraph].tensor_count):
+        count = self.subgraphs[subgraph].tensor_count
+        if not 0 <= index < count:
             raise ArgumentError(f"there is no tensor {index}; the model has {count}")
         with self._damage_reported():
             tensor = self._root.Subgraphs(subgraph).Tensors(index)

@@ -78,11 +78,17 @@ class Subgraph:
         if self._model is not None:
             return
         forced = tuple((i, x) for i, x in self._resized().items() if not self._is_open_to(i, x))
-        self._model = model = self._compiled(forced)
-        self._fed = [
-            self._arrays[i] if i in self._arrays else np.zeros(shape, self._stored[i]["dtype"])
-            for i, shape in self._shapes.items()
-        ]
+        model = self._compiled(forced)
+        try:
+            self._fed = [
+                self._arrays[i] if i in self._arrays else np.zeros(shape, self._stored[i]["dtype"])
+                for i, shape in self._shapes.items()
+            ]
+        except (MemoryError, ValueError) as error:
+            raise InterpreterError(
+                f"{self._file.name}: no memory for its inputs ({error})"
+            ) from None
+        self._model = model
         self._arrays = dict(zip(self.inputs, self._fed, strict=True))
         self._fed = [
             x[..., None].view(x.real.dtype) if x.dtype.kind == "c" else x for x in self._fed
