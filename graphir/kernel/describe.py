@@ -12,6 +12,7 @@ from graphir.kernel.descriptions import (
     products,
     reduction,
     resize,
+    sizing,
     sliding,
     sorting,
 )
@@ -34,6 +35,8 @@ from graphir.tensor import Shape
 
 # Each is called with a Script, the layer, and a Tensor for each output and then each input.
 _DESCRIPTIONS: dict[type[Layer], Callable[..., None]] = {
+    layers.Range: sizing.counting,
+    layers.SizeTensor: sizing.size_tensor,
     layers.Concat: movement.concat,
     layers.Pad: movement.pad,
     layers.Tile: movement.tile,

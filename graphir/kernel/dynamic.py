@@ -12,6 +12,7 @@ from graphir.kernel.casts import convert
 from graphir.kernel.formula import Expr, Formula, operand, select
 from graphir.kernel.nest import Nest, compute, reduce
 from graphir.kernel.views import View
+from graphir.sizes import typical
 from graphir.tensor import DType
 
 
@@ -43,7 +44,7 @@ def _quantizing_formulas() -> list[Formula]:
 
 def _largest(x: View, bits: Expr, axes: Sequence[int]) -> tuple[list[Nest], View]:
     """The longest of the leading axes is left for a second nest, so that threads can share it."""
-    last = sorted(axes[:-1], key=lambda axis: x.shape[axis])[-1:]
+    last = sorted(axes[:-1], key=lambda axis: (typical(x.shape[axis]), axis))[-1:]
     nests = []
     for group in ([axis for axis in axes if axis not in last], last)[: 1 + len(last)]:
         shape = [1 if axis in group else size for axis, size in enumerate(x.shape)]

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from graphir.kernel.views import View
+from graphir.sizes import typical
 
 
 class Loop(NamedTuple):
@@ -16,7 +17,7 @@ def loops_over(views: Sequence[View], axes: Iterable[int], leader: int | None = 
     """In the memory order of view number `leader`, or without one in the order given."""
     loops = [Loop(views[0].shape[at], tuple(view.strides[at] for view in views)) for at in axes]
     if leader is not None:
-        loops.sort(key=lambda loop: -abs(loop.strides[leader]))
+        loops.sort(key=lambda loop: -abs(typical(loop.strides[leader])))
     merged: list[Loop] = []
     for loop in loops:
         if loop.size == 1:

@@ -20,9 +20,10 @@ from graphir.kernel.casts import convert, widen
 from graphir.kernel.formula import Expr, Formula, Term, operand
 from graphir.kernel.nest import OUTPUT, Lookup, Nest
 from graphir.kernel.quantized.codes import centred, dequantize, quantize, steps_type
-from graphir.kernel.views import View
+from graphir.kernel.views import COUNTING, View
 from graphir.layers.base import Rounding, broadcast_shapes
 from graphir.layers.reduction import ReduceFunction
+from graphir.sizes import at_least, is_open, smaller, typical
 from graphir.tensor import DType, Shape, TensorInfo
 
 
@@ -55,7 +56,7 @@ class Script:
         self._sources: list[tuple[View, tuple[Move, ...]]] = []
 
     def load(self, view: View, *moves: Move) -> Expr:
-        if any(move.size == 0 for move in moves):
+        if not all(_has_first(move) for move in moves):
             # Every index is a fault, and is taken for 0, which must be readable.
             view = View.of(np.zeros((), view.dtype)).broadcast(view.shape)
             moves = tuple(move._replace(stride=0) for move in moves)
@@ -67,14 +68,33 @@ class Script:
         """Numbers that are data, so that layers which differ only in them share their code."""
         return self.load(View.of(np.array(numbers, dtype, order="C")))
 
+    def size(self, size: int) -> Expr:
+        """As an int64, though it may be open."""
+        if not is_open(size):
+            return self.constant(size, DType.INT64)
+        return self.load(View(COUNTING, DType.INT64, (), (), size))
+
+    def positions(self, count: int, dtype: DType = DType.INT32, trailing: int = 0) -> View:
+        """0, 1, 2 and so on, along an axis that has so many `trailing` ones after it."""
+        if not is_open(count):
+            return along(np.arange(count), dtype, 0, 1 + trailing)
+        counting = View(COUNTING, DType.INT64, (count,), (1,)).insert_axes(1, trailing)
+        self.store(numbers := View.new(counting.shape, dtype), self.load(counting).cast(dtype))
+        return numbers
+
     def store(self, output: View, expr: Expr, *moves: Move, ordered: Sequence[int] = ()) -> None:
+        if not all(map(_has_first, moves)):
+            output = View.new((), output.dtype).broadcast(output.shape)
+            moves = tuple(move._replace(stride=0) for move in moves)
         if output.size:
             self.nests.append(attrs.evolve(self._nest(output, expr, moves), ordered=(*ordered,)))
 
     def keep(self, expr: Expr) -> View:
         """A view that holds the expression's values."""
-        if expr.operation == "operand" and not (source := self._sources[int(expr.number)])[1]:
-            return source[0]
+        if expr.operation == "operand":
+            view, moves = self._sources[int(expr.number)]
+            if not moves and view.buffer is not COUNTING:
+                return view
         self.store(kept := View.new(self._shape(expr), expr.dtype), expr)
         return kept
 
@@ -134,7 +154,7 @@ class Script:
     def _nest(self, output: View, expr: Expr, scatter: Sequence[Move] = ()) -> Nest:
         formula = Formula.of(expr)
         # The largest view comes first, since backends walk a reduction in its order.
-        used = sorted(_operands_of(formula), key=lambda number: -self._sources[number][0].size)
+        used = sorted(_operands_of(formula), key=lambda n: -typical(self._sources[n][0].size))
         views = [self._sources[number][0] for number in used]
         renumbered = [
             operand(used.index(number) if number in used else 0, view.dtype)
@@ -165,6 +185,13 @@ def along(numbers: npt.ArrayLike, dtype: DType, axis: int, rank: int) -> View:
 def held(x: View, axes: Sequence[int], shape: Shape) -> View:
     """x in another shape, held at index 0 on the axes that moves will carry it along."""
     return x.with_layout(shape, [0 if axis in axes else s for axis, s in enumerate(x.strides)])
+
+
+def _has_first(move: Move) -> bool:
+    """Whether there is an element 0, for a bad index to be taken for."""
+    if not is_open(move.size):
+        return move.size > 0
+    return not move.checked or at_least(move.size, smaller(move.indices.size, 1))
 
 
 def _operands_of(formula: Formula) -> list[int]:

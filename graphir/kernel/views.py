@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 
+from graphir.sizes import is_open
 from graphir.tensor import Array, DType, Shape, TensorInfo
 
 
@@ -19,6 +20,10 @@ class Buffer:
     data: Array | None = attrs.field(default=None, repr=False)
     local: bool = False
     """Whether each thread has its own, which lasts for one chunk of work."""
+
+
+COUNTING = Buffer(0)
+"""Not memory: each of its int64 elements is its own offset. Only a nest's formula may read it."""
 
 
 @attrs.frozen
@@ -67,12 +72,18 @@ class View:
         if not self.shape or not self.size:
             return True
         matrix = self.reshape((self.size // self.shape[-1], self.shape[-1]))
-        return matrix is not None and (matrix.shape[1] == 1 or matrix.strides[1] == 1)
+        if matrix is None or (is_open(matrix.strides[0]) and not is_open(self.shape[-1])):
+            return False
+        return matrix.shape[1] == 1 or matrix.strides[1] == 1
+
+    @property
+    def is_open(self) -> bool:
+        return is_open(*self.shape, *self.strides, self.offset)
 
     @property
     def constant(self) -> Array | None:
         """The elements, if they are known before the run."""
-        if (data := self.buffer.data) is None:
+        if (data := self.buffer.data) is None or self.is_open:
             return None
         data = data if data.dtype == self.dtype.numpy else data.view(self.dtype)
         if self.size == data.size and self.is_dense:
@@ -112,19 +123,20 @@ class View:
         # Each run of axes that walks memory evenly can be cut up in any way.
         runs: list[tuple[int, int]] = []
         for size, stride in zip(self.shape, self.strides, strict=True):
-            if size > 1 and runs and runs[-1][1] == size * stride:
+            if size != 1 and runs and runs[-1][1] == size * stride:
                 runs[-1] = runs[-1][0] * size, stride
-            elif size > 1:
+            elif size != 1:
                 runs.append((size, stride))
         strides, (left, stride) = [], runs.pop()
         for size in reversed(shape):
-            if left == 1 and size > 1:
+            if left == 1 != size and runs:
                 left, stride = runs.pop()
             if left % size:
                 return None
             strides.append(stride)
             left, stride = left // size, stride * size
-        return self.with_layout(shape, strides[::-1])
+        # Open sizes may be equal, and yet not look so.
+        return self.with_layout(shape, strides[::-1]) if left == 1 and not runs else None
 
 
 def row_major(shape: Sequence[int]) -> Shape:

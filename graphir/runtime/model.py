@@ -8,7 +8,7 @@ from typing import Any, Self, cast
 import numpy as np
 
 from graphir.backends import TensorHandleFactory
-from graphir.errors import FileError, GraphError, InputError, out_of_memory
+from graphir.errors import FileError, GraphError, GraphirError, InputError, out_of_memory
 from graphir.runtime.arguments import as_input
 from graphir.runtime.buffers import Buffer, bind, is_foreign, kept_apart
 from graphir.runtime.program import NO_SIZES, Program, Runnable, Slot
@@ -180,7 +180,10 @@ class Model:
         self._order = template.input_order
         # Faults show now, and the first call is quick.
         if len(shapes := template.usual_shapes()) < len(template.inputs):
-            with contextlib.suppress(ValuesNeeded):
+            # A fault may be for want of an optional input, which calls will feed.
+            with contextlib.suppress(
+                ValuesNeeded, *[GraphirError] * bool(template.optional_inputs)
+            ):
                 self._note(specialiser.prepare())
             return
         is_static = all(info.is_static for info in self.inputs.values())

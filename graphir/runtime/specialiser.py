@@ -45,8 +45,8 @@ _QUESTIONS_KEPT = 256
 _IDLE_BYTES = 8 << 20
 # Each branch that is settled beforehand may double the programs. Later ones are taken in the run.
 _MOST_SETTLED_BRANCHES = 3
-# Code that was never told of open sizes may meet one with any of these.
-_FAILURES = (GraphirError, ArithmeticError, TypeError, ValueError)
+# Code that was never told of open sizes may fail on one in any way.
+_FAILURES = Exception
 
 
 class Compiler(Protocol):

@@ -37,6 +37,7 @@ class CpuSimdBackend(Backend):
     """
 
     name = "cpu_simd"
+    takes_symbols = True
 
     def __init__(self, target: str | None = None) -> None:
         self._target = host_target(target)

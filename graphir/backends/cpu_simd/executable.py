@@ -15,6 +15,10 @@ from graphir.backends.cpu_simd.table import ARENA_SLOT, FIRST_PORT_SLOT, CallTab
 from graphir.backends.cpu_simd.target import Target
 from graphir.backends.handles import HostHandle, TensorHandle, aligned_bytes
 from graphir.errors import InputError
+from graphir.sizes import Sizes
+
+# It holds the GIL, which would take longer to get back than the call does.
+_KERNEL = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
 
 
 class Executable:
@@ -34,25 +38,40 @@ class Executable:
         self.scratch_bytes = table.arena_bytes + self._threads * table.local_bytes
 
     def bind(self, handles: Handles) -> Workload:
-        table, scratch = self._table, _address(handles.scratch) if handles.scratch else 0
+        table = self._table
         bases = np.zeros(table.slots, np.int64)
-        bases[ARENA_SLOT], bases[calls.LOCAL_SLOT] = scratch, scratch + table.arena_bytes
         bases[table.first_constant_slot :] = [x.ctypes.data for x in table.constants]
         job = aligned_bytes((Job.CLAIMS + table.chunks * LINE) * 8).view(np.int64)
         job[:] = 0
         job[Job.TABLE], job[Job.BASES] = table.words.ctypes.data, bases.ctypes.data
-        job[Job.LOCAL_BYTES], job[Job.THREADS] = table.local_bytes, self._threads
+        job[Job.THREADS] = self._threads
         job[Job.POOL] = self._pool.address if self._pool else 0
         driver = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._driver.address)
         native: Workload = partial(driver, job.ctypes.data_as(ctypes.c_void_p))
+        pacer = Pacer(native, partial(job.__setitem__, Job.THREADS), self._threads)
         if self._paced and self._threads > 1:
-            native = Pacer(native, partial(job.__setitem__, Job.THREADS), self._threads).call
+            native = pacer.call
         words = bases.data
+
+        def place_scratch(arena_bytes: int, local_bytes: int) -> None:
+            scratch = _address(handles.scratch) if handles.scratch else 0
+            words[ARENA_SLOT], words[calls.LOCAL_SLOT] = scratch, scratch + arena_bytes
+            job[Job.LOCAL_BYTES] = local_bytes
+
+        if table.sizing is None:
+            place_scratch(table.arena_bytes, table.local_bytes)
+        sized = _SizedTable(table) if table.sizing is not None else None
+        if sized:
+            job[Job.TABLE] = sized.address
         # Most calls use the handles that it was bound to, and leave their addresses in place.
         usual, is_stale = handles.inputs + handles.outputs, True
 
         def run() -> None:
             nonlocal is_stale
+            if sized:
+                if sized.resize(handles.sizes):
+                    pacer.restart()
+                place_scratch(*sized.scratch_bytes)
             if (ports := handles.inputs + handles.outputs) != usual or is_stale:
                 is_stale = True
                 for slot, handle in enumerate(ports, FIRST_PORT_SLOT):
@@ -64,6 +83,33 @@ class Executable:
                 raise InputError(self._table.faults[fault - 1])
 
         return run
+
+
+class _SizedTable:
+    """One caller's copy of a table that has open sizes or loops."""
+
+    def __init__(self, table: CallTable) -> None:
+        assert table.sizing is not None
+        copy = aligned_bytes(table.words.nbytes).view(np.int64)
+        copy[:] = table.words
+        self._words, self._start = copy.data, table.start
+        self._table, self._values = table, [-1] * (len(table.size_positions) + 1)
+        self.address = copy.ctypes.data + 8 * table.start
+        self.scratch_bytes = [0, 0]
+        script = _KERNEL(int(copy[table.start + table.sizing - 2]))
+        self._work_out = partial(script, self.address + 8 * table.sizing, None, 0)
+
+    def resize(self, sizes: Sizes) -> bool:
+        """Whether the sizes are new."""
+        table, words, start = self._table, self._words, self._start
+        if (values := [sizes[name] for name in table.size_positions]) == self._values:
+            return False
+        for position, value in zip(table.size_positions.values(), values, strict=True):
+            words[start + position] = value
+        self._work_out()
+        self._values = values
+        self.scratch_bytes = [words[start + position] for position in table.byte_positions]
+        return True
 
 
 def _address(handle: TensorHandle) -> int:

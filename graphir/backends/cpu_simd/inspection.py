@@ -13,7 +13,15 @@ from typing import Any
 import attrs
 import numpy as np
 
-from graphir.backends.cpu_simd.native.calls import Call, Chunk, Kernel, KernelEmitter, Place, Task
+from graphir.backends.cpu_simd.native.calls import (
+    Call,
+    Chunk,
+    Kernel,
+    KernelEmitter,
+    Place,
+    Task,
+    calls_in,
+)
 from graphir.backends.cpu_simd.native.emitter import Emitter, Pointer
 from graphir.backends.cpu_simd.native.jit import machine_code
 from graphir.backends.cpu_simd.planning.operation import RowOperation
@@ -64,7 +72,7 @@ class Inspector:
         """A chain mixes its operations' calls, so each is noted as it is made."""
         make_calls = operation.calls
 
-        def noting(*arguments: Any, **named: Any) -> list[Call]:
+        def noting(*arguments: Any, **named: Any) -> Chunk:
             calls = make_calls(*arguments, **named)
             self._layers.update((id(call), (call, layer)) for call in calls)
             return calls
@@ -79,7 +87,8 @@ class Inspector:
             calls.append(self._stamp(layer))
             for call in run:
                 calls.append(call)
-                for buffer in (x.buffer for x in call.arguments if isinstance(x, Place)):
+                words = (x for each in calls_in([call]) for x in each.arguments)
+                for buffer in (x.buffer for x in words if isinstance(x, Place)):
                     self._users[buffer] = self._users.get(buffer, (layer,))[0], layer
         return [*calls, self._stamp(None)] if calls else []
 

@@ -42,6 +42,10 @@ class Pacer:
             ratio = max(shared, alone) / max(min(shared, alone), 1e-9)
             self._settle(1 if alone < shared else self._threads, int(_PAUSE_CALLS * ratio))
 
+    def restart(self) -> None:
+        """For when the work is no longer what it was."""
+        self._pause, self._shared, self._alone = 0, [], []
+
     def _timed(self, threads: int) -> float:
         self._set_threads(threads)
         start = perf_counter()

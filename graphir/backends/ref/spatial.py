@@ -1,5 +1,6 @@
 """Kernels of the layers that slide a window."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -48,7 +49,7 @@ def _taps(
 def _mix_channels(x: Array, w: Array, groups: int) -> Array:
     """Each pixel of x [..., C] times w [O, C / groups], group by group."""
     outputs, depth = w.shape
-    pixels = x.reshape(x.size // x.shape[-1], groups, depth)
+    pixels = x.reshape(math.prod(x.shape[:-1]), groups, depth)
     filters = np.ascontiguousarray(w).reshape(groups, outputs // groups, depth)
     if depth == 1:
         y = pixels * filters[..., 0]

@@ -2,11 +2,16 @@
 
 import numpy as np
 
+from graphir.kernel import functions as fn
 from graphir.kernel.casts import stored_number
+from graphir.kernel.elementwise import binary
+from graphir.kernel.formula import select
 from graphir.kernel.quantized.codes import Encoding, follows_tflite
 from graphir.kernel.script import Move, Script, Tensor, along, held
 from graphir.kernel.storage import borders, interior, move, split
+from graphir.kernel.views import View
 from graphir.layers import Concat, Pad, Tile
+from graphir.sizes import is_open
 from graphir.tensor import DType, Quantization, Shape, TensorInfo
 
 
@@ -35,10 +40,8 @@ def pad(script: Script, layer: Pad, y: Tensor, x: Tensor) -> None:
         moves = []
         for axis in axes:
             size = x.info.shape[axis]
-            picks = np.pad(np.arange(size), layer.padding[axis], layer.mode)
-            moves.append(
-                Move(along(picks, DType.INT32, axis, x.info.rank), x.view.strides[axis], size)
-            )
+            picks = _sources(script, layer, axis, size, x.info.rank)
+            moves.append(Move(picks, x.view.strides[axis], size))
         script.store(y.view, script.load(held(x.view, axes, y.info.shape), *moves))
         return
     script.nests += move(interior(y.view, layer.padding), x.view)
@@ -46,6 +49,21 @@ def pad(script: Script, layer: Pad, y: Tensor, x: Tensor) -> None:
     filler = script.constant(stored_number(layer.value, dtype), dtype)
     for border in borders(y.view, layer.padding):
         script.store_real(Tensor(border, y.info), filler, "fixed_point")
+
+
+def _sources(script: Script, layer: Pad, axis: int, size: int, rank: int) -> View:
+    """For each place along a padded axis, the one in the input that it repeats."""
+    before, after = layer.padding[axis]
+    if not is_open(size, before, after):
+        return along(np.pad(np.arange(size), (before, after), layer.mode), DType.INT32, axis, rank)
+    places = script.positions(before + size + after, DType.INT64, rank - 1 - axis)
+    place, last = script.load(places) - script.size(before), script.size(size - 1)
+    if layer.mode == "edge":
+        return script.keep(fn.minimum(fn.maximum(place, place.like(0)), last))
+    period = {"wrap": size, "reflect": 2 * size - 2, "symmetric": 2 * size}[layer.mode]
+    place = binary("floor_mod", place, script.size(period))
+    mirrored = script.size(period - (layer.mode == "symmetric")) - place
+    return script.keep(select(place > last, mirrored, place))
 
 
 def tile(script: Script, layer: Tile, y: Tensor, x: Tensor) -> None:

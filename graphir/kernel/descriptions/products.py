@@ -19,6 +19,8 @@ from graphir.layers import Attention, Conv, FullyConnected, MatMul, Softmax, Tra
 from graphir.layers.base import broadcast_shapes
 from graphir.layers.products import Product
 from graphir.layers.spatial import reach
+from graphir.multiples import ceil_div
+from graphir.sizes import larger, smaller
 from graphir.tensor import Array, DType, Shape, TensorInfo
 
 
@@ -136,14 +138,16 @@ def _convolve(
 def _spread(script: Script, layer: TransposeConv, x: View, window: Shape, shape: Shape) -> View:
     """The image, with zeros between its pixels, on which the layer is a plain convolution."""
     margins = [reach(k, d) - 1 for k, d in zip(window, layer.dilations, strict=True)]
-    sizes = np.add(shape[1:-1], margins).tolist()
+    sizes = [size + margin for size, margin in zip(shape[1:-1], margins, strict=True)]
     canvas = spots = View.new((shape[0], *sizes, x.shape[-1]), x.dtype)
     script.store(canvas, script.constant(0, x.dtype))
     axes = zip(margins, layer.padding, layer.strides, strict=True)
     for axis, (margin, (before, _), stride) in enumerate(axes, start=1):
-        first = max(-((margin - before) // stride), 0)
+        first = larger(-((margin - before) // stride), 0)
         start = margin - before + first * stride
-        count = len(range(start, canvas.shape[axis], stride)[: max(x.shape[axis] - first, 0)])
+        count = larger(
+            smaller(ceil_div(canvas.shape[axis] - start, stride), x.shape[axis] - first), 0
+        )
         x, spots = x.slice(axis, first, count), spots.slice(axis, start, count, stride)
     script.store(spots, script.load(x))
     return canvas

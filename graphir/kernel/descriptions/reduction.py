@@ -3,8 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from graphir.kernel import functions as fn
 from graphir.kernel import integers
 from graphir.kernel.casts import widen
@@ -12,9 +10,11 @@ from graphir.kernel.formula import Expr, select
 from graphir.kernel.fusion import FusedReduce
 from graphir.kernel.quantized import reduction as quantized
 from graphir.kernel.quantized.codes import has_one_scale
-from graphir.kernel.script import Script, Tensor, along
+from graphir.kernel.script import Script, Tensor
 from graphir.kernel.views import View
 from graphir.layers import ArgReduce, CumSum, Reduce, Softmax
+from graphir.limits import LONGEST_AXIS
+from graphir.sizes import larger, never_negative
 from graphir.tensor import DType
 
 # A float32 running total of more terms than this starts to lose digits.
@@ -33,7 +33,9 @@ def reduce(script: Script, layer: Reduce, y: Tensor, x: Tensor) -> None:
     if function == "mean" and terms.dtype.is_integer:
         wide = DType.INT64 if integers.is_signed(terms.dtype) else DType.UINT64
         total = script.total("sum", axes, terms.cast(wide))
-        script.store(view, integers.divide(total, script.constant(count, wide)).cast(view.dtype))
+        script.store(
+            view, integers.divide(total, script.size(larger(count, 1)).cast(wide)).cast(view.dtype)
+        )
     elif terms.dtype is view.dtype:
         script.reduce(function, axes, terms, into=view)
     else:
@@ -52,10 +54,9 @@ def arg_reduce(script: Script, layer: ArgReduce, y: Tensor, x: Tensor) -> None:
     axes, size = [layer.axis], x.info.shape[layer.axis]
     view = y.view if layer.keep_dims else _restore_axes(y.view, axes)
     values = comparable(script, x)
-    dtype = DType.INT32 if size < 2**31 else DType.INT64
-    position = script.load(along(np.arange(size), dtype, layer.axis, x.info.rank))
+    position = script.load(script.positions(size, DType.INT32, x.info.rank - 1 - layer.axis))
     spare_bits = 31 - 8 * values.dtype.itemsize
-    if spare_bits > 0 and size <= 1 << spare_bits:
+    if spare_bits > 0 and never_negative((1 << spare_bits) - size):
         # One pass will do: the position goes below the value, where it breaks the ties.
         mask = (1 << spare_bits) - 1
         flip = 0 if layer.last == (layer.function == "max") else mask
@@ -63,7 +64,7 @@ def arg_reduce(script: Script, layer: ArgReduce, y: Tensor, x: Tensor) -> None:
         index = script.total(layer.function, axes, keys) & mask ^ flip
     else:
         wins = values.equals(script.total(layer.function, axes, values)) | fn.is_nan(values)
-        candidate = select(wins, position, 0 if layer.last else size - 1)
+        candidate = select(wins, position, 0 if layer.last else LONGEST_AXIS)
         index = script.total("max" if layer.last else "min", axes, candidate)
     script.store(view, index.cast(view.dtype))
 
@@ -97,7 +98,7 @@ def softmax(script: Script, layer: Softmax, y: Tensor, x: Tensor) -> None:
 
 def cumulative_sum(script: Script, layer: CumSum, y: Tensor, x: Tensor) -> None:
     axis, size, terms = layer.axis, x.info.shape[layer.axis], script.precise(x)
-    if terms.dtype.is_float and size > _LONGEST_NARROW_SCAN:
+    if terms.dtype.is_float and not never_negative(_LONGEST_NARROW_SCAN - size):
         terms = terms.cast(DType.FLOAT64)
     source = script.keep(terms) if x.info.quantization else x.view
     # One place more than x, for the total of nothing.

@@ -7,6 +7,7 @@ import numpy as np
 
 from graphir.kernel import functions as fn
 from graphir.kernel.casts import stored_number
+from graphir.kernel.descriptions.open_resize import open_resize
 from graphir.kernel.formula import Expr, select
 from graphir.kernel.quantized.bilinear import Taps, is_tflite_bilinear, tflite_taps
 from graphir.kernel.quantized.codes import Encoding, has_one_scale
@@ -14,6 +15,7 @@ from graphir.kernel.quantized.fixed_point import shift_right
 from graphir.kernel.script import Move, Script, Tensor, along, held
 from graphir.kernel.views import View
 from graphir.layers import Resize
+from graphir.sizes import is_open
 from graphir.tensor import Array, DType
 
 # More taps than this are a loop.
@@ -21,7 +23,16 @@ _MOST_UNROLLED_TAPS = 8
 
 
 def resize(script: Script, layer: Resize, y: Tensor, x: Tensor) -> None:
-    if is_tflite_bilinear(layer, x.info) and (script.exact or x.info.dtype is not DType.UINT8):
+    is_integer = is_tflite_bilinear(layer, x.info) and (
+        script.exact or x.info.dtype is not DType.UINT8
+    )
+    axes = layer.resampled_axes(x.info.shape)
+    if not is_integer and is_open(
+        *(shape[a] for shape in (x.info.shape, layer.shape) for a in axes)
+    ):
+        open_resize(script, layer, y, x)
+        return
+    if is_integer:
         _tflite_bilinear(script, layer, y, x)
         return
     taps = {

@@ -5,6 +5,7 @@ Wide windows are taken one axis at a time and in stages, so the cost grows as th
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -22,6 +23,7 @@ from graphir.layers import Pool
 from graphir.layers.reduction import ReduceFunction
 from graphir.layers.spatial import reach
 from graphir.multiples import ceil_div
+from graphir.sizes import is_open, larger
 from graphir.tensor import Array, DType, Shape
 
 # With an element in more windows than this, they are better off sharing their work.
@@ -59,18 +61,16 @@ def pool(script: Script, layer: Pool, y: Tensor, x: Tensor) -> None:
         values = values.cast(DType.UINT8) if values.dtype is DType.BOOL else values
         script.store_real(y, _combine(script, layer, "max", values, x.info.shape), layer.rounding)
         return
-    counts = window_counts(layer, x.info.shape)
+    counts = counted_taps(script, layer, x.info.shape)
     if layer.function == "average" and has_one_scale(x.info, y.info):
         total = _combine(script, layer, "sum", script.steps(x).cast(DType.INT64), x.info.shape)
-        count = script.constant(np.maximum(counts, 1), DType.FLOAT64)
+        count = fn.maximum(counts, counts.like(1)).cast(DType.FLOAT64)
         source, to = Encoding.of(x.info), Encoding.of(y.info)
         script.store(y.view, pooled_mean(layer, total, count, source, to))
         return
     values = script.precise(x)
     terms = values * values if layer.function == "l2" else values
-    mean = _combine(script, layer, "sum", terms, x.info.shape) / script.constant(
-        counts, terms.dtype
-    )
+    mean = _combine(script, layer, "sum", terms, x.info.shape) / counts.cast(terms.dtype)
     script.store_real(y, fn.sqrt(mean) if layer.function == "l2" else mean, layer.rounding)
 
 
@@ -78,7 +78,7 @@ def _combine(script: Script, layer: Pool, function: ReduceFunction, x: Expr, sha
     sizes = layer.output_sizes(shape[1:-1], layer.window, layer.ceil)
     axes = zip(shape[1:-1], sizes, layer.window, layer.strides, layer.dilations, strict=True)
     spans = [(count - 1) * stride + reach(k, d) - size for size, count, k, stride, d in axes]
-    padding = [(a, max(span - a, 0)) for span, (a, _) in zip(spans, layer.padding, strict=True)]
+    padding = [(a, larger(span - a, 0)) for span, (a, _) in zip(spans, layer.padding, strict=True)]
     filler = limits(x.dtype)[0] if function == "max" else 0
     source = padded(script, x, shape, [(0, 0), *padding, (0, 0)], filler)
     if overlaps_much(layer):
@@ -130,6 +130,36 @@ def combined_along(
     return functools.reduce(join, loads(range(groups * _STAGE_TAPS, taps)), most)
 
 
+def has_known_counts(layer: Pool, shape: Shape) -> bool:
+    """Whether `window_counts` can tell, though sizes may be open."""
+    is_whole = not layer.ceil and (layer.count_padding or not any(map(any, layer.padding)))
+    return is_whole or not is_open(*shape[1:-1], *(n for pair in layer.padding for n in pair))
+
+
+def counted_taps(script: Script, layer: Pool, shape: Shape) -> Expr:
+    """`window_counts` as int64, for any sizes."""
+    if has_known_counts(layer, shape):
+        return script.constant(window_counts(layer, shape), DType.INT64)
+    counts, sizes = [], shape[1:-1]
+    for axis, places in enumerate(layer.output_sizes(sizes, layer.window, layer.ceil)):
+        (before, after), dilation = layer.padding[axis], layer.dilations[axis]
+        starts = script.load(script.positions(places, DType.INT64, len(sizes) - axis))
+        edges = (
+            (0, before + sizes[axis] + after)
+            if layer.count_padding
+            else (before, before + sizes[axis])
+        )
+        first, stop = (
+            fn.clip(script.size(edge + dilation - 1) - starts * layer.strides[axis], 0) / dilation
+            for edge in edges
+        )
+        taps = fn.clip(stop, 0, layer.window[axis]) - fn.clip(first, 0, layer.window[axis])
+        counts.append(script.load(script.keep(taps)))
+    return functools.reduce(operator.mul, counts)
+
+
 def window_counts(layer: Pool, shape: Shape) -> Array:
     """The divisor of each window's mean, shaped to broadcast against the output."""
+    if is_open(*shape[1:-1]) and has_known_counts(layer, shape):
+        return np.full((1,) * (len(shape) - 1), math.prod(layer.window))
     return np.asarray(math.prod(np.ix_(*layer.counts(shape[1:-1]))))[..., None]

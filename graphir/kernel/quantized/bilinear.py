@@ -6,6 +6,7 @@ import numpy as np
 
 from graphir.kernel.quantized.codes import follows_tflite
 from graphir.layers import Resize
+from graphir.sizes import same_shape
 from graphir.tensor import Array, DType, TensorInfo
 
 Taps: TypeAlias = tuple[Array, Array]
@@ -18,9 +19,10 @@ def is_tflite_bilinear(layer: Resize, x: TensorInfo) -> bool:
     settings = ("method", "scales", "cubic_coefficient", "extrapolation", "exclude_outside")
     return (
         follows_tflite(layer.rounding, x, y)
-        and (x.quantization, x.rank, x.shape[::3]) == (y.quantization, 4, y.shape[::3])
+        and (x.quantization, x.rank) == (y.quantization, 4)
         and layer.coordinates in ("half_pixel", "align_corners", "asymmetric")
         and all(getattr(layer, name) == getattr(plain, name) for name in (*settings, "antialias"))
+        and same_shape(x.shape[::3], y.shape[::3])
     )
 
 

@@ -13,9 +13,10 @@ import numpy as np
 
 from graphir.backends.base import Handles
 from graphir.backends.cpu_simd.executable import Executable
-from graphir.backends.cpu_simd.native.calls import Place
+from graphir.backends.cpu_simd.native.calls import Place, calls_in
 from graphir.backends.cpu_simd.table import CallTable
 from graphir.backends.handles import HostHandle
+from graphir.sizes import substituted
 from graphir.tensor import TensorInfo
 
 _NO_ACCESS = 0
@@ -43,7 +44,7 @@ class FencedTable(CallTable):
     """Takes all its buffers as ports, so that each can have memory of its own."""
 
     def __init__(self, tasks, ports, faults):
-        calls = (call for task in tasks for chunk in task for call in chunk)
+        calls = (call for task in tasks for chunk in task for call in calls_in(chunk))
         used = (x.buffer for call in calls for x in call.arguments if isinstance(x, Place))
         self.buffers = list(dict.fromkeys([*ports, *(each for each in used if not each.local)]))
         super().__init__(tasks, self.buffers, faults)
@@ -60,7 +61,10 @@ class FencedExecutable(Executable):
         return run
 
     def _run_fenced(self, handles, at_end):
-        memory = [fenced_bytes(buffer.nbytes, at_end) for buffer in self._table.buffers]
+        def fenced(count):
+            return fenced_bytes(substituted(count, handles.sizes), at_end)
+
+        memory = [fenced(buffer.nbytes) for buffer in self._table.buffers]
         for block, buffer in zip(memory, self._table.buffers, strict=True):
             if buffer.data is not None:
                 block[:] = _bytes_of(buffer.data)
@@ -68,9 +72,9 @@ class FencedExecutable(Executable):
             block[:] = _bytes_of(handle.array)
         *ports, scratch = (
             HostHandle(block, TensorInfo(block.shape, "uint8"))
-            for block in (*memory, fenced_bytes(self.scratch_bytes, at_end))
+            for block in (*memory, fenced(self.scratch_bytes))
         )
-        super().bind(Handles(ports, [], scratch))()
+        super().bind(Handles(ports, [], scratch, sizes=handles.sizes))()
         for block, handle in zip(memory[len(handles.inputs) :], handles.outputs, strict=False):
             handle.copy_in(block.view(handle.info.dtype).reshape(handle.info.shape))
 

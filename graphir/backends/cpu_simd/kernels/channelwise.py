@@ -33,6 +33,8 @@ class ChannelwiseArguments(NamedTuple, Generic[T]):
     top: T
     height: T
     x_row: T
+    left: T
+    width: T
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
@@ -63,9 +65,11 @@ class ChannelwiseKernel(Kernel):
                 top = a.top + row * self.vertical.stride
                 for tile, pixel in each_tile(code, self.tiles, repeats):
                     x = image + (top * a.x_row + pixel * (self.horizontal.stride * self.x_pitch))
+                    left = a.left + pixel * self.horizontal.stride
                     for offset, count in each_vector(code, size):
                         first = block + offset
-                        sums = self._tile(a, tile, count, top, x + first, w + first, bias + first)
+                        corner, places = (top, left), (x + first, w + first, bias + first)
+                        sums = self._tile(a, tile, count, corner, *places)
                         self._store(writer.moved(row, pixel, first), tile, count, sums)
 
     def _groups(self, tile: Tile) -> list[range]:
@@ -78,7 +82,7 @@ class ChannelwiseKernel(Kernel):
         a: ChannelwiseArguments[Reg],
         tile: Tile,
         channels: int,
-        top: Reg,
+        corner: tuple[Reg, Reg],
         x: Pointer,
         w: Pointer,
         bias: Pointer,
@@ -88,9 +92,16 @@ class ChannelwiseKernel(Kernel):
         repeated = [*range(channels)] * self.pixels_per_vector
         start = load_lanes(bias, repeated) if self.has_bias else code.vector(nothing)
         sums = [code.variable(start) for _ in groups]
-        for tap in each_visible_row(self.vertical, top, a.height, self.clipped):
+        for tap in each_visible_row(self.vertical, corner[0], a.height, self.clipped):
             x_tap = x + tap * self.vertical.dilation * a.x_row
             w_tap = w + tap * (self.horizontal.size * self.channels)
+            if tile.is_edge:
+                for at in each_visible_row(self.horizontal, corner[1], a.width, clipped=True):
+                    source = x_tap + at * (self.horizontal.dilation * self.x_pitch)
+                    is_weighted = self.combination == "weighted"
+                    weight = load_lanes(w_tap + at * self.channels, repeated * is_weighted)
+                    self._combine(sums[0], load_lanes(source, range(channels)), [weight], 0)
+                continue
             weights = [
                 load_lanes(w_tap + column * self.channels, repeated)
                 for column in range(self.horizontal.size * (self.combination == "weighted"))

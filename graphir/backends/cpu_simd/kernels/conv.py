@@ -1,5 +1,6 @@
 """Convolution and matrix product: register tiles of pixels by output channels."""
 
+from collections.abc import Iterator
 from functools import cache
 from typing import Generic, NamedTuple, TypeVar
 
@@ -48,6 +49,9 @@ class ConvArguments(NamedTuple, Generic[T]):
     x_channel: T
     w_row: T
     prefetch_step: T
+    left: T
+    """The input column of the first output's first tap."""
+    width: T
 
 
 class _Stream:
@@ -83,6 +87,8 @@ class ConvKernel(Kernel):
     has_bias: bool = False
     clipped: bool = False
     """Whether windows can overhang the top or the bottom of the image."""
+    looped: bool = False
+    """Whether the window's columns are a loop, instead of being written out."""
     planar: bool = False
     """Whether input channels are `x_channel` apart instead of adjacent."""
     packed: bool = True
@@ -101,14 +107,15 @@ class ConvKernel(Kernel):
         if self.by_lane:
             return lanes
         pixels = max(tile.pixels for tile in self.tiles)
-        products = pixels * self.vectors(lanes) * self.horizontal.size
+        products = pixels * self.vectors(lanes) * (1 if self.looped else self.horizontal.size)
         most = max(1, min(8, _PRODUCTS_PER_ITERATION // products))
         steps = self.depth // self.fold
         return max((n for n in range(1, most + 1) if steps % n == 0 and 2 * n > most), default=most)
 
     def iterations(self, lanes: int) -> int:
         """Of the innermost loop, for one tile."""
-        return self.vertical.size * ceil_div(self.depth // self.fold, self.unroll(lanes))
+        taps = self.vertical.size * (self.horizontal.size if self.looped else 1)
+        return taps * ceil_div(self.depth // self.fold, self.unroll(lanes))
 
     def emit(self, code: KernelEmitter) -> None:
         a = ConvArguments(*code.integers(len(ConvArguments._fields)))
@@ -132,14 +139,15 @@ class ConvKernel(Kernel):
                     for tile, pixel in each_tile(code, self.tiles, repeats):
                         here = writer.moved(row, pixel, channel)
                         start = x + pixel * (self.horizontal.stride * self.x_pitch)
-                        sums = self._tile(a, tile, top, start, w, biases + channel, ahead)
+                        corner = top, a.left + pixel * self.horizontal.stride
+                        sums = self._tile(a, tile, corner, start, w, biases + channel, ahead)
                         here.store_tile(sums, self.columns)
 
     def _tile(
         self,
         a: ConvArguments[Reg],
         tile: Tile,
-        top: Reg,
+        corner: tuple[Reg, Reg],
         x: Pointer,
         w: Pointer,
         bias: Pointer,
@@ -153,9 +161,9 @@ class ConvKernel(Kernel):
         sums = [[code.variable(start) for start in starts] for _ in range(tile.pixels)]
         w_row: Int = vectors * lanes if self.packed else a.w_row
         x_step: Int = a.x_channel if self.planar else self.fold
-        for tap in each_visible_row(self.vertical, top, a.height, self.clipped):
-            x_tap = x + tap * self.vertical.dilation * a.x_row
-            w_tap = w + tap * (self.horizontal.size * steps) * w_row
+        written_out = 1 if self.looped or tile.is_edge else self.horizontal.size
+        for x_tap, tap in self._each_tap(a, tile, corner, x):
+            w_tap = w + tap * steps * w_row
             for first, count in each_block(code, steps, self.unroll(lanes)):
                 for stream in ahead:
                     stream.prefetch()
@@ -163,7 +171,7 @@ class ConvKernel(Kernel):
                 # Loading by lane, a pixel's steps share a register, so they follow each other.
                 together = count if self.by_lane else 1
                 for step in range(0, count, together):
-                    for column in range(self.horizontal.size):
+                    for column in range(written_out):
                         rows = [
                             w_first + (column * steps + step + n) * w_row for n in range(together)
                         ]
@@ -173,6 +181,19 @@ class ConvKernel(Kernel):
             biases = self._load_row(bias)
             return [[total + b for total, b in zip(row, biases, strict=True)] for row in results]
         return results
+
+    def _each_tap(
+        self, a: ConvArguments[Reg], tile: Tile, corner: tuple[Reg, Reg], x: Pointer
+    ) -> Iterator[tuple[Pointer, Reg]]:
+        """Loops over the taps that are not written out. Yields each one's input and number."""
+        across = self.horizontal
+        for row in each_visible_row(self.vertical, corner[0], a.height, self.clipped):
+            start = x + row * self.vertical.dilation * a.x_row
+            if not (self.looped or tile.is_edge):
+                yield start, row * across.size
+                continue
+            for column in each_visible_row(across, corner[1], a.width, tile.is_edge):
+                yield start + column * (across.dilation * self.x_pitch), row * across.size + column
 
     def _multiply(
         self, tile: Tile, column: int, x: Pointer, rows: list[Pointer], sums: list[list[Variable]]

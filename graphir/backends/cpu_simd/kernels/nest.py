@@ -7,7 +7,7 @@ from typing import NamedTuple
 import attrs
 
 from graphir.backends.cpu_simd.kernels.formulas import element_type, render
-from graphir.backends.cpu_simd.kernels.loops import blocks, moved, read_loops, read_places, walk
+from graphir.backends.cpu_simd.kernels.loops import blocks, moved, read_loops, walk
 from graphir.backends.cpu_simd.native.calls import Kernel, KernelEmitter
 from graphir.backends.cpu_simd.native.emitter import (
     Int,
@@ -29,10 +29,12 @@ class Access(NamedTuple):
     """How a tensor is walked inside a vector."""
 
     dtype: DType
-    stride: int
-    """Along the vectorised axis."""
+    stride: int | None
+    """Along the vectorised axis. With None it is an argument."""
     minor_stride: int
     """Along the short axis inside that one, if there is one."""
+    counts: bool = False
+    """Whether it has no memory, and each element is its own offset."""
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
@@ -41,7 +43,8 @@ class NestKernel(Kernel):
 
     Arguments: a place for each access; the whole vectors along the axis; for each outer loop and
     then each inner loop, its size and each access's stride; each lookup's stride and size; the
-    count that a mean divides by; the fault number for a bad index; and the tail's steps.
+    count that a mean divides by; the fault number for a bad index; the tail's steps; and the
+    strides that are open.
     """
 
     formula: Formula
@@ -51,8 +54,7 @@ class NestKernel(Kernel):
     """Those of one register or of several, or more of a narrow type."""
     minor: int
     tail: int | None
-    """Steps that are left after the whole vectors. With None they are the last argument, which
-    needs strides of 0 or 1 along the vectorised axis."""
+    """Steps that are left after the whole vectors. With None they are an argument."""
     outer_loops: int
     inner_loops: int = 0
     """They are reduced, or else ordered."""
@@ -76,12 +78,23 @@ class _Writer:
     def __init__(self, kernel: NestKernel, code: KernelEmitter) -> None:
         self.kernel, self.code = kernel, code
         self.steps = kernel.lanes // kernel.minor
-        self.origins = read_places(code, [access.dtype for access in kernel.accesses])
+        self.origins = [
+            Pointer(word.convert("inttoptr", "ptr"), "i8")
+            if access.counts
+            else code.pointer(word, element_type(access.dtype))
+            for word, access in zip(
+                code.integers(len(kernel.accesses)), kernel.accesses, strict=True
+            )
+        ]
         (self.vectors,) = code.integers(1)
         self.outer = read_loops(code, kernel.outer_loops, len(self.origins))
         self.inner = read_loops(code, kernel.inner_loops, len(self.origins))
         self.lookups = [(pair, code.integers(2)) for pair in kernel.lookups]
         self.count, self.fault, self.tail = code.integers(3)
+        self.strides: list[Int] = [
+            code.integers(1)[0] if access.stride is None else access.stride
+            for access in kernel.accesses
+        ]
 
     def emit(self) -> None:
         if self.kernel.reduces_lanes:
@@ -137,25 +150,36 @@ class _Writer:
     def _each_vector(self, start: list[Pointer]) -> Iterator[tuple[list[Pointer], int | Part]]:
         for vector in self.code.loop(self.vectors):
             yield self._advance(start, vector * self.steps), self.steps
-        if self.kernel.tail is None:
+        if self.kernel.tail is None and not self._has_dense_rows():
+            for step in self.code.loop(self.tail):
+                yield self._advance(start, self.vectors * self.steps + step), 1
+        elif self.kernel.tail is None:
             with self.code.when(self.tail > 0):
                 rest = Part(0, first_lanes(self.tail))
                 yield self._advance(start, self.vectors * self.steps), rest
         elif self.kernel.tail:
             yield self._advance(start, self.vectors * self.steps), self.kernel.tail
 
+    def _has_dense_rows(self) -> bool:
+        accesses = self.kernel.accesses
+        is_even = self.kernel.minor == 1 and all(each.stride in (0, 1) for each in accesses)
+        return is_even and not any(map(self._is_scattered, range(len(accesses))))
+
     def _advance(self, pointers: list[Pointer], steps: Int) -> list[Pointer]:
-        return moved(pointers, [access.stride for access in self.kernel.accesses], steps)
+        return moved(pointers, self.strides, steps)
 
     def _offsets(self, at: int, steps: int) -> list[int]:
         access, minor = self.kernel.accesses[at], range(self.kernel.minor)
-        return [s * access.stride + m * access.minor_stride for s in range(steps) for m in minor]
+        stride = access.stride or 0
+        return [s * stride + m * access.minor_stride for s in range(steps) for m in minor]
 
     def _value(self, pointers: list[Pointer], steps: int | Part) -> Reg:
         operands = [self._load(pointers, at, steps) for at in range(1, len(pointers))]
         return render(self.code, self.kernel.formula, operands)
 
     def _load(self, pointers: list[Pointer], at: int, steps: int | Part) -> Reg:
+        if self.kernel.accesses[at].counts:
+            return self._counted(pointers[at], at)
         if isinstance(steps, Part):
             is_dense = self.kernel.accesses[at].stride
             return steps.load(pointers[at]) if is_dense else self._load(pointers, at, self.steps)
@@ -169,6 +193,15 @@ class _Writer:
             vector = self.code.shuffle(vector, load_lanes(place, self._offsets(at, 1)), picks)
         return vector
 
+    def _counted(self, first: Pointer, at: int) -> Reg:
+        assert self.kernel.accesses[at].stride is not None
+        start, offsets = (
+            self.code.splat(first.address.convert("ptrtoint", "i64")),
+            self._offsets(at, self.steps),
+        )
+        lanes = ", ".join(f"i64 {n}" for n in (offsets + [0] * start.lanes)[: start.lanes])
+        return start + Reg(self.code, start.type, f"<{lanes}>")
+
     def _store(self, pointers: list[Pointer], steps: int | Part, vector: Reg) -> None:
         if isinstance(steps, Part):
             steps.store(pointers[0], vector)
@@ -181,16 +214,17 @@ class _Writer:
             store_lanes(place, [*[None] * (step * self.kernel.minor), *self._offsets(0, 1)], vector)
 
     def _is_scattered(self, at: int) -> bool:
-        """Whether a lookup moves each step of a vector by another distance."""
+        """Whether only the run can tell how far apart the steps of a vector lie."""
         pairs, accesses = self.kernel.lookups, self.kernel.accesses
-        return any(target == at and accesses[source].stride for target, source in pairs)
+        is_moved = any(target == at and accesses[source].stride != 0 for target, source in pairs)
+        return is_moved or accesses[at].stride is None
 
     def _look_up(self, pointers: list[Pointer], scattered: int | None = None) -> list[Pointer]:
         """Applies the lookups that hold for a whole vector, or the others of one access."""
         pointers = list(pointers)
         for (target, source), (stride, size) in self.lookups:
             access = self.kernel.accesses[source]
-            if scattered == (target if access.stride else None):
+            if scattered == (None if access.stride == 0 else target):
                 pointers[target] += self._index(pointers[source], access.dtype, size) * stride
         return pointers
 

@@ -7,7 +7,6 @@ import attrs
 from graphir.backends.cpu_simd.native.calls import (
     Argument,
     Call,
-    Chunk,
     Kernel,
     KernelEmitter,
     Place,
@@ -17,7 +16,7 @@ from graphir.kernel.views import Buffer, View
 from graphir.tensor import DType
 
 
-def repeated(calls: Chunk, times: int, strides: Mapping[Buffer, int]) -> Call:
+def repeated(calls: list[Call], times: int, strides: Mapping[Buffer, int]) -> Call:
     """Makes the calls `times` over. Each time, places in some buffers move on by so many bytes."""
     words: list[Argument] = []
     for kernel, arguments in calls:

@@ -1,14 +1,18 @@
 """How a window slides over an image, for the kernels that skip padding instead of reading it.
 
 Above and below the image, a loop over the window's rows is cut short at run time. Left and
-right, the tiles at the ends of a row get code of their own, without the missing taps.
+right, the tiles at the ends of a row get code of their own, without the missing taps. In a row
+whose length is open, each pixel at an end is a tile, whose loop over the columns is cut short too.
 """
 
 import itertools
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from graphir.backends.cpu_simd.native.emitter import Emitter, Reg
+from graphir.multiples import ceil_div
+from graphir.sizes import is_open, larger, smaller
 
 
 class Axis(NamedTuple):
@@ -33,9 +37,44 @@ class Tile(NamedTuple):
     pixels: int
     first: int
     stop: int
+    is_edge: bool = False
+    """Whether only the run can tell which inputs exist."""
 
     def sees(self, source: int) -> bool:
         return self.first <= source < self.stop
+
+
+class Row(NamedTuple):
+    """Windows along a row of `width` inputs. The first of the `pixels` starts `left` before it."""
+
+    axis: Axis
+    pixels: int
+    left: int
+    width: int
+    has_edges: bool
+
+    @property
+    def is_open(self) -> bool:
+        return is_open(self.pixels, self.left, self.width)
+
+
+@lru_cache(maxsize=256)
+def cut_open_row(row: Row, widest: int) -> tuple[tuple[Tile, ...], tuple[int, ...]]:
+    """As `cut_row`: the same tiles for every length, with repeats that are open."""
+    axis, first, stop = row.axis, 0, row.pixels
+    if row.has_edges:
+        first = smaller(larger(ceil_div(row.left, axis.stride), 0), row.pixels)
+        stop = smaller(larger((row.width + row.left - axis.reach) // axis.stride + 1, first), stop)
+    widths = [widest, *(1 << n for n in reversed(range((widest - 1).bit_length())))]
+    tiles = [Tile(width, 0, axis.source(width - 1, axis.size - 1) + 1) for width in widths]
+    repeats, rest = [], stop - first
+    for width in widths:
+        repeats.append(rest // width)
+        rest -= repeats[-1] * width
+    if not row.has_edges:
+        return tuple(tiles), tuple(repeats)
+    edge = Tile(1, 0, axis.reach, is_edge=True)
+    return (edge, *tiles, edge), (first, *repeats, row.pixels - stop)
 
 
 def cut_row(

@@ -44,6 +44,10 @@ class StagingArguments(NamedTuple, Generic[T]):
     height: T
     x_row: T
     filler: T
+    left: T
+    runs: T
+    right: T
+    """Those three count pixels, for an OpenStagingKernel."""
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
@@ -99,3 +103,24 @@ class StagingKernel(Kernel):
             yield first, width
         if count % width:
             yield count - width, width
+
+
+@attrs.frozen(kw_only=True, cache_hash=True)
+class OpenStagingKernel(StagingKernel):
+    """For rows of open length. It goes pixel by pixel, each of `length` codes."""
+
+    def emit(self, code: KernelEmitter) -> None:
+        a = StagingArguments(*code.integers(len(StagingArguments._fields)))
+        image = code.pointer(a.x, element_type(self.recoding.source))
+        staged = code.pointer(a.staged, element_type(self.recoding.to))
+        filler, pixels = a.filler.convert("trunc", staged.element), a.left + a.runs + a.right
+        for row in code.loop(a.rows):
+            to, source_row = staged + row * pixels * self.length, a.top + row
+            runs = code.select((source_row >= 0) & (source_row < a.height), a.runs, 0)
+            for pixel in code.loop(a.left):
+                self._fill(to + pixel * self.length, self.length, filler)
+            for run in code.loop(runs):
+                x = image + (source_row * a.x_row + run * self.x_run)
+                self._copy(to + (a.left + run) * self.length, x)
+            for pixel in code.loop(pixels, a.left + runs):
+                self._fill(to + pixel * self.length, self.length, filler)

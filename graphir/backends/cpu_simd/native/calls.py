@@ -5,11 +5,14 @@ So one list of calls serves every thread and every call of a model, wherever the
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from graphir.backends.cpu_simd.native.emitter import Emitter, Pointer, Reg
 from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.views import Buffer, View
+from graphir.sizes import is_open, symbol
+from graphir.sizes.dim import Symbol
 
 SLOT_SHIFT = 42
 LOCAL_SLOT = 0
@@ -17,6 +20,8 @@ LOCAL_SLOT = 0
 FAULT_SLOT = 1
 """Not an address: a kernel that meets a bad index writes its fault number here."""
 FIRST_FREE_SLOT = 2
+
+_COUNTER = "\0counter "
 
 
 class Place(NamedTuple):
@@ -73,7 +78,50 @@ class Call(NamedTuple):
     arguments: tuple[Argument, ...]
 
 
-Chunk: TypeAlias = list[Call]
-"""Calls that one thread makes in order."""
+class Let(NamedTuple):
+    """Sets a counter, inside a Loop."""
+
+    counter: int
+    value: int
+
+
+class Loop(NamedTuple):
+    """Its bounds may be open, and its body may use the counter wherever it may use a size.
+
+    Without a counter, the body runs once if `stop` is positive.
+    """
+
+    counter: int | None
+    start: int
+    stop: int
+    body: "Chunk"
+
+
+Chunk: TypeAlias = list[Call | Loop | Let]
+"""What one thread does, in order."""
 Task: TypeAlias = list[Chunk]
 """Chunks that may run side by side. A task starts when the one before it is done."""
+
+
+def counter(name: str) -> int:
+    """A number that changes while a chunk runs. Nested loops need different names."""
+    return symbol(_COUNTER + name, signed=True)
+
+
+def is_counter(named: Symbol) -> bool:
+    return named.name.startswith(_COUNTER)
+
+
+def when(size: int, body: Chunk) -> Chunk:
+    """The body, if the size is positive."""
+    if not is_open(size):
+        return body if size > 0 else []
+    return [Loop(None, 0, size, body)] if body else []
+
+
+def calls_in(chunk: Iterable[Call | Loop | Let]) -> Iterator[Call]:
+    for each in chunk:
+        if isinstance(each, Call):
+            yield each
+        elif isinstance(each, Loop):
+            yield from calls_in(each.body)

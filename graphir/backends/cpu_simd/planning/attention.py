@@ -64,7 +64,9 @@ class Heads(Standalone):
         partials = View.new((heads * stretches * rows * partial_size(width, lanes),))
         ways = [(many, tiles, tile), (few, stretches, partials)]
         ways = [way for way in ways if way[1] != 0 or self.dynamic]
-        chunks = [[self._call(*way, share, shares) for way in ways] for share in range(shares)]
+        chunks: Task = [
+            [self._call(*way, share, shares) for way in ways] for share in range(shares)
+        ]
         if not any(kernel is few for kernel, _, _ in ways):
             return [chunks]
         return [chunks, [[self._call(JoinKernel(**self.settings), stretches, partials, 0, 1)]]]

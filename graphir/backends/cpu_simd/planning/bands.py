@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from graphir.backends.cpu_simd.native.calls import Call, Chunk
+from graphir.backends.cpu_simd.native.calls import Chunk
 from graphir.backends.cpu_simd.planning.nests import nest_calls
 from graphir.backends.cpu_simd.planning.operation import RowOperation
 from graphir.kernel.nest import copy
@@ -27,7 +27,7 @@ class _SlidingRows:
         strides, offset = (0, row, pixel, channel), -self.held.start * row
         return View(self.buffer, self.image.dtype, self.image.shape, strides, offset)
 
-    def slide(self, wanted: range, multiple: int, lanes: int) -> tuple[range, list[Call]]:
+    def slide(self, wanted: range, multiple: int, lanes: int) -> tuple[range, Chunk]:
         """Makes room for the wanted rows. Returns those to compute, and calls that keep others."""
         before, kept = self.view, range(wanted.start, self.held.stop)
         stop = min(round_up(wanted.stop, multiple), self.image.shape[1])
@@ -55,7 +55,7 @@ def chain_calls(
         # Backward, to find the rows that each operation must add; then forward, to run them.
         work: list[tuple[int, range]] = [(len(inner), band)]
         for at in reversed(range(len(inner))):
-            if not (wanted := chain[at + 1].rows_read(work[-1][1])):
+            if not (wanted := range(*chain[at + 1].rows_read(work[-1][1]))):
                 break
             missing, keeping = inner[at].slide(wanted, chain[at].row_multiple, lanes)
             calls += keeping

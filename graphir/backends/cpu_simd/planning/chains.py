@@ -57,7 +57,12 @@ def views_of(work: Nest | Standalone | RowOperation) -> Sequence[View]:
 
 
 def chain_tasks(chain: Chain, target: Target, threads: int) -> Iterator[Task]:
-    """Cuts a chain where that is cheapest, and gives a task for each piece."""
+    """A task for each piece of a chain whose sizes are known."""
+    for piece in cheapest_pieces(chain, target, threads):
+        yield _task(chain[piece], best_sharing(chain[piece], target, threads), target)
+
+
+def cheapest_pieces(chain: Chain, target: Target, threads: int) -> list[slice]:
     best: list[tuple[float, int]] = [(0, 0)]
     for stop in range(1, len(chain) + 1):
         starts = range(max(0, stop - _LONGEST_CHAIN), stop)
@@ -70,8 +75,7 @@ def chain_tasks(chain: Chain, target: Target, threads: int) -> Iterator[Task]:
     cuts = [len(chain)]
     while cuts[-1]:
         cuts.append(best[cuts[-1]][1])
-    for start, stop in zip(cuts[:0:-1], cuts[-2::-1], strict=True):
-        yield _task(chain[start:stop], best_sharing(chain[start:stop], target, threads), target)
+    return list(map(slice, cuts[:0:-1], cuts[-2::-1]))
 
 
 def _task(chain: Chain, sharing: Sharing, target: Target) -> Task:

@@ -1,15 +1,16 @@
 """Plans a direct convolution, or a matrix product, as calls of ConvKernel."""
 
+import itertools
 from collections.abc import Callable, Hashable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import attrs
 import numpy as np
 
 from graphir.backends.cpu_simd.kernels.conv import ConvArguments, ConvKernel
-from graphir.backends.cpu_simd.kernels.sliding import Tile, cut_row
-from graphir.backends.cpu_simd.native.calls import Call, Place
+from graphir.backends.cpu_simd.kernels.sliding import Axis, Row, Tile, cut_open_row, cut_row
+from graphir.backends.cpu_simd.native.calls import Call, Chunk, Place
 from graphir.backends.cpu_simd.planning.operation import (
     Destination,
     RowOperation,
@@ -17,6 +18,7 @@ from graphir.backends.cpu_simd.planning.operation import (
     has_even_pixels,
 )
 from graphir.backends.cpu_simd.planning.prefetch import LINE_ELEMENTS, next_band, stream_arguments
+from graphir.backends.cpu_simd.planning.splitting import Stretch, length
 from graphir.backends.cpu_simd.planning.tiling import (
     Panels,
     Tiling,
@@ -29,6 +31,7 @@ from graphir.backends.cpu_simd.planning.weights import WeightStore
 from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.views import View
 from graphir.multiples import ceil_div, round_up
+from graphir.sizes import is_open, is_positive, larger, smaller
 from graphir.tensor import Array, DType
 
 # Beyond this many pixels in a run, its length no longer matters to the choice of a tile.
@@ -37,6 +40,11 @@ _FEWEST_BUSY_ROWS = 4
 # Weights smaller than this arrive quickly enough without being asked for.
 _PREFETCH_FROM_BYTES = 16 * 1024
 _MOST_PREFETCHES = 8
+# What a sweep whose length is open is taken to have.
+_USUAL_TILES, _USUAL_WIDTH = 8, 84
+_MOST_WRITTEN_OUT_TAPS = 3
+# Tiles of every width up to a larger one are too much code, but for dense layers.
+_MOST_EVEN_WIDTHS = 6
 
 
 class PanelWeights(NamedTuple):
@@ -106,9 +114,17 @@ def with_prefetch(
     steps = tiles * max(1, int(kernel.iterations(lanes) * (0.85 if kernel.clipped else 1)))
     floats = weights.panel * weights.view.dtype.itemsize // 4
     lines = ceil_div(floats, steps * LINE_ELEMENTS)
-    pays = lines <= _MOST_PREFETCHES and pixels >= _FEWEST_BUSY_ROWS
-    count = _MOST_PREFETCHES if any_rows else 1 << (lines - 1).bit_length() if pays else 0
-    step = ceil_div(floats, steps * count) if pays else 0
+    pays = is_positive(_MOST_PREFETCHES + 1 - lines) * is_positive(pixels + 1 - _FEWEST_BUSY_ROWS)
+    if any_rows:
+        count = _MOST_PREFETCHES
+    elif is_open(lines):
+        count = min(
+            _MOST_PREFETCHES, ceil_div(floats, steps // tiles * _USUAL_TILES * LINE_ELEMENTS)
+        )
+        pays *= is_positive(count + 1 - lines)
+    else:
+        count = 1 << (lines - 1).bit_length() if pays else 0
+    step = pays * ceil_div(floats, steps * count) if count else 0
     return attrs.evolve(kernel, prefetches=count), step
 
 
@@ -141,9 +157,17 @@ class Convolution(RowOperation):
             and all(map(has_even_pixels, (self.source, *self.destination.views)))
         )
         self._any_rows = self._flat and destination.any_rows
-        run = LONG_RUN if self._any_rows else min(height * width if self._flat else width, LONG_RUN)
+        self._signal = self.is_signal and not self._flat
+        pixels = height * width if self._flat or self._signal else width
+        if self._any_rows or is_open(pixels):
+            run = LONG_RUN if self._flat or self._signal else _USUAL_WIDTH
+        else:
+            run = min(pixels, LONG_RUN)
+        down, across = (
+            (Axis(), window.vertical) if self._signal else (window.vertical, window.horizontal)
+        )
         packed = not isinstance(weights, View)
-        tallest = tallest_without_conflicts(4 * self.source.strides[2] * window.horizontal.stride)
+        tallest = tallest_without_conflicts(4 * self.source.strides[2] * across.stride)
         by_lane = target.multiplies_by_lane and not planar and self._depth >= target.lanes
         self._tiling = tiling = choose_tiling(
             target,
@@ -181,43 +205,44 @@ class Convolution(RowOperation):
         weight_type = self._weights[0].view.dtype
         self.weight_bytes = weight_type.itemsize * channels * window.taps * self._depth
         # A tile of a few rows waits for its weights as long as a taller one does.
-        pixels = max(height * width, _FEWEST_BUSY_ROWS) if self._any_rows else height * width
-        self.cycles = groups * tiling.cycles * pixels / run
+        busy = max(self.typical_pixels, _FEWEST_BUSY_ROWS if self._any_rows else 1)
+        self.cycles = groups * tiling.cycles * busy / run
         self._kernel = partial(
             ConvKernel,
             depth=self._depth,
-            vertical=window.vertical,
-            horizontal=window.horizontal,
+            vertical=down,
+            horizontal=across,
+            looped=is_open(pixels) and across.size > _MOST_WRITTEN_OUT_TAPS,
             x_pitch=self.source.strides[2],
             output=self.destination.output(),
             fold=tiling.fold,
             by_lane=by_lane and tiling.fold == 1,
             has_bias=bias is not None,
-            clipped=self.overhangs,
+            clipped=self.overhangs and not self._signal,
             planar=planar,
             packed=packed,
             weight_type=weight_type,
         )
-        self._sweeps: dict[tuple[int, int, int], tuple[ConvKernel, int, tuple[int, ...]]] = {}
+        self._sweeps: dict[tuple[int, int, Row, int], tuple[ConvKernel, int, tuple[int, ...]]] = {}
 
-    def calls(
-        self, source: View, output: View, number: int, rows: range, parts: range
-    ) -> list[Call]:
+    def calls(self, source: View, output: View, number: int, rows: Stretch, parts: range) -> Chunk:
+        is_one_row, row = self._flat or self._signal, self._row(rows)
+        count = 1 if is_one_row else length(rows)
         all_panels = range(sum(panels.repeats for panels in self._tiling.panels))
         groups, wanted = (parts, all_panels) if self._groups > 1 else (range(1), parts)
         x_image, x_row, x_pitch, x_channel = source.strides
         x_group = self._depth * x_channel
-        x = Place.of(source, number * x_image + groups.start * x_group - self.window.left * x_pitch)
+        x = Place.of(source, number * x_image + groups.start * x_group - row.left * x_pitch)
         upcoming = []
         is_light = self.weight_bytes <= self._target.cache_bytes // 2
         if len(parts) == self.parts and is_light and not self._any_rows:
             upcoming = next_band(self, source, output, number, rows, self._target)
-        calls = []
+        calls: Chunk = []
         for kind, mine in panels_among(self._tiling, wanted):
             panels, w = self._tiling.panels[kind], self._weights[kind]
             ahead = [] if kind else upcoming
-            kernel, prefetch_step, repeats = self._sweep(kind, len(rows), len(ahead))
-            tiles = len(groups) * len(mine) * sum(repeats) * (1 if self._flat else len(rows))
+            kernel, prefetch_step, repeats = self._sweep(kind, count, row, len(ahead))
+            tiles = len(groups) * len(mine) * _tile_count(row, panels, repeats) * count
             streams = stream_arguments(ahead, tiles * kernel.iterations(self._target.lanes))
             channel = (
                 groups.start * self._columns + panels.first_column + mine.start * panels.columns
@@ -234,43 +259,72 @@ class Convolution(RowOperation):
                 y_group=self._columns,
                 panels=len(mine),
                 w_panel=w.panel,
-                rows=1 if self._flat else len(rows),
-                top=rows.start * self.window.vertical.stride - self.window.top,
+                rows=count,
+                top=0
+                if self._signal
+                else rows.start * self.window.vertical.stride - self.window.top,
                 height=source.shape[1],
                 x_row=x_row,
                 x_channel=x_channel,
                 w_row=w.row,
                 prefetch_step=prefetch_step,
+                left=-row.left,
+                width=row.width,
             )
             written = self.destination.arguments(output, number, rows.start, channel)
             calls.append(Call(kernel, (*arguments, *repeats, *written, *streams)))
         return calls
 
-    def _sweep(self, kind: int, rows: int, streams: int) -> tuple[ConvKernel, int, tuple[int, ...]]:
-        """The kernel, its prefetch step and its tiles' repeats, for a band of `rows`."""
-        if (kind, rows, streams) not in self._sweeps:
-            panels, width = self._tiling.panels[kind], self.output.shape[2]
+    def _row(self, rows: Stretch) -> Row:
+        if not self._flat:
+            return self.row(rows)
+        pixels = length(rows) * self.output.shape[2]
+        return Row(Axis(), pixels, 0, pixels, has_edges=False)
+
+    def _sweep(
+        self, kind: int, rows: int, row: Row, streams: int
+    ) -> tuple[ConvKernel, int, tuple[int, ...]]:
+        """The kernel, its prefetch step and its tiles' repeats, for so many rows."""
+        if (key := (kind, rows, row, streams)) not in self._sweeps:
+            panels, lanes = self._tiling.panels[kind], self._target.lanes
             if self._flat:
-                tiles, repeats = flat_tiles(rows * width, panels.pixels, self._any_rows)
+                tiles, repeats = flat_tiles(row.pixels, panels.pixels, self._any_rows)
+            elif row.is_open:
+                tiles, repeats = cut_open_row(row, panels.pixels)
             else:
-                widths, window = row_widths(width, panels.pixels), self.window
-                tiles, repeats = cut_row(
-                    widths, window.horizontal, window.left, self.source.shape[2]
-                )
+                widths = row_widths(row.pixels, panels.pixels)
+                tiles, repeats = cut_row(widths, row.axis, row.left, row.width)
             kernel = self._kernel(columns=panels.columns, tiles=tiles, streams=streams)
-            count = sum(repeats) * (1 if self._flat else rows)
+            count, pixels = _tile_count(row, panels, repeats) * rows, row.pixels * rows
             kernel, step = with_prefetch(
-                kernel, self._weights[kind], count, rows * width, self._target.lanes, self._any_rows
+                kernel, self._weights[kind], count, pixels, lanes, self._any_rows
             )
-            self._sweeps[kind, rows, streams] = kernel, step, repeats
-        return self._sweeps[kind, rows, streams]
+            self._sweeps[key] = kernel, step, repeats
+        return self._sweeps[key]
+
+
+def _tile_count(row: Row, panels: Panels, repeats: tuple[int, ...]) -> int:
+    return ceil_div(row.pixels, panels.pixels) if row.is_open else sum(repeats)
 
 
 def flat_tiles(
     pixels: int, widest: int, any_rows: bool = False
 ) -> tuple[tuple[Tile, ...], tuple[int, ...]]:
     """With `any_rows` the tiles are the same for every run, and only their repeats differ."""
+    if is_open(pixels):
+        if not any_rows and widest > _MOST_EVEN_WIDTHS:
+            return cut_open_row(Row(Axis(), pixels, 0, pixels, has_edges=False), widest)
+        return _even_open_tiles(pixels, widest)
     counts = run_widths(pixels, widest)
     if any_rows:
         counts = {width: counts.get(width, 0) for width in range(widest, 0, -1)}
     return tuple(Tile(width, 0, width) for width in counts), tuple(counts.values())
+
+
+@lru_cache(maxsize=256)
+def _even_open_tiles(pixels: int, widest: int) -> tuple[tuple[Tile, ...], tuple[int, ...]]:
+    """As few tiles as will do, whose widths differ by at most 1."""
+    count, widths = ceil_div(pixels, widest), range(widest, 0, -1)
+    so_wide = [0, *(smaller(larger(pixels - (width - 1) * count, 0), count) for width in widths)]
+    repeats = (these - wider for wider, these in itertools.pairwise(so_wide))
+    return tuple(Tile(width, 0, width) for width in widths), tuple(repeats)

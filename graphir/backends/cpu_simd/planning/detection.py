@@ -43,7 +43,7 @@ class _Suppress(Standalone):
 
     def tasks(self, threads: int) -> list[Task]:
         (images, lists, length), limit = self.views[1].shape, self.views[2].shape[2]
-        chunks = []
+        chunks: Task = []
         for image in range(images):
             words = *(Place.of(x, image * x.strides[0]) for x in self.views), lists, length, limit
             chunks.append([Call(self.kernel, SuppressionArguments._make(words))])

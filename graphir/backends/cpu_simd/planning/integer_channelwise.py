@@ -5,15 +5,18 @@ import numpy as np
 
 from graphir.backends.cpu_simd.kernels.channelwise import Combination
 from graphir.backends.cpu_simd.kernels.integer_channelwise import IntegerChannelwiseKernel
+from graphir.backends.cpu_simd.kernels.sliding import Row
 from graphir.backends.cpu_simd.kernels.staging import Recoding
 from graphir.backends.cpu_simd.native.calls import Call, Place
 from graphir.backends.cpu_simd.native.dots import SINGLE_WORDS, byte_dot, word_dot
 from graphir.backends.cpu_simd.planning.channelwise import Channelwise
 from graphir.backends.cpu_simd.planning.operation import Destination, Window
+from graphir.backends.cpu_simd.planning.splitting import Stretch
 from graphir.backends.cpu_simd.planning.weights import WeightStore
 from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.views import View
 from graphir.multiples import ceil_div, round_up
+from graphir.sizes import is_open
 from graphir.tensor import Array
 
 
@@ -57,21 +60,33 @@ class IntegerChannelwise(Channelwise):
             rows = np.pad(rows, [(0, -len(rows) % dot.depth), (0, 0), (0, 0), (0, 0)])
             packed = np.moveaxis(rows.reshape(-1, dot.depth, *rows.shape[1:]), 1, -1)
             self._constants[0], self.weight_bytes = Place.of(store.constant(packed)), packed.nbytes
-        row = (source.shape[2] - 1) * shape.x_pitch + shape.channels if self.overhangs else 1
+        row = (source.shape[2] - 1) * shape.x_pitch + shape.channels if shape.clipped else 1
         outside = store.constant(np.full(row, filler, codes))
         self._outside = Place.of(outside, -window.left * shape.x_pitch)
         stacks = ceil_div(window.vertical.size, dot.depth)
         dots = window.horizontal.size * max(1, len(parts)) / 2
-        vectors = self.output.size / shape.channels * len(lanes) / target.lanes
+        vectors = self.typical_pixels * len(lanes) / target.lanes
         self.cycles = (
             vectors / shape.pixels_per_vector * (stacks * (dots + window.horizontal.stride) + 2)
         )
 
-    def calls(
-        self, source: View, output: View, number: int, rows: range, parts: range
-    ) -> list[Call]:
-        calls = super().calls(source, output, number, rows, parts)
-        return [Call(kernel, (*arguments, self._outside)) for kernel, arguments in calls]
+    @property
+    def overhangs(self) -> bool:
+        """A source whose sizes are open has been padded."""
+        return not self._is_padded and super().overhangs
+
+    def row(self, rows: Stretch) -> Row:
+        row = super().row(rows)
+        return row._replace(has_edges=False) if self._is_padded else row
+
+    @property
+    def _is_padded(self) -> bool:
+        sizes = *self.source.shape[1:3], *self.output.shape[1:3]
+        return is_open(*sizes, self.window.top, self.window.left)
+
+    def _call(self, source: View, output: View, number: int, rows: Stretch) -> Call:
+        kernel, arguments = super()._call(source, output, number, rows)
+        return Call(kernel, (*arguments, self._outside))
 
 
 def _byte_parts(weights: Array) -> list[Array]:

@@ -7,8 +7,13 @@ import attrs
 import numpy as np
 
 from graphir.backends.cpu_simd.kernels.integer_conv import IntegerConvArguments, IntegerConvKernel
-from graphir.backends.cpu_simd.kernels.staging import Recoding, StagingArguments, StagingKernel
-from graphir.backends.cpu_simd.native.calls import Call, Place
+from graphir.backends.cpu_simd.kernels.staging import (
+    OpenStagingKernel,
+    Recoding,
+    StagingArguments,
+    StagingKernel,
+)
+from graphir.backends.cpu_simd.native.calls import Call, Chunk, Place
 from graphir.backends.cpu_simd.planning.convolution import LONG_RUN, flat_tiles, panels_among
 from graphir.backends.cpu_simd.planning.integer_weights import Layout, choose_method, narrowed
 from graphir.backends.cpu_simd.planning.operation import (
@@ -16,14 +21,16 @@ from graphir.backends.cpu_simd.planning.operation import (
     RowOperation,
     Window,
     has_even_pixels,
+    overhangs,
 )
-from graphir.backends.cpu_simd.planning.splitting import even_ranges
+from graphir.backends.cpu_simd.planning.splitting import Stretch, each_piece, length
 from graphir.backends.cpu_simd.planning.tiling import choose_tiling
 from graphir.backends.cpu_simd.planning.weights import WeightStore
 from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.nest import Nest
 from graphir.kernel.views import Buffer, View
 from graphir.multiples import ceil_div
+from graphir.sizes import is_open, larger, smaller
 
 # Staged rows are read once for each panel, so they should stay near.
 _MOST_STAGED_BYTES = 96 * 1024
@@ -94,7 +101,8 @@ class IntegerConvolution(RowOperation):
             and all(map(has_even_pixels, (*read, *self.destination.views)))
         )
         self._any_rows = self._flat and destination.any_rows and not flips
-        run = LONG_RUN if self._any_rows else min(height * width if self._flat else width, LONG_RUN)
+        pixels = height * width if self._flat else width
+        run = LONG_RUN if self._any_rows or is_open(pixels) else min(pixels, LONG_RUN)
         self._tiling = tiling = choose_tiling(
             target,
             layout.steps,
@@ -109,7 +117,7 @@ class IntegerConvolution(RowOperation):
         )
         self.parts = groups if groups > 1 else sum(panels.repeats for panels in tiling.panels)
         self.weight_bytes = math.prod(layout.padded[1:]) * groups * method.dtype.itemsize
-        self.cycles = groups * tiling.cycles * height * width / run
+        self.cycles = groups * tiling.cycles * self.typical_pixels / run
         self._kernel = partial(
             IntegerConvKernel,
             dot=method.dot,
@@ -135,11 +143,16 @@ class IntegerConvolution(RowOperation):
         (_, _, size, channels), pitch = self.source.shape, self.source.strides[2]
         across, before = self.window.horizontal, self.window.left
         span = across.source(self.output.shape[2] - 1, across.size - 1) + 1
-        left = min(max(before, 0), span)
-        pixels = max(min(size - max(-before, 0), span - left), 0)
-        padded = self.overhangs or pixels < span
+        left = smaller(larger(before, 0), span)
+        pixels = larger(smaller(size - larger(-before, 0), span - left), 0)
+        self._staged_row = left, pixels, span - left - pixels
+        padded = self.overhangs or overhangs(across, before, self.output.shape[2], size)
         if not needed and not padded and self._depth % dot_depth == 0:
             return None
+        if is_open(*self._staged_row):
+            return OpenStagingKernel(
+                recoding=recoding, left=0, runs=0, length=channels, right=0, x_run=pitch
+            )
         return StagingKernel(
             recoding=recoding,
             left=left * channels,
@@ -170,9 +183,7 @@ class IntegerConvolution(RowOperation):
         self._starts = store.constant(starts)
         self._offsets = Place.of(layout.offsets(store)) if layout.method.offset else 0
 
-    def calls(
-        self, source: View, output: View, number: int, rows: range, parts: range
-    ) -> list[Call]:
+    def calls(self, source: View, output: View, number: int, rows: Stretch, parts: range) -> Chunk:
         x_image, x_row, x_pitch, _ = source.strides
         down, staging = self.window.vertical, self._staging
         if staging is None:
@@ -180,47 +191,49 @@ class IntegerConvolution(RowOperation):
             first = number * x_image + top * x_row - self.window.left * x_pitch
             x = source.with_layout((), (x_row,), first)
             return self._products(x, output, number, rows, parts)
-        calls, dtype = [], staging.recoding.to
+        dtype, row_size = staging.recoding.to, sum(self._staged_row) * source.shape[3]
         room = max(_MOST_STAGED_BYTES, self.weight_bytes // 2) // dtype.itemsize
-        pieces = ceil_div(len(rows) * down.stride * staging.row_size, room)
-        for band in even_ranges(rows, min(pieces, ceil_div(len(rows), down.reach))):
-            height = down.source(len(band) - 1, down.size - 1) + 1
-            # The last dot may read past the last run, where its weights are 0.
-            size = height * staging.row_size + self._layout.method.dot.depth
-            x = View(Buffer(size * dtype.itemsize, local=True), dtype, (), (staging.row_size,))
-            arguments = StagingArguments[int | Place](
-                x=Place.of(source, number * x_image + max(-self.window.left, 0) * x_pitch),
-                staged=Place.of(x),
-                rows=height,
-                top=band.start * down.stride - self.window.top,
-                height=source.shape[1],
-                x_row=x_row,
-                filler=self._filler,
-            )
-            calls += [Call(staging, arguments), *self._products(x, output, number, band, parts)]
-        return calls
+        most = larger(room // (down.stride * row_size), down.reach)
 
-    def _products(
-        self, x: View, output: View, number: int, rows: range, parts: range
-    ) -> list[Call]:
+        def staged(band: Stretch) -> Chunk:
+            height = down.source(length(band) - 1, down.size - 1) + 1
+            tallest = down.source(most - 1, down.size - 1) + 1 if is_open(height) else height
+            # The last dot may read past the last run, where its weights are 0.
+            size = tallest * row_size + self._layout.method.dot.depth
+            x = View(Buffer(size * dtype.itemsize, local=True), dtype, (), (row_size,))
+            arguments = StagingArguments[int | Place](
+                Place.of(source, number * x_image + larger(-self.window.left, 0) * x_pitch),
+                Place.of(x),
+                height,
+                band.start * down.stride - self.window.top,
+                source.shape[1],
+                x_row,
+                self._filler,
+                *self._staged_row,
+            )
+            return [Call(staging, arguments), *self._products(x, output, number, band, parts)]
+
+        return each_piece(rows, ceil_div(length(rows), most), "staged", staged)
+
+    def _products(self, x: View, output: View, number: int, rows: Stretch, parts: range) -> Chunk:
         """`x` starts at the first tap of the first row, and has the stride between rows."""
         all_panels = range(sum(panels.repeats for panels in self._tiling.panels))
         groups, wanted = (parts, all_panels) if self._groups > 1 else (range(1), parts)
-        _, columns, runs, length = self._layout.padded
-        calls = []
+        _, columns, runs, depth = self._layout.padded
+        calls: Chunk = []
         for group in groups:
             matrix = number % self._images * self._groups + group
             for kind, mine in panels_among(self._tiling, wanted):
                 panels = self._tiling.panels[kind]
-                kernel, repeats = self._sweep(kind, len(rows))
+                kernel, repeats = self._sweep(kind, length(rows))
                 column = panels.first_column + mine.start * panels.columns
                 arguments = IntegerConvArguments[int | Place](
                     x=Place.of(x, group * self._depth),
-                    w=Place.of(self._weights, (matrix * columns + column) * runs * length),
+                    w=Place.of(self._weights, (matrix * columns + column) * runs * depth),
                     offsets=self._offsets,
                     starts=Place.of(self._starts, matrix * columns + column),
                     panels=len(mine),
-                    rows=1 if self._flat else len(rows),
+                    rows=1 if self._flat else length(rows),
                     x_row=x.strides[0] * self.window.vertical.stride,
                     x_tap_row=x.strides[0] * self.window.vertical.dilation,
                 )

@@ -12,7 +12,7 @@ from graphir.backends.cpu_simd.planning.lowering import HEAVY_LAYERS, Lowering, 
 from graphir.backends.cpu_simd.planning.operation import Destination
 from graphir.graph import Node, Value
 from graphir.kernel.casts import limits
-from graphir.kernel.descriptions.sliding import window_counts
+from graphir.kernel.descriptions.sliding import has_known_counts, window_counts
 from graphir.kernel.formula import Expr, Formula, operand, select
 from graphir.kernel.fusion import anchor_of, as_fused
 from graphir.kernel.nest import compute
@@ -43,7 +43,8 @@ def works_on_codes(node: Node[Layer]) -> bool:
     if not has_one_scale(x, *layer.infer(*infos)):
         return False
     if isinstance(layer, Pool):
-        return math.prod(layer.window) < 2**16
+        is_counted = layer.function == "max" or has_known_counts(layer, x.shape)
+        return is_counted and math.prod(layer.window) < 2**16
     w = others[0]
     return w.quantization is not None and w.quantization.axis in (None, _column_axis(layer, w.rank))
 
@@ -83,8 +84,11 @@ class _Layer:
         if layer.function == "max":
             filler = int(limits(x.dtype)[0])
             codes = products.pooled_maximum(layer, operand(0, x.dtype), x, y)
-            seen = window_counts(attrs.evolve(layer, count_padding=False), x.shape) > 0
-            if x.quantization != y.quantization and not seen.all():
+            inner = attrs.evolve(layer, count_padding=False)
+            if (
+                x.quantization != y.quantization
+                and not (seen := window_counts(inner, x.shape) > 0).all()
+            ):
                 # The maximum of nothing is the lowest code in any scale.
                 codes = select(self._parameters.table(seen), codes, filler)
         else:

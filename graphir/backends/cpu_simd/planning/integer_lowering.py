@@ -9,8 +9,10 @@ from graphir.backends.cpu_simd.planning.integer_channelwise import IntegerChanne
 from graphir.backends.cpu_simd.planning.integer_convolution import IntegerConvolution, Operands
 from graphir.backends.cpu_simd.planning.lowering import Lowering
 from graphir.backends.cpu_simd.planning.operation import Destination, Window
+from graphir.kernel.describe import surround
 from graphir.kernel.views import View
 from graphir.layers import Pool
+from graphir.sizes import is_open, larger
 from graphir.tensor import DType, Shape
 
 
@@ -34,7 +36,7 @@ class IntegerLowering(Lowering):
         w: View,
         bias: View | None = None,
     ) -> None:
-        data, zero = w.constant, self.operands.zero
+        data, zero, to = w.constant, self.operands.zero, self._with_known_pitches(to)
         if data is None or self.operands.wide or not 1 < groups == x.shape[3]:
             self._products(window, groups, to, x, w.insert_axes(0), bias)
             return
@@ -53,14 +55,14 @@ class IntegerLowering(Lowering):
     def _products(
         self, window: Window, groups: int, to: Destination, x: View, w: View, bias: View | None
     ) -> None:
-        x = self._with_adjacent_channels(x)
+        x, to = self._with_adjacent_channels(x), self._with_known_pitches(to)
         operation = IntegerConvolution(
             x, window, to, w, bias, groups, self.operands, self.target, self.store, self.model_bytes
         )
         self.work += [*operation.preparation, operation]
 
     def _pool(self, layer: Pool, window: Window, to: Destination, x: View) -> None:
-        filler = self.operands.zero
+        filler, to = self.operands.zero, self._with_known_pitches(to)
         x, window = self._prepare(x, window, to, filler)
         self.work.append(
             IntegerChannelwise(
@@ -73,6 +75,27 @@ class IntegerLowering(Lowering):
                 self.store,
             )
         )
+
+    def _prepare(
+        self, x: View, window: Window, to: Destination, filler: float, planes: int = 0
+    ) -> tuple[View, Window]:
+        """These kernels have no code for the ends of a row of open length: they read a copy."""
+        if not is_open(*x.shape[1:3], *to.image.shape[1:3], window.top, window.left):
+            return super()._prepare(x, window, to, filler, planes)
+        axes = zip((window.vertical, window.horizontal), (window.top, window.left), strict=True)
+        margins = []
+        for at, (axis, before) in enumerate(axes, start=1):
+            stop = axis.source(to.image.shape[at] - 1, axis.size - 1) + 1 - before
+            margins.append((larger(before, 0), larger(stop - x.shape[at], 0)))
+        if not any(map(any, margins)):
+            return self._with_adjacent_channels(x), window
+        padding = (0, 0), *margins, (0, 0)
+        padded = View.new(
+            [n + sum(pair) for n, pair in zip(x.shape, padding, strict=True)], x.dtype
+        )
+        self.work += surround(padded, x, padding, filler)
+        (top, _), (left, _) = margins
+        return padded, attrs.evolve(window, top=window.top - top, left=window.left - left)
 
     def _reshape(self, x: View, shape: Shape) -> View:
         """Constant weights stay constant, since their sums are needed for the zero point."""

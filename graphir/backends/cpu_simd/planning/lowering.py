@@ -12,7 +12,8 @@ from graphir.backends.cpu_simd.kernels.sliding import Axis, cut_row
 from graphir.backends.cpu_simd.planning.attention import is_fused_attention, lower_attention
 from graphir.backends.cpu_simd.planning.channelwise import Channelwise
 from graphir.backends.cpu_simd.planning.convolution import Convolution
-from graphir.backends.cpu_simd.planning.operation import Destination, RowOperation, Window
+from graphir.backends.cpu_simd.planning.matrices import Matrices
+from graphir.backends.cpu_simd.planning.operation import Destination, RowOperation, Window, as_image
 from graphir.backends.cpu_simd.planning.phases import phases, take
 from graphir.backends.cpu_simd.planning.rows import lower_rows, row_length
 from graphir.backends.cpu_simd.planning.standalone import Standalone
@@ -20,6 +21,7 @@ from graphir.backends.cpu_simd.planning.subpixels import Subpixels, has_many_pha
 from graphir.backends.cpu_simd.planning.thin_images import (
     SWAP,
     fold_long_row,
+    is_open_row,
     is_too_narrow,
     swap_axes,
 )
@@ -30,16 +32,23 @@ from graphir.backends.cpu_simd.planning.winograd import Winograd, best_tile_size
 from graphir.backends.cpu_simd.target import Target
 from graphir.graph import Node, Value
 from graphir.kernel.describe import describe, reshaped, surround
-from graphir.kernel.descriptions.sliding import overlaps_much, window_counts
+from graphir.kernel.descriptions.sliding import (
+    counted_taps,
+    has_known_counts,
+    overlaps_much,
+    window_counts,
+)
 from graphir.kernel.formula import Formula, identity, operand
 from graphir.kernel.fusion import anchor_of, as_fused
 from graphir.kernel.nest import Nest, compute, copy, reduce
+from graphir.kernel.script import Script
 from graphir.kernel.storage import Storage
 from graphir.kernel.views import View
 from graphir.layers import Conv, FullyConnected, Layer, MatMul, Pool, TransposeConv
 from graphir.layers.products import Product
 from graphir.layers.spatial import Windowed
 from graphir.multiples import ceil_div
+from graphir.sizes import is_open, larger, needed
 from graphir.tensor import DType, Shape
 
 HEAVY_LAYERS = (Conv, TransposeConv, Pool, FullyConnected, MatMul)
@@ -60,7 +69,9 @@ def fits_row_kernels(layer: Layer, inputs: Sequence[Value]) -> bool:
     """Whether a heavy layer has a shape for the hand-written kernels. The rest become nests."""
     if layer.kind == "l2_pool" or not all(value.info.size for value in inputs):
         return False
-    if isinstance(layer, Pool) and overlaps_much(layer):
+    if isinstance(layer, Pool) and (overlaps_much(layer) or is_open(inputs[0].shape[-1])):
+        return False
+    if isinstance(layer, Conv | TransposeConv) and not inputs[1].info.is_static:
         return False
     if isinstance(layer, TransposeConv):
         phased = layer.strides[:-2] if has_many_phases(layer) else layer.strides
@@ -154,9 +165,10 @@ class Lowering:
         w: View,
         bias: View | None = None,
     ) -> None:
-        if is_too_narrow(window, to.image):
+        if is_too_narrow(window, to.image) or is_open_row(x, window, to):
             x, window, to = swap_axes(x, window, to)
             w = w.transpose(SWAP)
+        to = self._with_known_pitches(to)
         bias = bias and self._dense(bias)
         channels, outputs = x.shape[3], w.shape[0]
         if groups == channels > 1 or channels == outputs == 1:
@@ -166,7 +178,9 @@ class Lowering:
                 self.work.append(Channelwise(*piece, "weighted", self.target, weights, bias))
             return
         axis = window.horizontal
-        if axis.size > _MOST_UNROLLED_TAPS and axis.dilation == groups == 1:
+        if is_open(x.shape[2], to.image.shape[2], window.left):
+            pass  # The kernel loops over a long window's taps.
+        elif axis.size > _MOST_UNROLLED_TAPS and axis.dilation == groups == 1:
             # A row of taps is one stretch of memory, so it can be one tap of many channels.
             x, window = self._pad_sides(self._dense(x), window, to, 0)
             images, height, width, _ = x.shape
@@ -193,7 +207,8 @@ class Lowering:
         elif not self.exact and groups == 1 and adjacent:
             m = best_tile_size(self.target, window, x.shape[3], to.image.shape, self.model_bytes)
             if m is not None:
-                self.work.append(Winograd(x, window, to, data, bias, m, self.target, self.store))
+                operation = Winograd(x, window, to, data, bias, m, self.target, self.store)
+                self.work += *operation.preparation, operation
                 return
         given = w if data is None else data
         for piece in fold_long_row(x, window, to):
@@ -209,7 +224,7 @@ class Lowering:
             return
         for down in phases(full.vertical, full.top, to.image.shape[1]):
             for across in phases(full.horizontal, full.left, to.image.shape[2]):
-                part = to.map(lambda v, d=down, a=across: take(take(v, 1, d.outputs), 2, a.outputs))
+                part = to.map(lambda v, d=down, a=across: a.outputs_of(d.outputs_of(v, 1), 2))
                 if down.taps and across.taps:
                     window = Window(down.axis, across.axis, down.padding, across.padding)
                     taps = take(take(w, 1, down.taps), 2, across.taps)
@@ -261,20 +276,28 @@ class Lowering:
         if layer.function == "max":
             self._combine("max", x, window, to)
             return
-        with np.errstate(divide="ignore"):
-            counts = window_counts(layer, (1, *x.shape[-1 - len(layer.window) :]))
-            shares = (1 / counts).astype(np.float32).reshape((*to.image.shape[1:3], 1))
-        shares = shares[:1, :1] if (shares == shares[0, 0]).all() else shares
+        shares = self._shares(layer, x)
         others = map(operand, range(2, 2 + len(to.operands)))
         formula = Formula.of(to.formula(operand(0) * operand(1), *others))
-        to = Destination(
-            to.image, formula, [View.of(shares).broadcast(to.image.shape), *to.operands]
-        )
+        to = Destination(to.image, formula, [shares.broadcast(to.image.shape), *to.operands])
         self._combine("sum", x, window, to)
 
+    def _shares(self, layer: Pool, x: View) -> View:
+        """What each window's sum is multiplied by."""
+        shape = (1, *x.shape[-1 - len(layer.window) :])
+        if not has_known_counts(layer, shape):
+            script = Script(layer.kind, self.exact)
+            shares = script.keep(1 / counted_taps(script, layer, shape).cast(DType.FLOAT32))
+            self.work += script.nests
+            return shares
+        with np.errstate(divide="ignore"):
+            known = (1 / window_counts(layer, shape)).astype(np.float32)
+        return View.of(known.flat[:1] if (known == known.flat[0]).all() else known)
+
     def _combine(self, how: Combination, x: View, window: Window, to: Destination) -> None:
-        if is_too_narrow(window, to.image):
+        if is_too_narrow(window, to.image) or is_open_row(x, window, to):
             x, window, to = swap_axes(x, window, to)
+        to = self._with_known_pitches(to)
         x, window = self._prepare(x, window, to, -math.inf if how == "max" else 0)
         self.work += (
             Channelwise(*piece, how, self.target) for piece in fold_long_row(x, window, to)
@@ -282,6 +305,9 @@ class Lowering:
 
     def _fully_connected(self, to: Destination, x: View, w: View, bias: View | None = None) -> None:
         outputs, depth = w.shape
+        if is_open(outputs, depth):
+            self._open_product(to, x, w.transpose((1, 0)), bias)
+            return
         rows = x.size // depth
         to = to.map(lambda view: self._reshape(view, (1, rows, 1, outputs)))
         to = attrs.evolve(to, any_rows=self.dynamic)
@@ -305,6 +331,9 @@ class Lowering:
     def _matmul(self, to: Destination, a: View, b: View) -> None:
         *batch, rows, columns = to.image.shape
         depth, count = a.shape[-1], math.prod(batch)
+        if is_open(depth, columns, *b.shape[-2:]):
+            self._open_product(to, a, b)
+            return
         if b.size == depth * columns:
             self._fully_connected(to, a, self._reshape(b, (depth, columns)).transpose((1, 0)))
             return
@@ -315,7 +344,34 @@ class Lowering:
         self._separate_products(to, a, b)
 
     def _separate_products(self, to: Destination, a: View, b: View) -> None:
+        a, to = self._with_adjacent_channels(a), self._with_known_pitches(to)
         self.work.append(Convolution(a, Window(), to, b, None, 1, self.target, self.store))
+
+    def _open_product(self, to: Destination, a: View, b: View, bias: View | None = None) -> None:
+        if a.dtype is not DType.FLOAT32 or b.dtype is not DType.FLOAT32:
+            raise needed(sum(b.shape[-2:]), "multiplies integers in matrices of known sizes only")
+        *batch, rows, columns = (1, *to.image.shape)
+        is_plain = to.formula == identity() and bias is None and to.image.is_dense
+        sums = to.image if is_plain else View.new(to.image.shape)
+
+        def matrices(x: View, *shape: int) -> View:
+            x = x if x.shape[-1] == 1 or x.strides[-1] == 1 else self._dense(x)
+            return self._reshape(x.broadcast((*batch, *shape)), (math.prod(batch), *shape))
+
+        depth = a.shape[-1]
+        shapes = (rows, depth), (depth, columns), (rows, columns)
+        self.work.append(
+            Matrices([matrices(x, *s) for x, s in zip((a, b, sums), shapes, strict=True)])
+        )
+        if bias is not None:
+            self.work.append(compute(sums, operand(0) + operand(1), sums, bias))
+        if not is_plain:
+            self.work.append(compute(to.image, to.formula, sums, *to.operands))
+
+    def _with_known_pitches(self, to: Destination) -> Destination:
+        """Kernels are written for the distances between pixels and between channels."""
+        operands = [self._dense(x) if is_open(*as_image(x).strides[2:]) else x for x in to.operands]
+        return attrs.evolve(to, operands=operands)
 
     @property
     def _sum_type(self) -> DType:
@@ -336,18 +392,20 @@ class Lowering:
     ) -> tuple[View, Window]:
         """A source that the kernels can read, and the window on it."""
         axis, width = window.horizontal, to.image.shape[2]
-        kinds, _ = cut_row(row_widths(width, 6), axis, window.left, x.shape[2])
-        if len(kinds) > _MOST_TILE_KINDS:
-            x, window = self._pad_sides(x, window, to, filler)
-        return (x if x.shape[3] <= planes else self._with_adjacent_channels(x)), window
+        if not is_open(width, window.left, x.shape[2]):
+            kinds, _ = cut_row(row_widths(width, 6), axis, window.left, x.shape[2])
+            if len(kinds) > _MOST_TILE_KINDS:
+                x, window = self._pad_sides(x, window, to, filler)
+        is_planar = x.shape[3] <= planes and not is_open(as_image(x).strides[2])
+        return (x if is_planar else self._with_adjacent_channels(x)), window
 
     def _pad_sides(
         self, x: View, window: Window, to: Destination, filler: float
     ) -> tuple[View, Window]:
         """A source that no window overhangs on the left or the right."""
-        axis, left = window.horizontal, max(window.left, 0)
+        axis, left = window.horizontal, larger(window.left, 0)
         stop = axis.source(to.image.shape[2] - 1, axis.size - 1) + 1 - window.left
-        right = max(stop - x.shape[2], 0)
+        right = larger(stop - x.shape[2], 0)
         if not left and not right:
             return x, window
         padded = View.new((*x.shape[:2], left + x.shape[2] + right, x.shape[3]), x.dtype)
@@ -355,7 +413,9 @@ class Lowering:
         return padded, attrs.evolve(window, left=window.left - left)
 
     def _with_adjacent_channels(self, x: View) -> View:
-        return x if x.shape[-1] == 1 or x.strides[-1] == 1 else self._dense(x)
+        """And, in an image, with pixels a known distance apart."""
+        is_even = len(x.shape) != 4 or not is_open(as_image(x).strides[2])
+        return x if is_even and (x.shape[-1] == 1 or x.strides[-1] == 1) else self._dense(x)
 
     def _dense(self, x: View) -> View:
         if (data := x.constant) is not None:

@@ -8,10 +8,12 @@ from collections.abc import Callable, Collection, Sequence
 import attrs
 
 from graphir.backends.cpu_simd.kernels.output import Output
-from graphir.backends.cpu_simd.kernels.sliding import Axis
-from graphir.backends.cpu_simd.native.calls import Call, Place
+from graphir.backends.cpu_simd.kernels.sliding import Axis, Row
+from graphir.backends.cpu_simd.native.calls import Chunk, Place
+from graphir.backends.cpu_simd.planning.splitting import Span, Stretch, length
 from graphir.kernel.formula import Formula
 from graphir.kernel.views import View
+from graphir.sizes import is_open, larger, never_negative, smaller, typical
 
 
 @attrs.frozen
@@ -79,7 +81,7 @@ class RowOperation(ABC):
     weight_bytes = 0
     scratch_bytes = 0
     cycles: float
-    """An estimate for one image."""
+    """An estimate for one image, of `typical_pixels`."""
 
     def __init__(self, source: View, window: Window, destination: Destination) -> None:
         self.source, self.window = as_image(source), window
@@ -88,26 +90,56 @@ class RowOperation(ABC):
         self.other_inputs: list[View] = list(destination.operands)
 
     @abstractmethod
-    def calls(
-        self, source: View, output: View, number: int, rows: range, parts: range
-    ) -> list[Call]:
+    def calls(self, source: View, output: View, number: int, rows: Stretch, parts: range) -> Chunk:
         """The calls for some rows of image `number`.
 
         `source` and `output` stand in for its own, and may hold only the rows that it needs.
         """
 
-    def rows_read(self, rows: range) -> range:
+    def rows_read(self, rows: Stretch) -> Span:
         axis, height = self.window.vertical, self.source.shape[1]
         first = rows.start * axis.stride - self.window.top
-        stop = first + axis.source(len(rows) - 1, axis.size - 1) + 1
-        return range(min(max(first, 0), height), min(max(stop, 0), height))
+        stop = first + axis.source(length(rows) - 1, axis.size - 1) + 1
+        if is_open(first, stop, height):
+            return Span(*(smaller(larger(end, 0), height) for end in (first, stop)))
+        return Span(min(max(first, 0), height), min(max(stop, 0), height))
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it is told its rows by a Span, which may be of any length."""
+        window = self.window
+        return is_open(*self.source.shape, *self.output.shape, window.top, window.left)
+
+    @property
+    def is_signal(self) -> bool:
+        """Whether it is one long column of pixels, which kernels take for a row."""
+        is_column = self.output.shape[2] == self.source.shape[2] == 1 and self.window.left == 0
+        return is_column and self.window.horizontal.size == 1 and is_open(self.output.shape[1])
+
+    @property
+    def typical_pixels(self) -> int:
+        return max(typical(self.output.shape[1] * self.output.shape[2]), 1)
 
     @property
     def overhangs(self) -> bool:
-        """Whether any window reaches above or below the image."""
-        axis, top = self.window.vertical, self.window.top
-        last = axis.source(self.output.shape[1] - 1, axis.size - 1) - top
-        return top > 0 or last >= self.source.shape[1]
+        """Whether any window may reach above or below the image."""
+        window = self.window
+        return overhangs(window.vertical, window.top, self.output.shape[1], self.source.shape[1])
+
+    def row(self, rows: Stretch) -> Row:
+        """What a kernel sweeps: for a signal these rows, and else each row."""
+        window = self.window
+        if self.is_signal:
+            left = window.top - rows.start * window.vertical.stride
+            return Row(window.vertical, length(rows), left, self.source.shape[1], self.overhangs)
+        sizes = self.output.shape[2], self.source.shape[2]
+        has_edges = overhangs(window.horizontal, window.left, *sizes)
+        return Row(window.horizontal, sizes[0], window.left, sizes[1], has_edges)
+
+
+def overhangs(axis: Axis, padding: int, outputs: int, inputs: int) -> bool:
+    last = axis.source(outputs - 1, axis.size - 1) - padding
+    return not (never_negative(-padding) and never_negative(inputs - 1 - last))
 
 
 def as_image(view: View) -> View:

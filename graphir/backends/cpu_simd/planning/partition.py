@@ -12,6 +12,7 @@ from graphir.backends.cpu_simd.planning.integer_layers import lower_codes, works
 from graphir.backends.cpu_simd.planning.lowering import Lowering
 from graphir.backends.cpu_simd.planning.narrow_weights import NarrowWeights
 from graphir.backends.cpu_simd.planning.nests import nest_task
+from graphir.backends.cpu_simd.planning.open_chains import open_chain_tasks
 from graphir.backends.cpu_simd.planning.recurrent import lower_recurrent
 from graphir.backends.cpu_simd.planning.selection import lower_top_k
 from graphir.backends.cpu_simd.planning.standalone import Standalone
@@ -59,7 +60,8 @@ def plan_partition(
         elif isinstance(each, Standalone):
             tasks += each.tasks(threads)
         else:
-            tasks += chain_tasks(each, target, threads)
+            is_open = any(operation.is_open for operation in each)
+            tasks += (open_chain_tasks if is_open else chain_tasks)(each, target, threads)
         if inspector:
             tasks[first:] = inspector.stamped(tasks[first:], each)
     if inspector:

@@ -5,46 +5,50 @@ from typing import NamedTuple
 
 from graphir.backends.cpu_simd.native.calls import Place
 from graphir.backends.cpu_simd.planning.operation import RowOperation
+from graphir.backends.cpu_simd.planning.splitting import Stretch, length
 from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.views import View
 from graphir.multiples import ceil_div
+from graphir.sizes import smaller, typical
 
 LINE_ELEMENTS = 16
 
 
-class Stretch(NamedTuple):
+class Run(NamedTuple):
     """Consecutive elements."""
 
     start: View
     length: int
 
-    def piece(self, part: range, whole: int) -> "Stretch":
+    def piece(self, part: Stretch, whole: int) -> "Run":
         first, stop = (self.length * end // whole for end in (part.start, part.stop))
-        return Stretch(self.start.with_layout((), (), first), stop - first)
+        return Run(self.start.with_layout((), (), first), stop - first)
 
 
 def next_band(
-    operation: RowOperation, source: View, output: View, number: int, rows: range, target: Target
-) -> list[Stretch]:
+    operation: RowOperation, source: View, output: View, number: int, rows: Stretch, target: Target
+) -> list[Run]:
     """What the band after `rows` touches, of tensors that are too large to be at hand."""
     stride = operation.window.vertical.stride
-    bands = [(source, operation.rows_read(rows).stop, len(rows) * stride)]
-    bands += [(view, rows.stop, len(rows)) for view in (output, *operation.destination.operands)]
+    bands = [(source, operation.rows_read(rows).stop, length(rows) * stride)]
+    bands += [(view, rows.stop, length(rows)) for view in (output, *operation.destination.operands)]
     stretches = []
     for view, first, count in bands:
         (_, _, _, channels), (image, row, pixel, channel) = view.shape, view.strides
-        if view.buffer.local or view.buffer.nbytes <= target.cache_bytes // 2:
+        if view.buffer.local or typical(view.buffer.nbytes) <= target.cache_bytes // 2:
             continue
-        planes = 1 if (pixel, channel) == (channels, 1) else channels if pixel == 1 < channel else 0
+        planes = (
+            1 if (pixel, channel) == (channels, 1) else channels if pixel == 1 != channel else 0
+        )
         starts = (number * image + first * row + plane * channel for plane in range(planes))
-        stretches += [Stretch(view.with_layout((), (), at), count * row) for at in starts]
+        stretches += [Run(view.with_layout((), (), at), count * row) for at in starts]
     return stretches[:4]
 
 
-def stream_arguments(stretches: Sequence[Stretch], iterations: int) -> list[int | Place]:
+def stream_arguments(stretches: Sequence[Run], iterations: int) -> list[int | Place]:
     """A ConvKernel's arguments for walking each stretch in as many iterations."""
     return [
         word
-        for start, length in stretches
-        for word in (Place.of(start), min(ceil_div(length, iterations), LINE_ELEMENTS))
+        for start, count in stretches
+        for word in (Place.of(start), smaller(ceil_div(count, iterations), LINE_ELEMENTS))
     ]

@@ -6,12 +6,22 @@ import attrs
 import numpy as np
 
 from graphir.backends.cpu_simd.kernels.repeat import repeated
-from graphir.backends.cpu_simd.native.calls import Call, Place, Task
+from graphir.backends.cpu_simd.native.calls import (
+    Call,
+    Chunk,
+    Let,
+    Loop,
+    Place,
+    Task,
+    calls_in,
+    counter,
+)
 from graphir.backends.cpu_simd.planning.chains import chain_tasks, views_of
 from graphir.backends.cpu_simd.planning.integer_convolution import Operands
 from graphir.backends.cpu_simd.planning.integer_lowering import IntegerLowering
 from graphir.backends.cpu_simd.planning.lowering import Lowering
 from graphir.backends.cpu_simd.planning.nests import nest_task
+from graphir.backends.cpu_simd.planning.open_chains import open_chain_tasks
 from graphir.backends.cpu_simd.planning.operation import Destination, RowOperation
 from graphir.backends.cpu_simd.planning.standalone import Standalone
 from graphir.backends.cpu_simd.target import Target
@@ -22,6 +32,7 @@ from graphir.kernel.recurrent import describe_recurrence
 from graphir.kernel.recurrent.cell import Product, Work
 from graphir.kernel.views import Buffer, View
 from graphir.layers import FullyConnected, Layer
+from graphir.sizes import is_open
 from graphir.tensor import DType
 
 # Threads meet between tasks, so shared steps are written out in the table, up to this many.
@@ -42,12 +53,16 @@ class Steps(Standalone):
         return [view for each in self.step for view in views_of(each)]
 
     def tasks(self, threads: int) -> list[Task]:
+        if is_open(self.count, *(size for view in self.views for size in view.shape)):
+            step = counter("step")
+            each_step = [each for task in self._first_step(1) for chunk in task for each in chunk]
+            return [[[Loop(step, 0, self.count, self._moved(each_step, step))]]]
         tasks = self._first_step(threads if self.count <= _MOST_SHARED_STEPS else 1)
         if all(len(task) <= 1 for task in tasks):
-            calls = [call for task in tasks for chunk in task for call in chunk]
+            calls = [call for task in tasks for chunk in task for call in calls_in(chunk)]
             return [[[repeated(calls, self.count, self.strides)]]]
         return [
-            [[self._moved(call, step) for call in chunk] for chunk in task]
+            [self._moved(chunk, step) for chunk in task]
             for step in range(self.count)
             for task in tasks
         ]
@@ -60,10 +75,18 @@ class Steps(Standalone):
             elif isinstance(each, Standalone):
                 tasks += each.tasks(threads)
             else:
-                tasks += chain_tasks([each], self.target, threads)
+                plan = open_chain_tasks if each.is_open else chain_tasks
+                tasks += plan([each], self.target, threads)
         return tasks
 
-    def _moved(self, call: Call, step: int) -> Call:
+    def _moved(self, chunk: Chunk, step: int) -> Chunk:
+        return [self._moved_item(each, step) for each in chunk]
+
+    def _moved_item(self, call: Call | Loop | Let, step: int) -> Call | Loop | Let:
+        if not isinstance(call, Call):
+            return (
+                call._replace(body=self._moved(call.body, step)) if isinstance(call, Loop) else call
+            )
         arguments = (
             Place(x.buffer, x.offset + step * self.strides[x.buffer])
             if isinstance(x, Place) and x.buffer in self.strides

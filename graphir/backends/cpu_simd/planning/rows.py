@@ -7,20 +7,24 @@ import attrs
 
 from graphir.backends.cpu_simd.kernels.rows import NormalizeKernel, SoftmaxKernel
 from graphir.backends.cpu_simd.native.calls import Call, Kernel, Place, Task
-from graphir.backends.cpu_simd.planning.splitting import even_ranges, useful_threads
+from graphir.backends.cpu_simd.planning.splitting import (
+    Span,
+    shared_out,
+)
 from graphir.backends.cpu_simd.planning.standalone import Standalone
 from graphir.graph import Node
 from graphir.kernel.nest import Nest, copy
 from graphir.kernel.storage import Storage
 from graphir.kernel.views import View
 from graphir.layers import Layer, Normalize, Softmax
+from graphir.sizes import is_open, typical
 from graphir.tensor import DType
 
 # A longer row needs the nests' float64 sums.
 _LONGEST_ROW = 16384
 # Many rows this short are better done several to a vector, as nests do them.
 _SHORT_ROW, _MANY_ROWS = 8, 256
-_ROW_CYCLES, _ELEMENT_CYCLES = 60, 0.4
+_ROW_CYCLES, _ELEMENTS_IN_TWO_CYCLES = 60, 5
 
 
 @attrs.frozen
@@ -32,14 +36,17 @@ class Rows(Standalone):
     def tasks(self, threads: int) -> list[Task]:
         x, y, *parameters = self.views
         rows, length = x.shape
-        threads = useful_threads(rows * (_ROW_CYCLES + length * _ELEMENT_CYCLES), threads)
+        cycles = rows * (_ROW_CYCLES + length * 2 // _ELEMENTS_IN_TWO_CYCLES)
 
-        def call(share: range) -> Call:
+        def call(share: Span) -> Call:
             layout = ((Place.of(m, share.start * m.strides[0]), m.strides[0]) for m in (x, y))
             places = map(Place.of, parameters)
-            return Call(self.kernel, (len(share), length, *next(layout), *next(layout), *places))
+            return Call(
+                self.kernel,
+                (share.stop - share.start, length, *next(layout), *next(layout), *places),
+            )
 
-        return [[[call(share)] for share in even_ranges(range(rows), threads)]]
+        return [[[call(share)] for share in shared_out(Span(0, rows), cycles, threads)]]
 
 
 def row_length(node: Node[Layer]) -> int:
@@ -55,10 +62,14 @@ def row_length(node: Node[Layer]) -> int:
     if not x.size or any(v.info.dtype is not DType.FLOAT32 for v in (*node.inputs, node.output)):
         return 0
     length, first = math.prod(x.shape[axis] for axis in axes), min(axes)
-    varies_by_row = any(math.prod(each.shape[: first - x.rank]) > 1 for each in parameters)
-    if length != math.prod(x.shape[first:]) or length > _LONGEST_ROW or varies_by_row:
+    varies_by_row = any(math.prod(each.shape[: first - x.rank]) != 1 for each in parameters)
+    if length != math.prod(x.shape[first:]) or varies_by_row:
         return 0
-    return 0 if length < _SHORT_ROW and x.size // length > _MANY_ROWS else length
+    if is_open(length):
+        # A softmax sums terms of one sign, and loses few digits even in a long row.
+        return length if isinstance(node.layer, Softmax) else 0
+    is_short = length < _SHORT_ROW and typical(x.size // length) > _MANY_ROWS
+    return 0 if is_short or length > _LONGEST_ROW else length
 
 
 def lower_rows(node: Node[Layer], storage: Storage) -> list[Nest | Standalone]:

@@ -6,8 +6,11 @@ from collections.abc import Sequence
 import attrs
 
 from graphir.backends.cpu_simd.kernels.selection import SelectionArguments, SelectionKernel
-from graphir.backends.cpu_simd.native.calls import Call, Place, Task
-from graphir.backends.cpu_simd.planning.splitting import even_ranges, useful_threads
+from graphir.backends.cpu_simd.native.calls import Call, Place, Task, when
+from graphir.backends.cpu_simd.planning.splitting import (
+    Span,
+    shared_out,
+)
 from graphir.backends.cpu_simd.planning.standalone import Standalone
 from graphir.graph import Node
 from graphir.kernel.casts import widen
@@ -33,15 +36,15 @@ class _Selection(Standalone):
     def tasks(self, threads: int) -> list[Task]:
         (*outer, length), k = self.views[0].shape, self.views[1].shape[-1]
         rows, capacity = math.prod(outer), 2 * k + _MOST_LANES
-        threads = useful_threads(rows * (length + k * _WINNER_CYCLES), threads)
+        shares = shared_out(Span(0, rows), rows * (length + k * _WINNER_CYCLES), threads)
         scratch = Place.of(View.new((2, capacity, 2), self.kernel.key.dtype, local=True))
 
-        def call(share: range) -> Call:
+        def call(share: Span) -> Call:
             places = (Place.of(view, share.start * view.shape[-1]) for view in self.views)
-            words = *places, scratch, len(share), length, k, capacity
+            words = *places, scratch, share.stop - share.start, length, k, capacity
             return Call(self.kernel, SelectionArguments._make(words))
 
-        return [[[call(share)] for share in even_ranges(range(rows), threads)]]
+        return [[when(k, [call(share)]) for share in shares]]
 
 
 def lower_top_k(node: Node[Layer], storage: Storage) -> list[Nest | Standalone]:

@@ -61,7 +61,7 @@ def _rows_needed(chain: Sequence[RowOperation], rows: range) -> list[int]:
         stop = min(round_up(rows.stop, multiple), height)
         rows = range(rows.start // multiple * multiple, stop)
         counts.append(len(rows))
-        rows = each.rows_read(rows)
+        rows = range(*each.rows_read(rows))
     return [len(rows), *reversed(counts)]
 
 

@@ -9,6 +9,7 @@ from graphir.backends.cpu_simd.kernels.sliding import Axis
 from graphir.backends.cpu_simd.planning.operation import Destination, Window
 from graphir.kernel.views import View
 from graphir.multiples import ceil_div
+from graphir.sizes import is_open
 
 SWAP = (0, 2, 1, 3)
 
@@ -20,7 +21,15 @@ _FOLDED_WIDTH = 84
 def is_too_narrow(window: Window, image: View) -> bool:
     """Whether rows and columns should swap. A 1x1 window's tiles run across rows anyway."""
     _, height, width, _ = image.shape
+    if is_open(height, width):
+        return False
     return window != Window() and width < _NARROWEST_IMAGE and height >= 2 * width
+
+
+def is_open_row(x: View, window: Window, to: Destination) -> bool:
+    """Whether it is a signal of open length, which bands and threads can divide as a column."""
+    is_row = x.shape[1] == to.image.shape[1] == window.vertical.size == 1 and window.top == 0
+    return is_row and is_open(to.image.shape[2])
 
 
 def swap_axes(x: View, window: Window, to: Destination) -> tuple[View, Window, Destination]:
@@ -33,6 +42,8 @@ def fold_long_row(
 ) -> list[tuple[View, Window, Destination]]:
     """The same work in pieces: a long row's middle as many short rows, and its two ends."""
     axis, (_, height, width, _) = window.horizontal, to.image.shape
+    if is_open(width, x.shape[2], window.left):
+        return [(x, window, to)]
     first = max(0, ceil_div(window.left, axis.stride))
     stop = min(width, (x.shape[2] + window.left - axis.reach) // axis.stride + 1)
     step = 1 if window == Window() else _FOLDED_WIDTH

@@ -56,7 +56,7 @@ def depth_phases(layer: Conv | TransposeConv, taps: int, planes: int) -> list[Ph
     axis, (padding, _) = Axis(taps, layer.strides[0], layer.dilations[0]), layer.padding[0]
     if isinstance(layer, TransposeConv):
         return phases(axis, padding, planes)
-    return [Phase(range(planes), range(taps), axis, padding)]
+    return [Phase(0, planes, 1, range(taps), axis, padding)]
 
 
 def slabs(phase: Phase, x: View, y: View) -> Iterator[Slab]:

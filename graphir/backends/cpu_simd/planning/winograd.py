@@ -3,7 +3,7 @@
 It goes block by block of tiles, so that the transformed values never leave the cache.
 """
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from graphir.backends.cpu_simd.kernels.winograd import (
     OutputTransform,
     TransformArguments,
 )
-from graphir.backends.cpu_simd.native.calls import Call, Place
+from graphir.backends.cpu_simd.native.calls import Call, Chunk, Place
 from graphir.backends.cpu_simd.planning.convolution import (
     flat_tiles,
     pack_panels,
@@ -23,15 +23,22 @@ from graphir.backends.cpu_simd.planning.convolution import (
     with_prefetch,
 )
 from graphir.backends.cpu_simd.planning.operation import Destination, RowOperation, Window
-from graphir.backends.cpu_simd.planning.prefetch import Stretch, next_band, stream_arguments
-from graphir.backends.cpu_simd.planning.splitting import even_ranges
+from graphir.backends.cpu_simd.planning.prefetch import Run, next_band, stream_arguments
+from graphir.backends.cpu_simd.planning.splitting import (
+    Stretch,
+    each_piece,
+    length,
+    span,
+)
 from graphir.backends.cpu_simd.planning.tiling import Tiling, choose_tiling
 from graphir.backends.cpu_simd.planning.weights import WeightStore
 from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.formula import identity
+from graphir.kernel.nest import copy
 from graphir.kernel.views import View
 from graphir.kernel.winograd import TILE_SIZES, transforms
 from graphir.multiples import ceil_div, round_up
+from graphir.sizes import at_least, is_open, larger, typical
 from graphir.tensor import Array, Shape
 
 # Weights come from the shared cache on every run, or in a larger model from main memory.
@@ -48,9 +55,10 @@ def best_tile_size(
     """The m of the Winograd variant that beats the direct method, if one does."""
     if (window.vertical, window.horizontal) != (Axis(3), Axis(3)):
         return None
-    _, height, width, columns = output
+    _, height, width, columns = output = _typical(output)
     # The direct method skips the taps that fall on padding.
-    visible = (1 - 2 * window.top / (3 * height)) * (1 - 2 * window.left / (3 * width))
+    top, left = map(typical, (window.top, window.left))
+    visible = (1 - 2 * top / (3 * height)) * (1 - 2 * left / (3 * width))
     direct = choose_tiling(target, depth, columns, 9, width, True).cycles * height
     costs: dict[int | None, float] = {None: 0.95 * direct * max(visible, 0.4)}
     cached = model_bytes <= _LARGEST_CACHED_MODEL
@@ -59,6 +67,10 @@ def best_tile_size(
         fetch = (m + 2) ** 2 * depth * columns * 4 / rate
         costs[m] = max(_Shape(target, m, depth, output).cycles, fetch) + 0.1 * fetch
     return min(costs, key=costs.__getitem__)
+
+
+def _typical(shape: Shape) -> Shape:
+    return tuple(max(typical(size), 1) for size in shape)
 
 
 class _Shape:
@@ -77,7 +89,7 @@ class _Shape:
             self.block = max(28, int(target.cache_bytes // self.tile_bytes))
         else:
             self.block = min(max(int(room // self.tile_bytes), 14), 28)
-        tiles = self.tile_rows * self.tile_columns
+        tiles = max(typical(self.tile_rows * self.tile_columns), 1)
         run = ceil_div(tiles, ceil_div(tiles, self.block))
         self.tiling: Tiling = choose_tiling(
             target, depth, columns, 1, run, True, by_lane=target.multiplies_by_lane
@@ -88,6 +100,8 @@ class _Shape:
 
 
 class Winograd(RowOperation):
+    """Run `preparation` first."""
+
     def __init__(
         self,
         source: View,
@@ -114,8 +128,11 @@ class Winograd(RowOperation):
         layout, key = (shape.positions, columns, 1, depth), (store.fingerprint(weights), m)
         self._weights = pack_panels(store, key, layout, transformed, shape.tiling, target.lanes)
         _, _, width, _ = source.shape
+        at_least(width, 1)  # A column outside the image is read as the nearest inside, and dropped.
         reach = abs(self.source.strides[2]) * width + depth
-        self._zeros = View.of(np.zeros(2 * reach, np.float32)).slice(0, reach, 1)
+        zeros = View.new((2 * reach,)) if is_open(reach) else View.of(np.zeros(2 * reach, "f"))
+        self.preparation = [copy(zeros, View.of(np.zeros((), "f")))] if is_open(reach) else []
+        self._zeros = zeros.slice(0, reach, 1)
         self._forward = InputTransform(
             m=m, channels=depth, x_pitch=self.source.strides[2], pitch=shape.x_pitch
         )
@@ -124,27 +141,26 @@ class Winograd(RowOperation):
         self.row_multiple, self.cycles = m, shape.cycles
         self.weight_bytes, self.scratch_bytes = shape.weight_bytes, shape.block * shape.tile_bytes
 
-    def calls(
-        self, source: View, output: View, number: int, rows: range, parts: range
-    ) -> list[Call]:
+    def calls(self, source: View, output: View, number: int, rows: Stretch, parts: range) -> Chunk:
         shape, m = self._shape, self._m
-        tile_rows = range(rows.start // m, ceil_div(rows.stop, m))
-        rows_per_block = max(1, shape.block // shape.tile_columns)
-        return [
-            call
-            for down in even_ranges(tile_rows, ceil_div(len(tile_rows), rows_per_block))
-            for across in even_ranges(
-                range(shape.tile_columns), ceil_div(shape.tile_columns, shape.block)
-            )
-            for call in self._block(source, output, number, down, across, parts)
-        ]
+        tile_rows, columns = span(rows.start // m, ceil_div(rows.stop, m)), shape.tile_columns
+        rows_per_block = larger(1, shape.block // columns)
+
+        def each_block(down: Stretch) -> Chunk:
+            block = partial(self._block, source, output, number, down, parts=parts)
+            return each_piece(span(0, columns), ceil_div(columns, shape.block), "across", block)
+
+        return each_piece(
+            tile_rows, ceil_div(length(tile_rows), rows_per_block), "down", each_block
+        )
 
     def _block(
-        self, source: View, output: View, number: int, down: range, across: range, parts: range
-    ) -> list[Call]:
-        shape, m, tiles = self._shape, self._m, len(down) * len(across)
+        self, source: View, output: View, number: int, down: Stretch, across: Stretch, parts: range
+    ) -> Chunk:
+        shape, m, tiles = self._shape, self._m, length(down) * length(across)
+        most = shape.block if is_open(tiles) else tiles
         # An odd number of lines, so that the positions do not all fall in one cache set.
-        stride = (ceil_div(tiles * max(shape.x_pitch, shape.y_pitch), 16) | 1) * 16
+        stride = (ceil_div(most * max(shape.x_pitch, shape.y_pitch), 16) | 1) * 16
         kinds = list(panels_among(shape.tiling, parts))
         # One sweep can write each position's sums over the inputs of the position before.
         lead = 1 if len(kinds) == 1 else shape.positions
@@ -153,15 +169,17 @@ class Winograd(RowOperation):
         corner = down.start * m, across.start * m
 
         def block(at: Place, top: int, left: int, image: View) -> TransformArguments[int | Place]:
-            sizes = len(down), len(across)
+            sizes = length(down), length(across)
             return TransformArguments(at, stride, *sizes, top, left, image.shape[1], image.shape[2])
 
         image = Place.of(source, number * source.strides[0])
         read = block(inputs, corner[0] - self.window.top, corner[1] - self.window.left, source)
-        calls = [Call(self._forward, (*read, image, source.strides[1], Place.of(self._zeros)))]
+        calls: Chunk = [
+            Call(self._forward, (*read, image, source.strides[1], Place.of(self._zeros)))
+        ]
         upcoming = []
         if len(parts) == self.parts and self.weight_bytes < self._target.cache_bytes * 0.7:
-            rows = range(corner[0], down.stop * m)
+            rows = span(corner[0], down.stop * m)
             band = next_band(self, source, output, number, rows, self._target)
             upcoming = [stretch.piece(across, shape.tile_columns) for stretch in band]
         channels: list[int] = []
@@ -191,11 +209,12 @@ class Winograd(RowOperation):
         x: Place,
         y: Place,
         stride: int,
-        ahead: list[Stretch],
+        ahead: list[Run],
     ) -> Call:
         shape, w = self._shape, self._weights[kind]
         panels = shape.tiling.panels[kind]
-        row, repeats = flat_tiles(tiles, panels.pixels)
+        row, repeats = flat_tiles(tiles, panels.pixels, any_rows=is_open(tiles))
+        count = ceil_div(tiles, panels.pixels) if is_open(tiles) else sum(repeats)
         kernel = ConvKernel(
             depth=self._forward.channels,
             columns=panels.columns,
@@ -208,7 +227,9 @@ class Winograd(RowOperation):
             by_lane=self._target.multiplies_by_lane and shape.tiling.fold == 1,
             streams=len(ahead),
         )
-        kernel, prefetch_step = with_prefetch(kernel, w, sum(repeats), tiles, self._target.lanes)
+        kernel, prefetch_step = with_prefetch(
+            kernel, w, count, tiles, self._target.lanes, is_open(tiles)
+        )
         arguments = ConvArguments[int | Place](
             x=x,
             w=Place.of(w.view, mine.start * w.panel),
@@ -226,8 +247,8 @@ class Winograd(RowOperation):
             x_channel=1,
             w_row=0,
             prefetch_step=prefetch_step,
+            left=0,
+            width=0,
         )
-        iterations = (
-            shape.positions * len(mine) * sum(repeats) * kernel.iterations(self._target.lanes)
-        )
+        iterations = shape.positions * len(mine) * count * kernel.iterations(self._target.lanes)
         return Call(kernel, (*arguments, *repeats, y, 0, *stream_arguments(ahead, iterations)))
