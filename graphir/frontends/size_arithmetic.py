@@ -60,7 +60,7 @@ class SizeArithmetic:
         if value.constant is not None or follows_from_constants(value):
             return tuple(map(int, self._evaluate(value).flat))
         if value.info.size > LONGEST or (exact := self._exact(value, True, _DEEPEST)) is None:
-            return self._read(value)
+            return self.read(value)
         return tuple(exact.numerators.flat)
 
     def folded(self, value: Value) -> Value:
@@ -92,7 +92,7 @@ class SizeArithmetic:
         if (value, may_read) not in self._known:
             found = self._follow(value.node, may_read, depth) if depth else None
             if found is None and may_read and not info.dtype.is_float:
-                found = _Exact(np.array(self._read(value), object).reshape(info.shape))
+                found = _Exact(np.array(self.read(value), object).reshape(info.shape))
             self._known[value, may_read] = found
         return self._known[value, may_read]
 
@@ -115,7 +115,8 @@ class SizeArithmetic:
             inputs.append(exact)
         return rule(node, *inputs)
 
-    def _read(self, value: Value) -> Shape:
+    def read(self, value: Value) -> Shape:
+        """As `sizes`, but by one layer, without following the arithmetic."""
         if follows_from_constants(value):
             return tuple(map(int, self._evaluate(value).flat))
         graph, places = value.graph, range(value.info.size)

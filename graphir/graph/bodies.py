@@ -173,7 +173,10 @@ class _Trace:
     ) -> _Trace:
         arguments = [graph.add(Argument(info=info)) for info in infos]
         mark, known = len(graph), len(graph.conditions)
-        results = list(function(*arguments))
+        try:
+            results = list(function(*arguments))
+        finally:
+            conditions, graph.conditions[known:] = graph.conditions[known:], []
         added = [node for node in islice(graph.dag, mark, None) if not _reads_input_sizes(node)]
         sizings = [node for node in added if isinstance(node.layer, Sizing)]
         inside = needed_for((y.node for y in results), sizings, set(added).__contains__)
@@ -184,7 +187,6 @@ class _Trace:
         copied = [x.node for x in outside if isinstance(x.node.layer, Constant | FromSizes)]
         captures = [x for x in outside if x.node not in set(copied)]
         left_out = [node for node in sizings if node not in inside]
-        conditions, graph.conditions[known:] = graph.conditions[known:], []
         return _Trace(arguments, copied + nodes, captures, results, conditions, left_out)
 
     def makes(self, size: int) -> bool:

@@ -42,6 +42,7 @@ from graphir.runtime.model import Model
 from graphir.runtime.program import Program, Runnable
 from graphir.runtime.pytorch import TorchModel
 from graphir.runtime.scheduler import schedule
+from graphir.runtime.sequences import with_sequences
 from graphir.runtime.specialiser import CompiledPart, Specialiser
 from graphir.runtime.staging import is_driven, staged
 from graphir.sizes import Condition, noting
@@ -96,7 +97,9 @@ def compile(
         reopen = partial(_reopened, recipe, compiler) if len(opened.outputs) > 1 else None
         memories = list(dict.fromkeys(factories))
         kind = TorchModel if RANGES in opened.metadata else Model
-        return kind(source, memories, recompile, opened.metadata, signatures, reopen)
+        return with_sequences(
+            kind(source, memories, recompile, opened.metadata, signatures, reopen)
+        )
 
 
 def compile_for_inspection(

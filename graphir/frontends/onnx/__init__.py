@@ -28,6 +28,7 @@ from graphir.frontends.onnx import (  # noqa: F401 (importing registers the conv
     rotary,
     sampling,
     selecting,
+    sequences,
     spectra,
 )
 from graphir.frontends.onnx.reading import operator_names as operator_names

@@ -56,8 +56,3 @@ def eye_like(op: Operator, x: Value, *, dtype: DType | None = None, k: int = 0) 
     rows, columns = x.info.dims("HW")
     diagonals = counted(op.graph, columns) - counted(op.graph, rows)[:, None]
     return op.cast(op.compare("equal", diagonals, k), dtype or x.info.dtype)
-
-
-@converts("OptionalHasElement")
-def has_element(op: Operator, x: Value | None = None) -> Value:
-    return op.constant(x is not None)

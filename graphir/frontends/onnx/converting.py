@@ -7,7 +7,8 @@ Positional parameters are the operator's inputs, in order; those with a default,
 `| None`, may be omitted.
 One annotated `Value` gets the graph's tensor. One annotated `Array`, `Ints`, `Floats`, `int`,
 `float` or `bool` gets its data, which must then be known before the run. `Sizes` and `Size` are
-integers that may be open, whether they come from shapes or from data.
+integers that may be open, whether they come from shapes or from data. `Tensors` is a sequence, and
+`Held` a sequence or a tensor.
 
 Attributes arrive by name, in snake case, checked against the annotation, which may also be
 `str`, `Texts`, a Literal, `DType` or `Body`. So one parameter serves an attribute that later
@@ -33,6 +34,7 @@ import numpy.typing as npt
 
 from graphir.errors import FileError, UnsupportedError
 from graphir.frontends.onnx.program import Call
+from graphir.frontends.onnx.tensor_sequences import Held, Tensors
 from graphir.frontends.onnx.tensors import element_type
 from graphir.frontends.size_arithmetic import SizeArithmetic
 from graphir.graph import Graph, Operand, Value
@@ -48,6 +50,7 @@ Size: TypeAlias = Annotated[int, "open"]
 Floats: TypeAlias = tuple[float, ...]
 Texts: TypeAlias = tuple[str, ...]
 Results: TypeAlias = Sequence[Value | None]
+HeldResults: TypeAlias = Sequence[Held | None]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -60,7 +63,7 @@ class Operator:
     arithmetic: SizeArithmetic
     evaluate: Evaluator
     """The data of a value that must be known before the run."""
-    inline: Callable[..., Results]
+    inline: Callable[..., HeldResults]
     """Converts a Body, on the values that follow it, and returns its outputs."""
     expand: Callable[[Sequence[Value | None]], Results]
     """Converts the standard's definition of this operator, on the given inputs."""
@@ -111,18 +114,30 @@ class Operator:
 class Converter:
     """A registered function, and the first opset that it serves."""
 
-    function: Callable[..., Value | Results]
+    function: Callable[..., Held | HeldResults]
     since: int
 
-    def __call__(self, op: Operator, inputs: Sequence[Value | None]) -> Results:
+    def __call__(self, op: Operator, inputs: HeldResults) -> HeldResults:
         given = {name: x for name, x in zip(self._inputs, inputs, strict=False) if x is not None}
         rest = inputs[len(self._inputs) :]
         if not self._is_variadic and any(x is not None for x in rest):
             raise FileError(f"takes at most {len(self._inputs)} inputs, but has {len(inputs)}")
         if self._is_variadic and None in rest:
             raise FileError(f"input {inputs.index(None)} is missing")
+        names = (
+            [*self._inputs, *[inspect.getfullargspec(self.function).varargs] * len(rest)]
+            if rest
+            else self._inputs
+        )
+        for name, x in zip(names, inputs, strict=False):
+            if x is not None and isinstance(x, Tensors) not in self._takes_sequence.get(name, ()):
+                raise FileError(
+                    f"input {name!r} must {'not ' * isinstance(x, Tensors)}be a sequence"
+                )
         arguments = {
-            name: _from_input(op, name, x, self._kinds[name], name in self._open_inputs)
+            name: x
+            if isinstance(x, Tensors)
+            else _from_input(op, name, x, self._kinds[name], name in self._open_inputs)
             for name, x in given.items()
         }
         arguments |= self._attributes(op.call.attributes)
@@ -132,7 +147,7 @@ class Converter:
                 raise FileError(f"{role} {name!r} is missing")
         positional = [arguments.pop(name) for name in self._inputs]
         result = self.function(op, *positional, *(rest if self._is_variadic else ()), **arguments)
-        return [result] if isinstance(result, Value) else result
+        return [result] if isinstance(result, Held) else result
 
     def _attributes(self, attributes: Mapping[str, object]) -> dict[str, Any]:
         arguments = {}
@@ -165,6 +180,13 @@ class Converter:
     def _open_inputs(self) -> set[str]:
         hints = typing.get_type_hints(self.function, include_extras=True).items()
         return {name for name, hint in hints if hint in (Sizes, Size, Sizes | None, Size | None)}
+
+    @cached_property
+    def _takes_sequence(self) -> dict[str | None, tuple[bool, ...]]:
+        """For each parameter, the answers that it allows."""
+        special = {Tensors: (True,), Held: (False, True), Held | None: (False, True)}
+        hints = typing.get_type_hints(self.function).items()
+        return {name: special.get(hint, (False,)) for name, hint in hints}
 
     @cached_property
     def _is_variadic(self) -> bool:

@@ -12,6 +12,7 @@ from onnx.shape_inference import InferenceError
 from graphir.errors import FileError, UnsupportedError
 from graphir.frontends.onnx.program import Body, Call, Decoder
 from graphir.frontends.onnx.tensors import TensorReader
+from graphir.sizes import is_open
 from graphir.tensor import TensorInfo
 
 # fmt: off
@@ -85,4 +86,4 @@ def _type(info: TensorInfo | None) -> onnx.TypeProto:
     if info is None:
         return onnx.TypeProto()
     code = helper.np_dtype_to_tensor_dtype(info.dtype.numpy)
-    return helper.make_tensor_type_proto(code, info.shape)
+    return helper.make_tensor_type_proto(code, [None if is_open(n) else n for n in info.shape])

@@ -246,11 +246,6 @@ def cast_like(
     return op.cast(x, like.info.dtype)
 
 
-@converts("Identity", "OptionalGetElement")
-def identity(op: Operator, x: Value) -> Value:
-    return x
-
-
 @converts("Dropout", since=7)
 def dropout(
     op: Operator, x: Value, ratio: float = 0.5, training_mode: bool = False, *, seed: int = 0

@@ -11,9 +11,10 @@ import numpy as np
 
 from graphir.errors import FileError, GraphError, UnsupportedError, error_context
 from graphir.frontends.importing import operator_scope
-from graphir.frontends.onnx.converting import Operator, Results, find_converter
+from graphir.frontends.onnx.converting import HeldResults, Operator, Results, find_converter
 from graphir.frontends.onnx.definitions import definition
 from graphir.frontends.onnx.program import Body, Call, Reference
+from graphir.frontends.onnx.tensor_sequences import Held, Tensors
 from graphir.frontends.size_arithmetic import LONGEST, SizeArithmetic
 from graphir.frontends.user_operators import ONNX_OPERATORS
 from graphir.graph import Graph, Value
@@ -27,7 +28,7 @@ from graphir.tensor import Array
 class _Frame:
     """What the calls of one body can see. Weights join the graph when they are first read."""
 
-    tensors: ChainMap[str, Value | Array | None]
+    tensors: ChainMap[str, Held | Array | None]
     attributes: Mapping[str, object] = attrs.Factory(dict)
     prefix: str = ""
     depth: int = 0
@@ -44,17 +45,17 @@ class Importer:
         self._evaluate = Evaluator()
         self._arithmetic = SizeArithmetic(self._evaluate)
         self._calls = 0
-        self._folds: dict[Hashable, Results] = {}
+        self._folds: dict[Hashable, HeldResults] = {}
         """The shape arithmetic so far, which a transformer repeats in each of its blocks."""
 
-    def run(self, main: Body, inputs: Mapping[str, Value]) -> list[Value]:
+    def run(self, main: Body, inputs: Mapping[str, Held]) -> list[Held]:
         """The model's outputs. An input takes the place of a weight of the same name."""
         results = self._run(main, _Frame(tensors=ChainMap({**main.weights, **inputs})))
         if None in results:
             raise FileError("an output of the model has no name")
         return [value for value in results if value is not None]
 
-    def _run(self, body: Body, frame: _Frame) -> Results:
+    def _run(self, body: Body, frame: _Frame) -> HeldResults:
         check_nesting(frame.depth)
         # A function that is handed a branch may run it many times, which no count foresees.
         self._calls += 1 + len(body.calls)
@@ -74,24 +75,24 @@ class Importer:
                     self._folds[key] = results
             for name, value in zip(call.outputs, results, strict=False):
                 frame.tensors[name] = value
-                if frame.is_in_file and name and value is not None and value.label is None:
+                if frame.is_in_file and name and isinstance(value, Value) and value.label is None:
                     value.label = frame.prefix + name
         return [self._find(name, frame) for name in body.outputs]
 
-    def _find(self, name: str, frame: _Frame) -> Value | None:
+    def _find(self, name: str, frame: _Frame) -> Held | None:
         if not name:
             return None
         owner = next((tensors for tensors in frame.tensors.maps if name in tensors), None)
         if owner is None:
             raise UnsupportedError(f"a graph given to a function reads {name!r} from outside it")
         found = owner[name]
-        if found is None or isinstance(found, Value):
+        if found is None or isinstance(found, Held):
             return found
         value = owner[name] = self._graph.constant(found, name=name)
         value.label = name
         return value
 
-    def _run_call(self, call: Call, inputs: list[Value | None], frame: _Frame) -> Results:
+    def _run_call(self, call: Call, inputs: HeldResults, frame: _Frame) -> HeldResults:
         name = frame.prefix + call.name
         with (
             operator_scope(self._graph, name, call.operator)
@@ -99,7 +100,7 @@ class Importer:
             else error_context(f"{call.operator} in its definition")
         ):
             if frame.is_in_file and (own := ONNX_OPERATORS.get(call.operator)):
-                results: Results = own(self._graph, inputs, call.attributes)
+                results: HeldResults = own(self._graph, _tensors(inputs), call.attributes)
             elif frame.is_in_file and (function := self._functions.get(call.operator)):
                 results = self._run_function(function, call, inputs, frame)
             else:
@@ -110,8 +111,8 @@ class Importer:
             return results
 
     def _run_function(
-        self, function: Body, call: Call, inputs: Sequence[Value | None], frame: _Frame
-    ) -> Results:
+        self, function: Body, call: Call, inputs: HeldResults, frame: _Frame
+    ) -> HeldResults:
         if (omitted := len(function.inputs) - len(inputs)) < 0:
             raise FileError(f"takes at most {len(function.inputs)} inputs, but has {len(inputs)}")
         inner = attrs.evolve(
@@ -123,8 +124,8 @@ class Importer:
         )
         return self._run(function, inner)
 
-    def _convert(self, call: Call, inputs: list[Value | None], frame: _Frame) -> Results:
-        def inline(branch: Body, *arguments: Value) -> Results:
+    def _convert(self, call: Call, inputs: HeldResults, frame: _Frame) -> HeldResults:
+        def inline(branch: Body, *arguments: Held) -> HeldResults:
             names = [name for name in branch.inputs if name not in branch.weights]
             if len(names) != len(arguments):
                 raise FileError(f"a body must take {len(arguments)} inputs, but has {names}")
@@ -134,7 +135,9 @@ class Importer:
 
         def expand(inputs: Sequence[Value | None]) -> Results:
             body = definition(call, [None if x is None else x.info for x in inputs])
-            return self._run_function(body, call, inputs, attrs.evolve(frame, is_in_file=False))
+            return _tensors(
+                self._run_function(body, call, inputs, attrs.evolve(frame, is_in_file=False))
+            )
 
         op = Operator(
             graph=self._graph,
@@ -147,17 +150,22 @@ class Importer:
         converter = find_converter(call.operator, call.opset)
         try:
             with np.errstate(all="raise", under="ignore"):
-                results = converter(op, inputs) if converter else expand(inputs)
+                results = converter(op, inputs) if converter else expand(_tensors(inputs))
         except (ArithmeticError, IndexError, ValueError) as error:
             # Python and numpy find the nonsense that no converter checks for by name.
-            given = ", ".join("none" if x is None else str(x.info) for x in inputs)
+            given = ", ".join(
+                str(x.info) if isinstance(x, Value) else "a sequence" if x else "none"
+                for x in inputs
+            )
             raise GraphError(f"its attributes and inputs ({given}) do not fit: {error}") from error
         # A branch also reads tensors that are not among the operator's inputs.
         if any(isinstance(a, Body) for a in call.attributes.values()):
             return results
-        if all(x is None or x.constant is not None for x in inputs):
-            return [None if value is None else self._folded(value) for value in results]
-        return [value and self._arithmetic.folded(value) for value in results]
+        is_known = all(
+            x is None or (isinstance(x, Value) and x.constant is not None) for x in inputs
+        )
+        fold = self._folded if is_known else self._arithmetic.folded
+        return [fold(each) if isinstance(each, Value) else each for each in results]
 
     def _folded(self, value: Value) -> Value:
         # Quantized weights and biases stay so, for the layers that will use their codes.
@@ -170,10 +178,16 @@ class Importer:
         return self._graph.constant(self._evaluate(value))
 
 
-def _folding_key(call: Call, inputs: Sequence[Value | None]) -> Hashable:
+def _tensors(inputs: HeldResults) -> list[Value | None]:
+    if any(isinstance(x, Tensors) for x in inputs):
+        raise FileError("takes tensors, but gets a sequence")
+    return [x if isinstance(x, Value) else None for x in inputs]
+
+
+def _folding_key(call: Call, inputs: HeldResults) -> Hashable:
     """Equal for two calls that are sure to give the same constants; None for most."""
     if call.operator == "Shape":
-        operands: Hashable = tuple(x and x.shape for x in inputs)
+        operands: Hashable = tuple(x.shape if isinstance(x, Value) else x for x in inputs)
     elif all(x is None or _is_small_constant(x) for x in inputs):
         operands = tuple(inputs)
     else:
@@ -186,9 +200,13 @@ def _folding_key(call: Call, inputs: Sequence[Value | None]) -> Hashable:
     return call.operator, call.opset, operands, *map(bool, call.outputs), *settings
 
 
-def _is_small_constant(x: Value) -> bool:
+def _is_small_constant(x: Held) -> bool:
     """Sizes count, though they are open."""
-    return isinstance(x.node.layer, Constant | SizeTensor) and x.info.size <= LONGEST
+    return (
+        isinstance(x, Value)
+        and isinstance(x.node.layer, Constant | SizeTensor)
+        and x.info.size <= LONGEST
+    )
 
 
 def _resolved(call: Call, frame: _Frame) -> Call:

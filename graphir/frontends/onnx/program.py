@@ -56,6 +56,8 @@ class Body:
     calls: Sequence[Call]
     captures: Sequence[str]
     """The tensors that it reads but does not define."""
+    ranks: tuple[int, ...] = ()
+    """What a graph declares of its inputs, with 0 where it does not say."""
     weights: Mapping[str, Array] = attrs.Factory(dict)
     defaults: Mapping[str, object] = attrs.Factory(dict)
     """A function's settings for the attributes that a call omits."""
@@ -114,7 +116,10 @@ class Decoder:
         nibbles = self.nibbles | {text(t.name) for t in graph.initializer if t.data_type in NIBBLES}
         for name in nibbles.intersection(outputs):
             raise UnsupportedError(f"output {name!r} is of 4 bits; graphir gives 8 bits or more")
-        return attrs.evolve(self, nibbles=nibbles)._body(inputs, outputs, graph.node, weights)
+        body = attrs.evolve(self, nibbles=nibbles)._body(inputs, outputs, graph.node, weights)
+        return attrs.evolve(
+            body, ranks=tuple(len(x.type.tensor_type.shape.dim) for x in graph.input)
+        )
 
     def function(self, function: FunctionProto) -> Body:
         decoder = Decoder(self.tensors, {**self.opsets, **opset_versions(function.opset_import)})

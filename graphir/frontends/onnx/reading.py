@@ -1,7 +1,8 @@
 """From the bytes of a file to its Template."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import attrs
 import onnx
@@ -21,8 +22,10 @@ from graphir.frontends.onnx.program import (
     opset_versions,
     text,
 )
+from graphir.frontends.onnx.tensor_sequences import Tensors, from_ports, to_ports
 from graphir.frontends.onnx.tensors import TensorReader, element_type
 from graphir.frontends.onnx.wire import parse_model
+from graphir.frontends.sequence_ports import sequences_among, shapes_port
 from graphir.frontends.user_operators import ONNX_OPERATORS
 from graphir.graph import Graph
 from graphir.layers import Input, Output
@@ -53,14 +56,29 @@ class OnnxTemplate(Template):
     def specialise(self, shapes: Mapping[str, Shape], values: Mapping[str, Array]) -> Graph:
         graph = Graph()
         declared = self.inputs | self.optional_inputs
-        inputs = {}
+        # An input of optional type that is not fed holds nothing.
+        inputs: dict[str, Any] = dict.fromkeys(
+            self.optional_inputs.keys() - self.main.weights.keys()
+        )
         for name, shape in shapes.items():
             value = graph.add(Input(name=name, info=declared[name].with_shape(shape)), name=name)
             inputs[name] = graph.constant(values[name], name=name) if name in values else value
             inputs[name].label = name
+        for name in sequences_among(inputs):
+            data, sizes = inputs[name], declared[name].shape[1:]
+            is_given = type(declared[name]) is TensorInfo
+            axes = range(data.info.rank - 1)
+            ragged = frozenset(axis for axis in axes if not is_given or sizes[axis] is None)
+            inputs[name] = from_ports(data, inputs.pop(shapes_port(name)), ragged)
         results = Importer(graph, self.functions).run(self.main, inputs)
         for name, value in dict(zip(self.main.outputs, results, strict=True)).items():
-            graph.add_node(Output(name=name), value)
+            if isinstance(value, Tensors) != (shapes_port(name) in self.outputs):
+                raise FileError(
+                    f"output {name!r} is a sequence or a tensor, but declared as the other"
+                )
+            tensors = to_ports(graph, value) if isinstance(value, Tensors) else (value,)
+            for port, y in zip((name, shapes_port(name)), tensors, strict=False):
+                graph.add_node(Output(name=port), y)
         graph.prune()
         return graph
 
@@ -82,14 +100,21 @@ def read(data: memoryview, path: Path | None, external_data: dict[str, Array]) -
     check_closed(main)
     inputs = {text(x.name): x for x in model.graph.input}
     defaults = main.weights if model.ir_version >= _FIRST_IR_WITH_DEFAULTS else {}
+    optional = {
+        n: x for n, x in inputs.items() if x.type.optional_type.elem_type.HasField("tensor_type")
+    }
+    if not any(node.op_type == "OptionalHasElement" for node in nested_nodes(model.graph.node)):
+        optional = {}  # A model that never asks cannot do without them.
+    inputs = {name: x for name, x in inputs.items() if name not in optional}
     return OnnxTemplate(
-        inputs={name: _info("input", x) for name, x in inputs.items() if name not in main.weights},
+        inputs=_ports("input", [x for name, x in inputs.items() if name not in main.weights]),
         optional_inputs={
             name: _optional_info(x, defaults[name])
             for name, x in inputs.items()
             if name in defaults
-        },
-        outputs={text(y.name): _info("output", y) for y in model.graph.output},
+        }
+        | _ports("input", optional.values()),
+        outputs=_ports("output", model.graph.output),
         metadata={text(entry.key): text(entry.value) for entry in model.metadata_props},
         size_names={text(x.name): _names(x) for x in (*model.graph.output, *model.graph.input)},
         main=main,
@@ -120,18 +145,39 @@ def _called_functions(model: onnx.ModelProto) -> dict[str, onnx.FunctionProto]:
     return {name: local[name] for name in callees if name}
 
 
+def _ports(role: str, ports: Iterable[onnx.ValueInfoProto]) -> dict[str, TensorInfo]:
+    infos = {}
+    for port in ports:
+        name = text(port.name)
+        infos[name] = _info(role, port)
+        if _present(port.type).HasField("sequence_type"):
+            infos[shapes_port(name)] = TensorInfo([None, None], DType.INT64)
+    return infos
+
+
+def _present(kind: onnx.TypeProto) -> onnx.TypeProto:
+    """What an optional input or output holds, if anything."""
+    return kind.optional_type.elem_type if kind.HasField("optional_type") else kind
+
+
 def _info(role: str, port: onnx.ValueInfoProto) -> TensorInfo:
     with error_context(f"{role} {port.name!r}"):
-        if (kind := port.type.WhichOneof("value")) not in ("tensor_type", None):
-            raise UnsupportedError(f"is of {kind.replace('_', ' ')}; graphir takes only tensors")
-        tensor = port.type.tensor_type
+        is_sequence = (declared := _present(port.type)).HasField("sequence_type")
+        declared = declared.sequence_type.elem_type if is_sequence else declared
+        if (kind := declared.WhichOneof("value")) not in ("tensor_type", None):
+            raise UnsupportedError(
+                f"is of {kind.replace('_', ' ')}; graphir takes tensors and sequences of them"
+            )
+        tensor = declared.tensor_type
         is_untyped_output = role == "output" and not tensor.elem_type
         dtype = DType.FLOAT32 if is_untyped_output else element_type(tensor.elem_type)
         if not tensor.HasField("shape"):
             return _AnyShape([None], dtype)
         # Some exporters write an open size as -1.
         sizes = [d.dim_value if d.HasField("dim_value") else -1 for d in tensor.shape.dim]
-        return TensorInfo([None if size < 0 else size for size in sizes], dtype)
+        return TensorInfo(
+            [None if size < 0 else size for size in [-1] * is_sequence + sizes], dtype
+        )
 
 
 def _names(port: onnx.ValueInfoProto) -> tuple[str | None, ...]:

@@ -1,5 +1,6 @@
 """The standard's own node tests: each one passes or is refused."""
 
+import re
 import warnings
 
 import numpy as np
@@ -14,6 +15,7 @@ from tests.frontends.onnx.files import assert_matches_runtime, on_ref, runtime_s
 COUNTS_THE_OVERHANG = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 HOLD_ROUNDING_NOISE = ("test_dft_inverse", "test_dft_inverse_opset19")
 ROUNDS_EACH_STEP = "test_attention_4d_causal_fp16_expanded"
+NEVER_REFUSED = re.compile("test_(loop|scan|sequence|split_to_seq|unique|nonmax|nonzero|compress)")
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +25,8 @@ def cases():
 
 
 def as_array(x):
+    if isinstance(x, list):
+        return list(map(as_array, x))
     return onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x
 
 
@@ -32,6 +36,9 @@ def feeds(case, data_set=0):
 
 
 def is_right(y, expected, case):
+    if isinstance(expected, list):
+        return len(y) == len(expected) and all(map(is_right, y, expected, [case] * len(y)))
+    expected = np.asarray(expected)
     if (y.shape, y.dtype) != (expected.shape, expected.dtype):
         return False
     if not gi.DType.of(y.dtype).is_float:
@@ -46,7 +53,7 @@ def outcome(case, folder, backends=("ref",), **options):
         model = gi.compile(save(folder, case.model), backends, **options)
         for at, (_, expected) in enumerate(case.data_sets):
             pairs = zip(model.run(feeds(case, at)).values(), expected, strict=True)
-            if not all(is_right(y, np.asarray(as_array(wanted)), case) for y, wanted in pairs):
+            if not all(is_right(y, as_array(wanted), case) for y, wanted in pairs):
                 return "wrong"
     except gi.GraphirError:
         return "refused"
@@ -60,6 +67,8 @@ def test_each_node_test_passes_or_is_refused(cases, tmp_path, options):
     assert "refused" not in [outcomes.pop(name) for name in cases if "bernoulli" in name]
     wrong = {name for name, result in outcomes.items() if result == "wrong"}
     assert wrong <= {COUNTS_THE_OVERHANG, *HOLD_ROUNDING_NOISE, ROUNDS_EACH_STEP}
+    refused = {name for name, result in outcomes.items() if result == "refused"}
+    assert not set(filter(NEVER_REFUSED.match, refused))
     assert list(outcomes.values()).count("right") >= 1800
 
 
