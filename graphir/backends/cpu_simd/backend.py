@@ -22,6 +22,7 @@ from graphir.kernel.fusion import epilogue_fusion, fuse_into_reduction
 from graphir.kernel.recurrent import has_recurrence
 from graphir.layers import DetectionPostProcess, Layer, NonMaxSuppression
 from graphir.layers.block_weights import BlockProduct
+from graphir.layers.caching import Reuse
 from graphir.layers.products import CodeProduct
 from graphir.rewrite import Rule
 from graphir.tensor import DType
@@ -53,7 +54,7 @@ class CpuSimdBackend(Backend):
             return None
         if works_on_codes(node) or isinstance(layer, DetectionPostProcess | NonMaxSuppression):
             return None
-        if takes_blocks(node):
+        if takes_blocks(node) or isinstance(layer, Reuse):
             return None
         if layer.kind == "l2_pool" and node.output.info.dtype is DType.FLOAT32:
             return "pools faster by a square, a mean and a root"

@@ -1,5 +1,6 @@
 """A stream's steps give what ONNX Runtime gives for the whole text at once."""
 
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
@@ -132,6 +133,20 @@ def test_streams_on_threads_give_the_bits_that_they_give_alone(style):
         together = list(pool.map(decode, range(67, 71)))
     for count, found in enumerate(together, 67):
         np.testing.assert_array_equal(found, decode(count))
+
+
+def test_a_step_allocates_no_cache(style):
+    ids, stream = tokens(1, batch=16), compiled(style).stream()
+    logits(stream, tokens(130, batch=16))
+    logits(stream, ids)
+    tracemalloc.start()
+    try:
+        logits(stream, ids)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    one_cache = 16 * 2 * 130 * 16 * 4
+    assert peak < one_cache / 2
 
 
 def test_a_sliding_cache_starts_empty_and_cannot_go_back():

@@ -14,6 +14,7 @@ from graphir.backends.cpu_simd.planning.narrow_weights import NarrowWeights
 from graphir.backends.cpu_simd.planning.nests import nest_task
 from graphir.backends.cpu_simd.planning.open_chains import open_chain_tasks
 from graphir.backends.cpu_simd.planning.recurrent import lower_recurrent
+from graphir.backends.cpu_simd.planning.reuse import lower_reuse
 from graphir.backends.cpu_simd.planning.selection import lower_top_k
 from graphir.backends.cpu_simd.planning.standalone import Standalone
 from graphir.backends.cpu_simd.planning.weights import WeightStore
@@ -23,6 +24,7 @@ from graphir.kernel.nest import Nest
 from graphir.kernel.recurrent import has_recurrence
 from graphir.kernel.storage import Storage
 from graphir.layers import DetectionPostProcess, NonMaxSuppression, TopK
+from graphir.layers.caching import Reuse
 
 
 def plan_partition(
@@ -45,6 +47,8 @@ def plan_partition(
             lowering.work += lower_detection(node, storage)
         elif isinstance(node.layer, TopK):
             lowering.work += lower_top_k(node, storage)
+        elif isinstance(node.layer, Reuse):
+            lowering.work += lower_reuse(node, storage)
         elif not narrow.lower(node):
             lowering.add(node)
         if inspector:
