@@ -13,6 +13,7 @@ from graphir.layers.composing import cast, widen
 from graphir.layers.elementwise import Binary
 from graphir.layers.products import FullyConnected
 from graphir.multiples import ceil_div
+from graphir.sizes import same
 from graphir.tensor import DType, TensorInfo
 
 if TYPE_CHECKING:
@@ -111,8 +112,9 @@ class BlockProduct(BlockCoded):
     ) -> tuple[TensorInfo]:
         if not x.dtype.is_float or not x.rank or x.shape[-1] == 0:
             raise ShapeError(f"takes rows of floats, not {x}")
-        outputs, _, _ = codes.dims("OBC")
-        self.check_blocks(x.shape[-1], codes, scales, zeros)
+        (outputs, blocks, _), depth = codes.dims("OBC"), x.shape[-1]
+        whole = blocks * self.block
+        self.check_blocks(whole if same(depth, whole) else int(depth), codes, scales, zeros)
         return (x.with_shape((*x.shape[:-1], outputs)),)
 
     def decompose(self, x: Value, codes: Value, scales: Value, *zeros: Value) -> Value:

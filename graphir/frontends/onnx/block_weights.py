@@ -12,6 +12,7 @@ from graphir.graph import Value
 from graphir.layers import Gather, Pad
 from graphir.layers.block_weights import BlockCoded, BlockProduct, DequantizeBlocks
 from graphir.multiples import ceil_div
+from graphir.sizes import same
 from graphir.tensor import Array, DType, Shape
 
 _INT8_INPUTS = 4
@@ -37,7 +38,8 @@ def matmul_of_blocks(
 ) -> Value:
     input_bits = 8 if accuracy_level == _INT8_INPUTS else 16
     layer = BlockProduct(bits=bits, block=block_size, input_bits=input_bits)
-    if a.shape[-1:] != (k,):
+    # The layer takes an open size for whole blocks.
+    if not a.info.rank or not same(int(a.shape[-1]) if k % block_size else a.shape[-1], k):
         raise ShapeError(f"K is {k}, but the input is {a.info}")
     if bias is not None and bias.shape != (n,):
         raise ShapeError(f"N is {n}, but the bias is {bias.info}")

@@ -4,7 +4,11 @@ import pytest
 
 import graphir as gi
 from graphir.backends.cl.constants import Constants
-from tests.backends.cpu_simd.test_narrow_weights import assert_near, block_case
+from tests.backends.cpu_simd.test_narrow_weights import (
+    assert_near,
+    assert_one_program_serves_any_rows,
+    block_case,
+)
 
 
 @pytest.mark.parametrize(
@@ -23,3 +27,7 @@ def test_weights_stay_packed_on_the_device(name, rows, monkeypatch):
     assert_near(gi.compile(graph, ["cl"]).run(feeds), expected, 2e-5)
     stored = [node.output.constant for node in graph if node.layer.kind == "Constant"]
     assert sum(sizes) < 1.1 * sum(each.nbytes for each in stored)
+
+
+def test_one_program_serves_any_rows():
+    assert_one_program_serves_any_rows("cl")

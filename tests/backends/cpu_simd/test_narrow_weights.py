@@ -259,3 +259,23 @@ def test_the_scales_of_a_dynamically_quantized_product_join_its_epilogue():
 
     assert len(model.placement) == 2
     np.testing.assert_array_equal(model(x), reference(x))
+
+
+def assert_one_program_serves_any_rows(backend):
+    """A decoder in little: a tied embedding in blocks, and a layer of bfloat16 between its uses."""
+    stored, table = random_blocks(301, 500, 4, 32, "uint8")
+    dense, b = (noise(500, 500) / 32).astype("bfloat16").astype(np.float32), gi.GraphBuilder()
+    constants = [b.constant(each, each.dtype) for each in stored]
+    ids = b.input("ids", ("batch", "length"), "int64")
+    rows = b.gather(b.dequantize_blocks(*constants, size=500), ids)
+    b.output("y", b.block_product(b.fully_connected(rows, dense) + rows, *constants))
+    model = gi.compile(b.build(), [backend], threads=2)
+
+    for shape in [(1, 1), (2, 7), (1, 0), (3, 50)]:
+        ids = np.random.default_rng(0).integers(301, size=shape)
+        assert_near(model.run({"ids": ids}), (table[ids] @ dense.T + table[ids]) @ table.T, 1e-2)
+    assert not model._source.reasons
+
+
+def test_one_program_serves_any_rows():
+    assert_one_program_serves_any_rows("cpu_simd")

@@ -177,3 +177,14 @@ def test_a_graph_with_blocks_saves(tmp_path):
     path = save(tmp_path, matmul_n_bits(x))
     gi.save(gi.load(path), tmp_path / "m.gir")
     np.testing.assert_array_equal(gi.compile(tmp_path / "m.gir")(x), gi.compile(path)(x))
+
+
+@pytest.mark.parametrize("depth", [64, 50])
+def test_the_file_may_leave_the_depth_open(tmp_path, depth):
+    x = noise(3, depth)
+    model = matmul_n_bits(x)
+    for name, size in zip("mk", model.graph.input[0].type.tensor_type.shape.dim, strict=True):
+        size.dim_param = name
+    assert_cpu_simd_matches(tmp_path, model, {"x": x}, 1e-4)
+    with pytest.raises(gi.GraphirError, match="63"):
+        gi.compile(save(tmp_path, model))(noise(3, 63))
