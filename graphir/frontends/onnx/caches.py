@@ -25,8 +25,9 @@ def grown(op: Operator, past: Value | None, new: Value, places: Value, total: in
     return new if past is None else _written(op, past, larger(total, kept), new, places)
 
 
-def first_rows(cache: Value, count: int) -> Value:
-    batch, heads, _, depth = cache.shape
+def first_rows(cache: Value, count: int, like: Value) -> Value:
+    """Its other sizes are spelt as those of the new rows, as files leave a cache's depth open."""
+    batch, heads, _, depth = like.shape
     layer = Slice(starts=(0, 0, 0, 0), sizes=(batch, heads, count, depth), steps=(1, 1, 1, 1))
     return cache.graph.add(layer, cache)
 
@@ -61,7 +62,8 @@ class SlidingCache:
     def staged(self, past: Value, new: Value) -> Value:
         """All the rows that the step may need."""
         places = self.held + counting(self.op, new.shape[2], 1, 2)
-        return _written(self.op, past, self.capacity + new.shape[2], new, places)
+        rows = self.capacity + new.shape[2]
+        return first_rows(_written(self.op, past, rows, new, places), rows, new)
 
     def kept(self, staged: Value) -> Value:
         op, (batch, heads, rows, depth) = self.op, staged.shape

@@ -85,10 +85,13 @@ def group_query_attention(
         softcap=softcap if softcap > 0 else None,
     )
     if not sliding_window_cache:
-        k, v = grown(op, past_key, k, places, total), grown(op, past_value, v, places, total)
+        keys, values = (
+            grown(op, past_key, k, places, total),
+            grown(op, past_value, v, places, total),
+        )
+        k, v = first_rows(keys, total, k), first_rows(values, total, v)
         limit = (ends if causal else lengths)[:, :, None, None]
-        y = op.add(layer, q, first_rows(k, total), first_rows(v, total), bias, limit)
-        return [joined_heads(y), k, v]
+        return [joined_heads(op.add(layer, q, k, v, bias, limit)), keys, values]
     refuse("input", attention_bias=bias)
     if past_key is None or past_value is None or layer.window is None:
         raise FileError("sliding_window_cache needs past keys and values, and a local_window_size")

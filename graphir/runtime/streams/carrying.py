@@ -5,11 +5,12 @@ from functools import cached_property
 
 import attrs
 
-from graphir.errors import InputError
+from graphir.errors import GraphirError, InputError
 from graphir.graph import Graph
 from graphir.graph.sizing import conditions_of
 from graphir.sizes import is_open, substituted, symbols_of
 from graphir.sizes.conditions import solution
+from graphir.template import ValuesNeeded
 from graphir.tensor import Shape, TensorInfo
 
 Pairs = Mapping[str, str | None]
@@ -94,8 +95,8 @@ class Carrying:
             return None
         if name.startswith(_PAST) and info.rank == 4 and 2 in axes:
             return 2
-        before, after = self._shapes[0][name], self._shapes[1][output]
-        for axis in axes if len(before) == len(after) else ():
+        before, after = self._shapes[0].get(name, ()), self._shapes[1].get(output, ())
+        for axis in axes if len(before) == len(after) == info.rank else ():
             if before[axis] != after[axis] and symbols_of(before[axis]) & symbols_of(after[axis]):
                 return axis
         return None
@@ -103,17 +104,23 @@ class Carrying:
     def _needed_size(self, name: str, axis: int, fed: Mapping[str, Shape]) -> int:
         """What the layers ask of a size. If they do not tell, it is taken for the batch."""
         inputs = self._shapes[0]
+        batch = next((shape[0] for shape in fed.values() if shape), 1)
+        if name not in inputs:
+            return batch
         size = inputs[name][axis]
         for other, shape in fed.items():
             for its, number in zip(inputs.get(other, ()), shape, strict=False):
                 if is_open(size) and its == size:
                     return number
-        return next((shape[0] for shape in fed.values() if shape), 1) if is_open(size) else size
+        return batch if is_open(size) else size
 
     @cached_property
     def _shapes(self) -> tuple[dict[str, Shape], dict[str, Shape]]:
         """The inputs' and the outputs', with one symbol for all sizes that must agree."""
-        graph = self.open_graph()
+        try:
+            graph = self.open_graph()
+        except (GraphirError, ValuesNeeded):
+            return {}, {}  # Some layer needs to know its sizes.
         solved = solution(conditions_of(graph))
         inputs, outputs = (
             {
