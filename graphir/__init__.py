@@ -19,8 +19,8 @@ from graphir.errors import (
     UnavailableError,
     UnsupportedError,
 )
-from graphir.frontends.gir import save
 from graphir.frontends.loading import load
+from graphir.frontends.saving import save
 from graphir.frontends.user_operators import operator
 from graphir.graph import Graph, Node, Value
 from graphir.runtime.compiler import compile

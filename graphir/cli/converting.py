@@ -1,4 +1,4 @@
-"""The command that saves a model as a .gir file."""
+"""The command that saves a model as a .gir or an ONNX file."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,6 +7,7 @@ import typer
 
 import graphir as gi
 from graphir.cli import options
+from graphir.cli.files import check_another_file
 from graphir.cli.terminal import say
 from graphir.frontends.loading import read_template
 from graphir.tools.subject import input_infos, opened
@@ -16,14 +17,14 @@ def convert(
     path: options.ModelFile,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="FILE.gir", help="Default: beside the model."),
+        typer.Option("--output", "-o", metavar="FILE", help=".gir (the default) or .onnx."),
     ] = None,
     shape: Annotated[
         list[str] | None,
         typer.Option(metavar="[NAME=]N,N,...", help="Fix the shape of an input with open sizes."),
     ] = None,
 ) -> None:
-    """Save a model as a .gir file."""
+    """Save a model as a .gir or an ONNX file."""
     shapes = options.parse_shapes(shape)
     if "" in shapes:
         shapes[next(iter(read_template(path).inputs), "")] = shapes.pop("")
@@ -31,6 +32,8 @@ def convert(
     file = output or path.with_suffix(".gir")
     if not output and file == path:
         raise typer.BadParameter("it is a .gir file already; name another with -o")
+    if file.suffix.lower() == ".onnx":
+        check_another_file(file, path)
     gi.save(graph, file)
     say(f"wrote {file}")
     for name, info in input_infos(opened(graph)).items():

@@ -1,5 +1,6 @@
 """Writes what commands make."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -24,3 +25,8 @@ def write_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode())
+
+
+def check_another_file(output: Path, model: Path) -> None:
+    if os.path.realpath(output) == os.path.realpath(model):
+        raise InputError(f"{output} is the model itself, which would be lost; name another with -o")

@@ -18,7 +18,8 @@ def _noted(path: Path) -> Path:
 
 
 ModelFile = Annotated[
-    Path, typer.Argument(metavar="MODEL", callback=_noted, help="A .tflite, .onnx or .gir file.")
+    Path,
+    typer.Argument(metavar="MODEL", callback=_noted, help="TFLite, ONNX, Arm NN or .gir."),
 ]
 Inputs = Annotated[
     list[str] | None,

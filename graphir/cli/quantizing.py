@@ -9,10 +9,12 @@ import typer
 import graphir as gi
 from graphir import tools
 from graphir.cli import options
+from graphir.cli.files import check_another_file
 from graphir.cli.terminal import say
 from graphir.errors import error_context
 from graphir.files import read_file
 from graphir.frontends.loading import read_template
+from graphir.frontends.saving import check_suffix
 from graphir.tensor import TensorInfo
 from graphir.tools.batching.folders import find_items
 from graphir.tools.quantizer.samples import Sample, checked_sample
@@ -52,6 +54,8 @@ def quantize(
 ) -> None:
     """Quantize a float model, and report its size, speed and error."""
     file = output or path.with_name(f"{path.stem}_{weights or 'int8'}.gir")
+    check_suffix(file)
+    check_another_file(file, path)
     inputs, shapes = read_template(path).inputs, options.parse_shapes(shape)
     preprocessing = options.parse_preprocessing(mean, scale, bgr)
     samples = []

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import graphir as gi
@@ -34,3 +35,12 @@ def test_the_model_itself_is_not_overwritten(graphir, one_operator, arguments, s
 
     assert graphir("convert", *arguments).status == status
     assert Path(arguments[0]).read_bytes() == before
+
+
+def test_a_model_is_converted_to_onnx_with_its_open_sizes(graphir, one_operator):
+    graphir("convert", one_operator("Neg", {"x": ["n", 3]}))
+
+    assert graphir("convert", "model.gir", "-o", "again.onnx").status == 0
+
+    assert onnx.load("again.onnx").graph.input[0].type.tensor_type.shape.dim[0].dim_param == "n"
+    assert gi.compile("again.onnx", ["ref"])(np.ones((2, 3))).tolist() == [[-1] * 3] * 2

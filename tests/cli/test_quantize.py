@@ -34,10 +34,10 @@ def test_pictures_and_stacked_arrays_calibrate_a_model(graphir, network, tmp_pat
 def test_weights_alone_need_no_samples(graphir):
     gi.save(language_model(), "text.gir")
 
-    report = json.loads(graphir("quantize", "text.gir", "--weights", "int8", "--json").out)
+    report = json.loads(graphir("quantize", "text.gir", "--weights", "int4", "--json").out)
 
-    assert report["weight_bytes"][1] < report["weight_bytes"][0] / 3 and report["samples"] == 0
-    assert not in_float(gi.load("text_int8.gir"))
+    assert report["weight_bytes"][1] < report["weight_bytes"][0] / 4 and report["samples"] == 0
+    assert not in_float(gi.load("text_int4.gir"))
 
 
 @pytest.mark.parametrize(
@@ -56,3 +56,9 @@ def test_bad_samples_are_named_and_nothing_is_written(graphir, network, tmp_path
 
     assert done.status == 1 and message in done.err
     assert not (tmp_path / "net_int8.gir").exists()
+
+
+def test_the_model_itself_is_not_overwritten(graphir, network):
+    done = graphir("quantize", network, "--weights", "int8", "-o", f"./{network}")
+
+    assert done.status == 1 and "is the model itself" in done.err and in_float(gi.load(network))

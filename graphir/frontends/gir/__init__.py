@@ -3,4 +3,3 @@
 from graphir.frontends.gir.container import MAGIC as MAGIC
 from graphir.frontends.gir.reading import read as read
 from graphir.frontends.gir.writing import encoded as encoded
-from graphir.frontends.gir.writing import save as save

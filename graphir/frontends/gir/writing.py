@@ -1,13 +1,10 @@
 """From a Graph to a .gir file."""
 
-import os
-from pathlib import Path
 from typing import Any
 
 import attrs
 
-from graphir.errors import InputError, UnsupportedError, error_context
-from graphir.files import replacing
+from graphir.errors import UnsupportedError, error_context
 from graphir.frontends.gir import container
 from graphir.frontends.gir.fields import Encoder, Fields
 from graphir.frontends.gir.schema import (
@@ -23,25 +20,6 @@ from graphir.graph import Graph
 from graphir.graph.inference import check_reassigned
 from graphir.graph.unsettled import OpenGraph, hints_of
 from graphir.sizes.conditions import strictest
-
-
-def save(graph: Graph, path: str | os.PathLike[str]) -> None:
-    """Writes a Graph as a .gir file, which takes the place of `path` whole or not at all.
-
-    Open sizes stay open.
-    """
-    if not isinstance(graph, Graph):
-        raise InputError(
-            f"save() takes a Graph, from load() or a builder, not a {type(graph).__name__}"
-        )
-    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
-        raise InputError(f"save() takes the path of the file to write, not {path!r}")
-    with error_context(f"cannot save {path}"):
-        if Path(path).suffix.lower() in (".onnx", ".tflite"):
-            raise InputError("graphir writes only its own format; end the name in .gir")
-        pieces = encoded(graph)
-    with replacing(Path(path)) as file:
-        file.writelines(pieces)
 
 
 def encoded(graph: Graph) -> list[memoryview]:

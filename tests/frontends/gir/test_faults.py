@@ -96,7 +96,7 @@ def test_a_failed_save_keeps_the_old_file(path, monkeypatch):
     ("graph", "name", "message"),
     [
         ("model.onnx", "model.gir", "takes a Graph"),
-        (dense(), "model.ONNX", "writes only its own format"),
+        (dense(), "model.TFLite", "does not write .TFLite files"),
         (dense(), "gone/model.gir", "cannot write"),
         (dense(), "", "cannot write"),
     ],
