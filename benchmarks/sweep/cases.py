@@ -379,6 +379,24 @@ def spectra() -> Iterator[Case]:
     )
 
 
+def selections() -> Iterator[Case]:
+    def suppression(d: Data, boxes: int = 1000, classes: int = 4, most: int = 50) -> Call:
+        starts = d.weights(1, boxes, 2)
+        corners = np.concatenate([starts, starts + d.weights(1, boxes, 2) / 8], axis=2)
+        return Call(Fed(corners), d.fed(1, classes, boxes), [most], d.number(0.5), d.number(0.3))
+
+    def regions(d: Data, c: int = 32, boxes: int = 20) -> Call:
+        corners = np.sort(d.weights(boxes, 2, 2) * 28, axis=1).reshape(boxes, 4)
+        sizes = {"output_height": 7, "output_width": 7, "sampling_ratio": 2}
+        return Call(d.fed(1, c, 28, 28), Fed(corners), d.indices(1, boxes), **sizes)
+
+    yield Case("NonMaxSuppression", ["float32"], suppression)
+    yield Case("RoiAlign", FLOATS, regions)
+    yield Case("NonZero", ["bool", "float32"], matrix())
+    yield Case("Compress", FLOATS, lambda d, n=50_000: Call(d.fed(n), d.fed(n, dtype="bool")))
+    yield Case("Unique", ["int64", "float32"], vector(outputs=4))
+
+
 def _code(d: Data) -> tuple[Any, Any]:
     return SCALE, d.number(3)
 
@@ -391,5 +409,15 @@ def _recurrent(gates: int) -> Callable[..., Call]:
     return make
 
 
-FAMILIES = elementwise, movement, indexing, reductions, normalizations, pools, products, spectra
+FAMILIES = (
+    elementwise,
+    movement,
+    indexing,
+    reductions,
+    normalizations,
+    pools,
+    products,
+    spectra,
+    selections,
+)
 CASES = [case for family in FAMILIES for case in family()]

@@ -35,20 +35,32 @@ def concat(script: Script, layer: Concat, y: Tensor, *xs: Tensor) -> None:
 
 
 def pad(script: Script, layer: Pad, y: Tensor, x: Tensor) -> None:
-    if layer.mode != "constant":
-        axes = [axis for axis, pair in enumerate(layer.padding) if any(pair)]
-        moves = []
-        for axis in axes:
-            size = x.info.shape[axis]
-            picks = _sources(script, layer, axis, size, x.info.rank)
-            moves.append(Move(picks, x.view.strides[axis], size))
-        script.store(y.view, script.load(held(x.view, axes, y.info.shape), *moves))
-        return
     script.nests += move(interior(y.view, layer.padding), x.view)
+    if layer.mode != "constant":
+        _repeat_in_borders(script, layer, y.view, x.view)
+        return
     dtype = DType.FLOAT32 if y.info.quantization else y.info.dtype
     filler = script.constant(stored_number(layer.value, dtype), dtype)
     for border in borders(y.view, layer.padding):
         script.store_real(Tensor(border, y.info), filler, "fixed_point")
+
+
+def _repeat_in_borders(script: Script, layer: Pad, y: View, x: View) -> None:
+    """Along an axis whose borders are done, later ones keep to the interior, which is dense."""
+    rank = len(x.shape)
+    axes = [axis for axis, pair in enumerate(layer.padding) if any(pair)]
+    picks = {axis: _sources(script, layer, axis, x.shape[axis], rank) for axis in axes}
+    for axis in axes:
+        (before, after), size = layer.padding[axis], x.shape[axis]
+        own = picks.pop(axis)
+        for start, count in ((0, before), (before + size, after)):
+            border, tables = (
+                y.slice(axis, start, count),
+                {axis: own.slice(axis - rank, start, count)},
+            )
+            moves = [Move(t, x.strides[a], x.shape[a]) for a, t in (tables | picks).items()]
+            script.store(border, script.load(held(x, [axis, *picks], border.shape), *moves))
+        y = y.slice(axis, before, size)
 
 
 def _sources(script: Script, layer: Pad, axis: int, size: int, rank: int) -> View:

@@ -24,6 +24,8 @@ from graphir.kernel.nest import combining, neutral
 from graphir.layers.reduction import ReduceFunction
 from graphir.tensor import DType
 
+_LINE_BYTES, _ROWS_AHEAD = 64, 16
+
 
 class Access(NamedTuple):
     """How a tensor is walked inside a vector."""
@@ -115,8 +117,19 @@ class _Writer:
                     continue
                 total = self._start_total()
                 for here in self._each_inner(pointers):
+                    self._prefetch_strip(here)
                     self._accumulate(total, self._value(here, steps), self.steps)
                 self._store(pointers, steps, self._finish(total.get()))
+
+    def _prefetch_strip(self, pointers: list[Pointer]) -> None:
+        """A core does not foresee the rows of a strip, which may lie pages apart."""
+        kernel = self.kernel
+        if not self.inner or len(pointers) != 2 or kernel.accesses[1].stride != 1:
+            return
+        ahead = pointers[1] + self.inner[-1].strides[1] * _ROWS_AHEAD
+        per_line = _LINE_BYTES // kernel.accesses[1].dtype.itemsize
+        for start in range(0, kernel.lanes, per_line) if kernel.lanes > per_line else ():
+            (ahead + start).prefetch()
 
     def _reduce_lanes(self) -> None:
         code, rows = self.code, self.kernel.rows
