@@ -1,5 +1,7 @@
 """Lets a large model's bytes go once its weights are packed, and reads them again if need be."""
 
+import ctypes
+import gc
 import mmap
 import os
 import weakref
@@ -57,6 +59,11 @@ class _RestingTemplate(Template):
 
     def rest(self) -> None:
         self.awake = None
+        # Graphs are cycles, and those that were made of the file hold its bytes.
+        gc.collect()
+        # glibc keeps what LLVM has freed.
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+            trim(0)
 
 
 def able_to_rest(template: Template, path: Path) -> Template:

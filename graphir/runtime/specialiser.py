@@ -238,11 +238,9 @@ class Specialiser:
             variant.program = program
             # Another program is now unlikely, and this one has its own copy of the weights.
             is_general = self._open_names(case) and not (case.sizes or case.values)
-            if (
-                is_general
-                and isinstance(program, Program)
-                and "ref" not in program.placement.values()
-            ):
+            is_packed = isinstance(program, Program) and "ref" not in program.placement.values()
+            if is_general and is_packed:
+                del graph
                 self.template.rest()
 
     def _open_names(self, case: Case) -> frozenset[str]:
