@@ -112,6 +112,94 @@ class OutputTransform(Kernel):
                                     writer.moved(y + i, x, channel).store(value + bias, lanes)
 
 
+class SignalCut(NamedTuple):
+    """How a window along one axis is cut into `pieces` of `r` taps, for tiles of `m` outputs.
+
+    A tile's outputs are `dilation` apart, so that many tiles interleave to make a run of them.
+    """
+
+    taps: int
+    dilation: int
+    pieces: int
+    r: int
+    m: int
+
+
+class SignalArguments(NamedTuple, Generic[T]):
+    """A block of runs. Transformed values are [position in a tile, tile, piece, channel]."""
+
+    transformed: T
+    position_stride: T
+    runs: T
+    top: T
+    height: T
+
+
+@attrs.frozen(kw_only=True, cache_hash=True)
+class SignalInputTransform(Kernel):
+    """Further arguments: the signal, its row stride, and one row of zeros."""
+
+    cut: SignalCut
+    channels: int
+    pitch: int
+
+    def emit(self, code: KernelEmitter) -> None:
+        a = SignalArguments(*code.integers(len(SignalArguments._fields)))
+        signal_word, x_row, zeros_word = code.integers(3)
+        signal, zeros = code.pointer(signal_word), code.pointer(zeros_word)
+        taps, dilation, pieces, r, m = self.cut
+        transformed, matrix = code.pointer(a.transformed), transforms(m, r).inputs
+
+        def row(top: Reg, index: int) -> Pointer:
+            # The last piece may have taps of zero, whose rows a band need not hold.
+            if index >= m + taps - 1:
+                return zeros
+            y = top + index * dilation
+            inside = (y >= 0) & (y < a.height)
+            return Pointer(code.select(inside, (signal + y * x_row).address, zeros.address))
+
+        for run in code.loop(a.runs):
+            for phase in code.loop(dilation):
+                top = a.top + run * (m * dilation) + phase
+                tile = transformed + (run * dilation + phase) * self.pitch
+                for piece in range(pieces):
+                    rows = [row(top, piece * r + i) for i in range(m + r - 1)]
+                    for channel, count in each_vector(code, self.channels):
+                        place, lanes = tile + (channel + piece * self.channels), range(count)
+                        for value in _apply(matrix, [load_lanes(x + channel, lanes) for x in rows]):
+                            store_lanes(place, lanes, value)
+                            place += a.position_stride
+
+
+@attrs.frozen(kw_only=True, cache_hash=True)
+class SignalOutputTransform(Kernel):
+    """Further arguments: the bias, then the Output's, at the signal's start."""
+
+    cut: SignalCut
+    channels: int
+    pitch: int
+    output: Output
+    has_bias: bool
+
+    def emit(self, code: KernelEmitter) -> None:
+        a = SignalArguments(*code.integers(len(SignalArguments._fields)))
+        biases = code.pointer(code.integers(1)[0])
+        writer, transformed = self.output.writer(code), code.pointer(a.transformed)
+        _, dilation, _, r, m = self.cut
+        for run in code.loop(a.runs):
+            for phase in code.loop(dilation):
+                top = a.top + run * (m * dilation) + phase
+                tile = transformed + (run * dilation + phase) * self.pitch
+                for channel, count in each_vector(code, self.channels):
+                    places = (tile + channel + a.position_stride * i for i in range(m + r - 1))
+                    sums = [load_lanes(place, range(count)) for place in places]
+                    bias = load_lanes(biases + channel, range(count) if self.has_bias else [])
+                    for i, value in enumerate(_apply(transforms(m, r).outputs, sums)):
+                        with code.when((y := top + i * dilation) < a.height):
+                            lanes = [(0, c) for c in range(count)]
+                            writer.moved(y, 0, channel).store(value + bias, lanes)
+
+
 def _apply(matrix: Array, vectors: Sequence[Reg]) -> list[Reg]:
     """matrix @ vectors, sharing work between the two signs of each point."""
     is_square = matrix.shape[0] == matrix.shape[1]

@@ -16,6 +16,7 @@ from graphir.backends.cpu_simd.planning.matrices import Matrices
 from graphir.backends.cpu_simd.planning.operation import Destination, RowOperation, Window, as_image
 from graphir.backends.cpu_simd.planning.phases import phases, take
 from graphir.backends.cpu_simd.planning.rows import lower_rows, row_length
+from graphir.backends.cpu_simd.planning.signal_winograd import SignalWinograd, best_cut
 from graphir.backends.cpu_simd.planning.standalone import Standalone
 from graphir.backends.cpu_simd.planning.subpixels import Subpixels, has_many_phases
 from graphir.backends.cpu_simd.planning.thin_images import (
@@ -165,6 +166,8 @@ class Lowering:
         w: View,
         bias: View | None = None,
     ) -> None:
+        if groups == 1 and self._signal_winograd(window, to, x, w, bias):
+            return
         if is_too_narrow(window, to.image) or is_open_row(x, window, to):
             x, window, to = swap_axes(x, window, to)
             w = w.transpose(SWAP)
@@ -213,6 +216,20 @@ class Lowering:
         given = w if data is None else data
         for piece in fold_long_row(x, window, to):
             self.work.append(Convolution(*piece, given, bias, groups, self.target, self.store))
+
+    def _signal_winograd(
+        self, window: Window, to: Destination, x: View, w: View, bias: View | None
+    ) -> bool:
+        """Plans a convolution of one row or one column by that method, if it pays."""
+        if window.vertical.size == 1:
+            (x, window, to), w = swap_axes(x, window, to), w.transpose(SWAP)
+        if self.exact or w.constant is None:
+            return False
+        if cut := best_cut(self.target, x, window, to.image, self.model_bytes):
+            x, to = self._with_adjacent_channels(x), self._with_known_pitches(to)
+            rest = w.constant, bias and self._dense(bias), cut, self.target, self.store
+            self.work.append(SignalWinograd(x, window, to, *rest))
+        return cut is not None
 
     def _transpose_conv(
         self, layer: TransposeConv, to: Destination, x: View, w: View, bias: View | None = None
