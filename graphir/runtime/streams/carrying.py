@@ -8,6 +8,7 @@ import attrs
 from graphir.errors import GraphirError, InputError
 from graphir.graph import Graph
 from graphir.graph.sizing import conditions_of
+from graphir.runtime.collector import collector_paused
 from graphir.sizes import is_open, substituted, symbols_of
 from graphir.sizes.conditions import solution
 from graphir.template import ValuesNeeded
@@ -118,15 +119,16 @@ class Carrying:
     def _shapes(self) -> tuple[dict[str, Shape], dict[str, Shape]]:
         """The inputs' and the outputs', with one symbol for all sizes that must agree."""
         try:
-            graph = self.open_graph()
+            with collector_paused():
+                return _port_shapes(self.open_graph())
         except (GraphirError, ValuesNeeded):
             return {}, {}  # Some layer needs to know its sizes.
-        solved = solution(conditions_of(graph))
-        inputs, outputs = (
-            {
-                name: tuple(substituted(size, solved) for size in x.shape)
-                for name, x in ports.items()
-            }
-            for ports in (graph.inputs, graph.outputs)
-        )
-        return inputs, outputs
+
+
+def _port_shapes(graph: Graph) -> tuple[dict[str, Shape], dict[str, Shape]]:
+    solved = solution(conditions_of(graph))
+    inputs, outputs = (
+        {name: tuple(substituted(size, solved) for size in x.shape) for name, x in ports.items()}
+        for ports in (graph.inputs, graph.outputs)
+    )
+    return inputs, outputs
