@@ -7,6 +7,7 @@ import graphir as gi
 from graphir.backends.cpu_simd.target import host_instruction_sets
 from tests.frontends.onnx.files import (
     assert_agree,
+    floats,
     ints,
     noise,
     one_operator,
@@ -171,6 +172,15 @@ def test_transposed_convolutions_with_long_strides(image, kernel, groups, option
 def test_convolutions_with_long_windows(options):
     x, w = noise(2, 6, 400), noise(10, 6 // options.get("group", 1), 140)
     assert_like_runtime("cpu_simd", one_operator("Conv", x, w, noise(10), **options), x)
+
+
+@pytest.mark.parametrize(("count", "most", "size"), [(3000, 400, 0.1), (700, 700, 0.9)])
+def test_suppression_of_many_boxes(count, most, size):
+    rng = np.random.default_rng(0)
+    starts, scores = rng.random((1, count, 2), np.float32), rng.random((1, 2, count), np.float32)
+    boxes = np.concatenate([starts, starts + size * rng.random(starts.shape, np.float32)], axis=2)
+    model = one_operator("NonMaxSuppression", boxes, scores, ints(most), floats(0.3), floats(0.2))
+    assert_like_runtime("cpu_simd", model, boxes)
 
 
 def test_a_wide_response_window(each_backend):

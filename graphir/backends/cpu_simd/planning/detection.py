@@ -7,7 +7,11 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
-from graphir.backends.cpu_simd.kernels.suppression import SuppressionArguments, SuppressionKernel
+from graphir.backends.cpu_simd.kernels.suppression import (
+    BLOCK,
+    SuppressionArguments,
+    SuppressionKernel,
+)
 from graphir.backends.cpu_simd.native.calls import Call, Place, Task
 from graphir.backends.cpu_simd.planning.standalone import Standalone
 from graphir.graph import Node
@@ -43,9 +47,12 @@ class _Suppress(Standalone):
 
     def tasks(self, threads: int) -> list[Task]:
         (images, lists, length), limit = self.views[1].shape, self.views[2].shape[2]
+        tops = View.new((length // BLOCK + 1 + _ROW_MULTIPLE,), self.views[1].dtype, local=True)
+        scratch = Place.of(tops), Place.of(View.new((4, limit), self.kernel.box_type, local=True))
         chunks: Task = []
         for image in range(images):
-            words = *(Place.of(x, image * x.strides[0]) for x in self.views), lists, length, limit
+            places = (Place.of(x, image * x.strides[0]) for x in self.views)
+            words = *places, *scratch, lists, length, limit
             chunks.append([Call(self.kernel, SuppressionArguments._make(words))])
         return [chunks]
 
@@ -212,7 +219,7 @@ class _Detection:
         for view in winners:
             script.store(view, script.constant(0, view.dtype))
         rescore = _rescore(self.layer, sigma, scores.dtype, boxes.dtype)
-        kernel = SuppressionKernel(rescore=rescore, box_type=boxes.dtype)
+        kernel = SuppressionKernel(rescore=rescore, box_type=boxes.dtype, is_soft=bool(sigma))
         self.earlier += [*script.nests, _Suppress(kernel, (boxes, rows, *winners))]
         script.nests.clear()
         return winners
