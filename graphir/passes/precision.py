@@ -36,6 +36,7 @@ _GROWING = {
 _SATURATING = {"sigmoid", "hard_sigmoid", "tanh", "erf", "atan", "sign"}
 _SHRINKING = {"sqrt", "rsqrt", "log", "sin", "cos", "div", "Attention"}
 _NEEDING_DIGITS = {"Softmax", "floor", "ceil", "round", "floor_div", "floor_mod", "trunc_mod"}
+_NEEDING_DIGITS |= {"sin", "cos", "tan"}
 
 
 def lower_precision(graph: Graph, backends: Sequence[Backend]) -> bool:
@@ -69,7 +70,7 @@ def _overflow_prone(nodes: Sequence[Node[Layer]]) -> set[Node[Layer]]:
 
 
 def _sensitive(nodes: Sequence[Node[Layer]]) -> set[Node[Layer]]:
-    """What leads from the last product to logits or to whole numbers, which need every digit."""
+    """What leads from the last product to logits, angles or whole numbers, which need every digit."""
     found: set[Node[Layer]] = set()
     for node in reversed(nodes):
         to_integers = isinstance(node.layer, layers.Cast) and node.layer.dtype.is_integer

@@ -36,6 +36,7 @@ class Arguments:
         handles = dict.fromkeys(blocks, len(ports)) | {x: at for at, x in enumerate(ports)}
         words: list[int] = []
         homes, self._ends = [], [0]
+        self._copies: list[tuple[int, int, list[int]]] = []
         for number, launch in enumerate(launches):
             parameters: dict[object, int] = {}
             self.buffers.append([])
@@ -50,6 +51,12 @@ class Arguments:
                 place = known or blocks.get(view.buffer)
                 words.append((place.offset if place else 0) + view.offset * view.dtype.itemsize)
                 homes.append(home)
+            if (
+                launch.is_copy
+                and -1 not in homes[-2:]
+                and len({x.strides for x in launch.views}) == 1
+            ):
+                self._copies.append((number, self._ends[-1], homes[-2:]))
             words += launch.sizes
             homes += [-1] * len(launch.sizes)
             self._ends.append(len(words))
@@ -76,6 +83,14 @@ class Arguments:
     def placed(self, words: Array, offsets: Sequence[int]) -> Array:
         """The words, for handles that start so many bytes into their buffers."""
         return np.asarray(words + np.array([*offsets, 0])[self._homes])
+
+    def idle(self, words: Array, buffers: Sequence[int]) -> set[int]:
+        """The copies whose two ends are one place, if the handles are in buffers of these names."""
+        return {
+            number
+            for number, at, (to, source) in self._copies
+            if words[at] == words[at + 1] and buffers[to] == buffers[source]
+        }
 
     def changes(self, old: Array, new: Array) -> Iterator[tuple[int, int, Array]]:
         """The launches whose `places` differ, with that parameter's position and its value."""

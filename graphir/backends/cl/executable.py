@@ -88,6 +88,7 @@ class Run:
         self._places: list[tuple[int, int]] = []
         self._sizes: Sizes | None = None
         self._words, self._relative = np.full(arguments.length, -1), np.empty(0)
+        self._planned_sizes: list[int] = []
         self._global_sizes: list[int] = []
         self._parts: list[_Calls] = []
         self._faults = _Faults(executable, self._kernels) if executable.fallible else None
@@ -121,8 +122,7 @@ class Run:
         bound: list[Any] = [*handles.inputs, *handles.outputs, *filter(None, [handles.scratch])]
         places = [each.place for each in bound]
         if handles.sizes != self._sizes:
-            self._relative, global_sizes = arguments.at(handles.sizes)
-            self._resize(global_sizes)
+            self._relative, self._planned_sizes = arguments.at(handles.sizes)
             self._sizes = dict(handles.sizes)
             self._point(bound, places)
         elif places != self._places:
@@ -137,6 +137,8 @@ class Run:
         words = arguments.placed(self._relative, [offset for _, offset in places])
         for number, parameter, own in arguments.changes(self._words, words):
             self._kernels[number].set_arg(parameter, own)
+        idle = arguments.idle(words, [buffer for buffer, _ in places])
+        self._resize([0 if at in idle else size for at, size in enumerate(self._planned_sizes)])
         # While a handle lives, no other buffer can have the same address.
         self._bound, self._places, self._words = bound, places, words
 

@@ -1,7 +1,7 @@
 """Which layers share a launch."""
 
 from graphir.graph import Node, Value
-from graphir.kernel.fusion import anchor_of, epilogue_fusion
+from graphir.kernel.fusion import Fused, anchor_of, epilogue_fusion
 from graphir.layers import Attention, Elementwise, Layer, Normalize, Pool, Reshape, Softmax
 from graphir.layers.products import Product
 from graphir.rewrite import Rewriter, rule
@@ -23,7 +23,7 @@ def move_before_reshape(node: Node[Elementwise], edit: Rewriter) -> Value | None
         if reshape is None or value.sole_user is not node or value.shape != node.output.shape:
             continue
         (x,) = reshape.inputs
-        if x.sole_user is not reshape or not _takes_epilogue(anchor_of(x.node)[0]):
+        if x.sole_user is not reshape or not _can_take_more(x.node):
             continue
         shapes = [_shape_beside(each, value.shape, x.shape) for each in node.inputs]
         if x.node.backend == reshape.backend == node.backend and None not in shapes:
@@ -31,6 +31,11 @@ def move_before_reshape(node: Node[Elementwise], edit: Rewriter) -> Value | None
             inputs = [x if each is value else _reshaped(each, shape or ()) for each, shape in pairs]
             return edit.add(node.layer, *inputs).reshape(value.shape)
     return None
+
+
+def _can_take_more(node: Node[Layer]) -> bool:
+    layer, _ = anchor_of(node)
+    return isinstance(layer, Elementwise | Fused) or _takes_epilogue(layer)
 
 
 def _shape_beside(operand: Value, old: Shape, new: Shape) -> Shape | None:

@@ -39,6 +39,8 @@ class Launch:
     fault: str | None = None
     """What the InputError says if the body runs `RAISE_FAULT`."""
     needs_float64: bool = False
+    is_copy: bool = False
+    """Whether it only copies one view to another, and so is left out where they coincide."""
 
     @property
     def views(self) -> list[View]:

@@ -3,11 +3,14 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import attrs
+
 from graphir.backends.cl import heavy
 from graphir.backends.cl.block_products import lower_block_product
 from graphir.backends.cl.device import Device
 from graphir.backends.cl.epilogue import Epilogue
 from graphir.backends.cl.launch import MOST_ELEMENTS
+from graphir.backends.cl.nests import nest_launches
 from graphir.backends.cl.norms import without_norms
 from graphir.backends.cl.plan import Plan
 from graphir.backends.cl.pools import lower_mean, lower_pool, takes_mean, takes_pool
@@ -17,11 +20,13 @@ from graphir.backends.cl.rows import lower_rows, takes_rows
 from graphir.graph import Node, Value
 from graphir.kernel.describe import describe, why_not_described
 from graphir.kernel.fusion import as_fused
+from graphir.kernel.nest import copy
 from graphir.kernel.recurrent import describe_recurrence, has_recurrence
 from graphir.kernel.storage import Storage
 from graphir.kernel.views import View
 from graphir.layers import Attention, Layer, Normalize, Pool, Reduce, Softmax, Transpose
 from graphir.layers.block_weights import BlockProduct
+from graphir.layers.caching import Reuse
 from graphir.layers.products import Product
 from graphir.sizes import is_open
 from graphir.tensor import DType
@@ -36,7 +41,7 @@ def why_not_lowered(node: Node[Layer], device: Device) -> str | None:
     layer, infos = node.layer, [x.info for x in node.inputs]
     if heavy.takes(layer, infos, device) or takes_rows(layer, infos) or has_recurrence(node):
         return None
-    return None if isinstance(node.layer, BlockProduct) else why_not_described(node)
+    return None if isinstance(layer, BlockProduct | Reuse) else why_not_described(node)
 
 
 def lower(node: Node[Layer], storage: Storage, plan: Plan) -> None:
@@ -44,6 +49,9 @@ def lower(node: Node[Layer], storage: Storage, plan: Plan) -> None:
         lower_recurrence(describe_recurrence(node, storage), plan)
     elif isinstance(node.layer, BlockProduct):
         lower_block_product(node.layer, node, storage, plan)
+    elif isinstance(node.layer, Reuse):
+        move = copy(storage.write(node.output), storage.read(*node.inputs))
+        plan.add(*(attrs.evolve(x, is_copy=True) for x in nest_launches(move, plan.device)))
     elif not (len(node.outputs) == 1 and _lower_by_hand(node, storage, plan)):
         plan.add(*describe(node, storage, plan.options.exact))
 

@@ -15,7 +15,7 @@ from graphir.backends.cl.teams import team_totals
 from graphir.kernel.formula import identity
 from graphir.kernel.loops import Loop, loops_over
 from graphir.kernel.nest import OUTPUT, Lookup, Nest, combining, neutral, reduce
-from graphir.kernel.views import View
+from graphir.kernel.views import COUNTING, View
 from graphir.multiples import ceil_div
 from graphir.sizes import typical
 from graphir.tensor import DType
@@ -75,12 +75,16 @@ class _Walk:
         self, code: Code, index: Sequence[Term], width: int, output: Tensor | None = None
     ) -> tuple[list[Term], Tensor | None]:
         """A run of results, and the output after its lookups."""
-        tensors = {at: code.read(view, "x") for at, view in enumerate(self.operands)}
+        views = enumerate(self.operands)
+        tensors = {at: code.read(view, "x") for at, view in views if view.buffer is not COUNTING}
         tensors |= {OUTPUT: output} if output else {}
         picks = [self._pick(code, each, tensors, index) for each in self.nest.lookups]
         for lookup, pick in zip(self.nest.lookups, picks, strict=True):
             tensors[lookup.operand] = tensors[lookup.operand].moved(pick, lookup.stride)
-        runs = [tensors[at].run(index, width) for at in range(len(self.operands))]
+        runs = [
+            tensors[at].run(index, width) if at in tensors else _counted(view, index, width)
+            for at, view in enumerate(self.operands)
+        ]
         lanes = ([run[lane] for run in runs] for lane in range(width))
         return [compute(code, self.nest.formula, *each) for each in lanes], tensors.get(OUTPUT)
 
@@ -97,6 +101,13 @@ class _Walk:
                 code.line("RAISE_FAULT;")
                 pick.set(0)
         return code.let(pick.cast("int"), "picked")
+
+
+def _counted(view: View, index: Sequence[Term], width: int) -> list[Term]:
+    """A run of the view whose elements are their own offsets."""
+    steps = (at.cast("long") * stride for at, stride in zip(index, view.strides, strict=True))
+    first = sum(steps, index[0].code.term(view.offset, "long"))
+    return [first + lane * view.strides[-1] for lane in range(width)]
 
 
 def _new_code(device: Device) -> Code:

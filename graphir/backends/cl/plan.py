@@ -7,13 +7,18 @@ import attrs
 
 from graphir.backends.base import Options
 from graphir.backends.cl.device import Device
+from graphir.backends.cl.epilogue import Epilogue
 from graphir.backends.cl.launch import Launch
-from graphir.backends.cl.nests import nest_launches
+from graphir.backends.cl.nests import nest_launches, reduction_launches
 from graphir.backends.cl.norms import Norm
 from graphir.kernel.describe import reshaped
+from graphir.kernel.formula import Formula, operand
 from graphir.kernel.nest import Nest, compute, copy
-from graphir.kernel.views import Buffer, View
-from graphir.tensor import Shape
+from graphir.kernel.views import COUNTING, Buffer, View
+from graphir.tensor import DType, Shape
+
+_NARROWING = Formula.of(operand(0).cast(DType.FLOAT16))
+_WIDENING = Formula.of(operand(0, DType.FLOAT16).cast(DType.FLOAT32))
 
 
 @attrs.define
@@ -35,7 +40,8 @@ class Plan:
     _maps: dict[Buffer, tuple[Nest, Launch]] = attrs.Factory(dict)
 
     def add(self, *work: Launch | Nest) -> None:
-        for each in work:
+        for given in work:
+            each = self._with_casts_inside(given) if isinstance(given, Nest) else given
             new = nest_launches(each, self.device) if isinstance(each, Nest) else [each]
             self.launches += new
             self.layers |= dict.fromkeys(new, self.layer)
@@ -54,15 +60,19 @@ class Plan:
         return kept[::-1]
 
     def recipe(self, x: View) -> Nest | None:
-        """The element-wise nest that made all of x, in x's shape, if it would still give that."""
+        """The element-wise nest that made all of x, in x's shape."""
         if x.buffer not in self._maps or not is_whole(x):
             return None
-        nest, launch = self._maps[x.buffer]
+        nest, _ = self._maps[x.buffer]
         operands = [view for each in nest.operands if (view := each.reshape(x.shape))]
-        changed = {view.buffer for later in self._after(launch) for view in later.writes.values()}
-        if x.dtype is not nest.output.dtype or any(view.buffer in changed for view in operands):
+        if x.dtype is not nest.output.dtype:
             return None
         return compute(x, nest.formula, *operands) if len(operands) == len(nest.operands) else None
+
+    def unrounded(self, x: View) -> View:
+        """The float32 tensor that x was cast from, if there is one. Otherwise x."""
+        made = self.recipe(x)
+        return made.operands[0] if made and made.formula == _NARROWING else x
 
     def take_over(self, x: View) -> bool:
         """Drops the launch of x's recipe, unless x has been read. The caller must then write x."""
@@ -72,6 +82,10 @@ class Plan:
         self.launches.remove(launch)
         del self._maps[x.buffer]
         return True
+
+    def reduce(self, nest: Nest, to: Epilogue) -> None:
+        """The epilogue, whose views have the nest's shape, stands for the nest's output."""
+        self.add(*reduction_launches(self._with_casts_inside(nest), to, self.device))
 
     def reshape(self, x: View, shape: Shape) -> View:
         """x in another shape, copied if its strides cannot express that. Not for an output."""
@@ -88,6 +102,20 @@ class Plan:
         self.add(copy(dense := View.new(x.shape, x.dtype), x))
         return dense
 
+    def _with_casts_inside(self, nest: Nest) -> Nest:
+        """It reads what its operands were converted from."""
+        looked_up = {at for x in nest.lookups for at in (x.operand, x.index_operand)}
+        views, terms = list(nest.operands), []
+        for at, view in enumerate(nest.operands):
+            made, term = self.recipe(view), operand(at, view.dtype)
+            if made and at not in looked_up and made.formula in (_NARROWING, _WIDENING):
+                (views[at],) = made.operands
+                term = made.formula(operand(at, views[at].dtype))
+            terms.append(term)
+        if tuple(views) == nest.operands:
+            return nest
+        return attrs.evolve(nest, formula=Formula.of(nest.formula(*terms)), operands=tuple(views))
+
     def _after(self, launch: Launch) -> Iterable[Launch]:
         return itertools.takewhile(lambda later: later is not launch, reversed(self.launches))
 
@@ -100,4 +128,5 @@ def is_whole(x: View) -> bool:
 def _is_plain_map(nest: Nest) -> bool:
     is_in_place = any(x.buffer is nest.output.buffer for x in nest.operands)
     is_plain = not (nest.reduce or nest.lookups or nest.ordered or is_in_place)
-    return is_plain and is_whole(nest.output)
+    counts = any(x.buffer is COUNTING for x in nest.operands)
+    return is_plain and not counts and is_whole(nest.output)

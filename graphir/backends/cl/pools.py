@@ -9,7 +9,6 @@ import numpy as np
 from graphir.backends.cl.emitter import dividing
 from graphir.backends.cl.epilogue import Epilogue
 from graphir.backends.cl.formulas import compute
-from graphir.backends.cl.nests import reduction_launches
 from graphir.backends.cl.plan import Plan
 from graphir.backends.cl.sliding import Sliding
 from graphir.backends.cl.syntax import value_type
@@ -17,7 +16,7 @@ from graphir.backends.cl.windows import Slide
 from graphir.kernel import functions as fn
 from graphir.kernel.casts import convert, widen
 from graphir.kernel.descriptions.sliding import overlaps_much, window_counts
-from graphir.kernel.formula import Expr, Formula, operand
+from graphir.kernel.formula import Expr, operand
 from graphir.kernel.nest import combining, neutral, reduce
 from graphir.kernel.quantized.codes import Encoding, has_one_scale
 from graphir.kernel.quantized.products import Parameters, pooled_maximum, pooled_mean
@@ -30,7 +29,6 @@ from graphir.tensor import DType, Shape, TensorInfo
 
 # A larger window is shared among work-items, if it never leaves the image.
 _MOST_TAPS_ALONE = 32
-_WIDENING = Formula.of(widen(operand(0, DType.FLOAT16)))
 
 
 def takes_pool(layer: Pool, x: TensorInfo) -> bool:
@@ -88,7 +86,7 @@ def _combine(
         within = range(len(shape), len(strides))
         nest = reduce(totals.insert_axes(len(shape), len(taps)), function, within, cells, expr=term)
         to = to.map(lambda view: view.insert_axes(len(shape), len(taps)).broadcast(cells.shape))
-        plan.add(*reduction_launches(nest, to, plan.device))
+        plan.reduce(nest, to)
         return
     width = dividing(8 if x.dtype.itemsize <= 2 else 4, shape[-1])
     sliding = Sliding(to, windows, 1, width, plan.device)
@@ -96,13 +94,10 @@ def _combine(
     sums = [code.variable(value_type(dtype), neutral(function, dtype)) for _ in range(width)]
     for tap in sliding.taps():
         ((index, exists),) = sliding.sources(tap)
-        with code.when(exists):
-            for total, value in zip(
-                sums, source.run([*index, sliding.channel], width), strict=True
-            ):
-                total.set(
-                    compute(code, combining(function, dtype), total, compute(code, term, value))
-                )
+        values = source.run_or_zeros([*index, sliding.channel], width, exists)
+        for total, value in zip(sums, values, strict=True):
+            more = compute(code, combining(function, dtype), total, compute(code, term, value))
+            total.set(code.select(exists, more, total))
     plan.add(sliding.launch("pool", [sums]))
 
 
@@ -115,9 +110,7 @@ def lower_mean(layer: Reduce, views: Sequence[View], to: Epilogue, plan: Plan) -
     (x,), axes = views, sorted(layer.axes)
     for axis in () if layer.keep_dims else axes:
         to = to.map(partial(View.insert_axes, position=axis))
-    made = plan.recipe(x)
-    source = made.operands[0] if made and made.formula == _WIDENING else x
-    term = widen(operand(0, source.dtype))
-    nest = reduce(View.new(to.output.shape, term.dtype), "mean", axes, source, expr=term)
+    term = widen(operand(0, x.dtype))
+    nest = reduce(View.new(to.output.shape, term.dtype), "mean", axes, x, expr=term)
     to = to.after(convert(operand(0, term.dtype), x.dtype)).map(lambda v: v.broadcast(x.shape))
-    plan.add(*reduction_launches(nest, to, plan.device))
+    plan.reduce(nest, to)

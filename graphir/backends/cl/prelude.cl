@@ -161,3 +161,38 @@ static inline int add_byte_products(int sum, uint x, uint y) {
     return sum + products.x + products.y + products.z + products.w;
 #endif
 }
+
+// Reads only what is there. A branch would keep NVIDIA's compiler from starting loads together.
+#ifdef HAS_PTX
+#define LOAD_IF(number, load) "{ .reg .pred p; setp.ne.s32 p, %" #number ", 0; @p ld.global.nc." load "; }"
+static inline ushort ushort_if(int is_there, global const ushort* from) {
+    ushort x = 0;
+    asm(LOAD_IF(2, "b16 %0, [%1]") : "+h"(x) : "l"(from), "r"(is_there));
+    return x;
+}
+static inline uint uint_if(int is_there, global const uint* from) {
+    uint x = 0;
+    asm(LOAD_IF(2, "b32 %0, [%1]") : "+r"(x) : "l"(from), "r"(is_there));
+    return x;
+}
+static inline uint2 uint2_if(int is_there, global const uint2* from) {
+    uint x = 0, y = 0;
+    asm(LOAD_IF(3, "v2.b32 {%0, %1}, [%2]") : "+r"(x), "+r"(y) : "l"(from), "r"(is_there));
+    return (uint2)(x, y);
+}
+static inline uint4 uint4_if(int is_there, global const uint4* from) {
+    uint x = 0, y = 0, z = 0, w = 0;
+    asm(LOAD_IF(5, "v4.b32 {%0, %1, %2, %3}, [%4]")
+        : "+r"(x), "+r"(y), "+r"(z), "+r"(w) : "l"(from), "r"(is_there));
+    return (uint4)(x, y, z, w);
+}
+#else
+#define LOAD_IF(kind) \
+    static inline kind kind##_if(int is_there, global const kind* from) { \
+        return is_there ? *from : (kind)0; \
+    }
+LOAD_IF(ushort)
+LOAD_IF(uint)
+LOAD_IF(uint2)
+LOAD_IF(uint4)
+#endif

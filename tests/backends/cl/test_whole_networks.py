@@ -7,6 +7,7 @@ import pytest
 
 import graphir as gi
 from graphir import layers
+from graphir.backends.cl.device import Device
 from tests.backends.cl.heavy.networks import Net
 
 BLOCKS, WIDTH, HEADS = 2, 32, 2
@@ -101,3 +102,25 @@ def test_a_transformer_takes_few_launches(launches, precision, norm_first, each_
 def test_a_cnn(precision):
     graph = cnn(2, 19, 22)
     check(gi.compile(graph, ["cl"], precision=precision), graph, picture(2, 19, 22), precision)
+
+
+@pytest.mark.parametrize(
+    ("graph", "feeds"),
+    [
+        (
+            transformer("batch", "length", False),
+            [tokens(1, 5), tokens(3, 70), tokens(2, 1)],
+        ),
+        (
+            cnn("batch", "height", "width"),
+            [picture(1, 9, 30), picture(3, 41, 17), picture(0, 8, 8)],
+        ),
+    ],
+    ids=["transformer", "cnn"],
+)
+def test_a_new_size_builds_nothing(monkeypatch, graph, feeds):
+    model = gi.compile(graph, ["cl"], precision="float16")
+    check(model, graph, feeds[0], "float16")
+    monkeypatch.delattr(Device, "build")
+    for each in feeds[1:]:
+        check(model, graph, each, "float16")

@@ -55,7 +55,9 @@ class Code:
         )
 
     def read(self, view: View, name: str) -> Tensor:
-        self._reads[name := f"{name}{len(self._reads)}"] = view
+        new = f"{name}{len(self._reads)}"
+        name = next((known for known, its in self._reads.items() if its == view), new)
+        self._reads[name] = view
         return Tensor(view, Pointer(self, "global const", stored_type(view.dtype), name))
 
     def write(self, view: View, name: str) -> Tensor:
@@ -65,10 +67,7 @@ class Code:
     def table(self, entries: Array) -> Tensor:
         """A short constant, which is one argument however often it is asked for."""
         key = entries.dtype, entries.tobytes()
-        if key not in self._scopes[0]:
-            self._scopes[0][key] = self.read(View.of(entries), "table")
-        known: Tensor = self._scopes[0][key]
-        return known
+        return self.read(self._scopes[0].setdefault(key, View.of(entries)), "table")
 
     def local(self, kind: str, count: int, name: str, alignment: int = 16) -> Pointer:
         name = self._name(name)
@@ -92,7 +91,7 @@ class Code:
             return value
         if is_open(value):
             size: Any = value
-            argument = Term(self, "int", f"((int)places.sizes[{len(self._sizes)}])")
+            argument = Term(self, "long", f"places.sizes[{len(self._sizes)}]")
             return self._sizes.setdefault(size, argument).cast(kind)
         if kind == "int":
             return Term(self, kind, "0", int(value))

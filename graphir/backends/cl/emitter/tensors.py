@@ -13,6 +13,7 @@ from graphir.tensor import DType
 
 Fetched: TypeAlias = Callable[[], list[Term]]
 """Gives values whose loads are under way. Work that goes before the call hides the wait."""
+_WORDS = {1: "uchar", 2: "ushort", 4: "uint", 8: "uint2", 16: "uint4"}
 
 
 def dividing(most: int, *sizes: int) -> int:
@@ -48,17 +49,23 @@ class Tensor:
         view = attrs.evolve(self.view, offset=dividing(16, self.view.offset, stride))
         return Tensor(view, self.start + count * stride)
 
-    def bits(self, offset: Term, kind: str) -> Term:
-        """What lies at an offset that is aligned for `kind`."""
-        return (self.start + offset).cast(kind)[0]
+    def bits(self, offset: Term, width: int, is_there: Test = True) -> Term:
+        """An element or an aligned vector, as unsigned words. What is not there reads as zeros."""
+        kind = _WORDS[width * self.view.dtype.itemsize]
+        code, source = self.start.code, (self.start + offset).cast(kind)
+        if not isinstance(is_there, Term) or kind == "uchar":
+            return code.select(is_there, source[0], 0)
+        return code.call(kind, f"{kind}_if", is_there, source)
 
-    def load(self, offset: Term, width: int = 1) -> Term:
-        """An element, or an aligned vector."""
-        code, suffix = self.start.code, _suffix(width)
-        if self.view.dtype is DType.FLOAT16:
-            return _widened(self.bits(offset, _packed_halves(width)), width)
-        stored = self.bits(offset, self.start.kind + suffix)
-        if self.view.dtype is DType.BFLOAT16:
+    def load(self, offset: Term, width: int = 1, is_there: Test = True) -> Term:
+        """As `bits`, but as numbers."""
+        code, dtype, suffix = self.start.code, self.view.dtype, _suffix(width)
+        if dtype is DType.FLOAT16:
+            return _widened(self.bits(offset, width, is_there), width)
+        stored: Term = (self.start + offset).cast(self.start.kind + suffix)[0]
+        if is_there is not True:
+            stored = self.bits(offset, width, is_there).bits(stored.kind)
+        if dtype is DType.BFLOAT16:
             words = code.call(f"uint{suffix}", f"convert_uint{suffix}", stored)
             return (words << 16).bits(f"float{suffix}")
         return stored
@@ -77,12 +84,9 @@ class Tensor:
         return self.fetch(index, width)()
 
     def run_or_zeros(self, index: Sequence[Index], width: int, is_there: Test) -> list[Term]:
-        """An aligned vector, which is read only if it is there."""
-        code, at = self.start.code, self.offset(index)
-        if self.view.dtype is not DType.FLOAT16:
-            return code.let(code.select(is_there, self.load(at, width), 0), "loaded").lanes
-        bits = code.select(is_there, self.bits(at, _packed_halves(width)), 0)
-        return code.let(_widened(bits, width), "wide").lanes
+        at, step, vector = self.offset(index), self.view.strides[-1], vector_width(self.view, width)
+        pieces = (self.load(at + lane * step, vector, is_there) for lane in range(0, width, vector))
+        return [value for piece in pieces for value in self.start.code.let(piece, "loaded").lanes]
 
     def store(self, index: Sequence[Index], run: Sequence[Term]) -> None:
         code, dtype = self.start.code, self.view.dtype
@@ -92,7 +96,7 @@ class Tensor:
             values = run[lane : lane + width]
             if dtype is DType.FLOAT16:
                 function = f"narrow{width}" if width > 1 else "float16_bits"
-                stored = code.call(_packed_halves(width), function, code.vector(values))
+                stored = code.call(_WORDS[2 * width], function, code.vector(values))
             elif dtype is DType.BFLOAT16:
                 stored = code.vector([code.call("ushort", "bfloat16_bits", x) for x in values])
             else:
@@ -105,16 +109,12 @@ class Tensor:
             values = code.once(key, lambda: code.let(self.load(offset, width), "loaded"))
             return lambda: values.lanes
         # Halves wait as they are, in half the registers.
-        bits = code.once(key, lambda: code.let(self.bits(offset, _packed_halves(width)), "halves"))
+        bits = code.once(key, lambda: code.let(self.bits(offset, width), "halves"))
         return lambda: code.once(str(bits), lambda: code.let(_widened(bits, width), "wide")).lanes
 
 
 def _suffix(width: int) -> str:
     return str(width) if width > 1 else ""
-
-
-def _packed_halves(width: int) -> str:
-    return f"uint{_suffix(width // 2)}" if width > 1 else "ushort"
 
 
 def _widened(bits: Term, width: int) -> Term:

@@ -18,6 +18,8 @@ from graphir.tensor import Array
 # What a compute unit shares among its resident work-groups.
 _REGISTERS, _LOCAL_BYTES = 65536, 228 * 1024
 _SCHEDULERS, _WARP = 4, 32
+ALONE_FROM_BYTES = _LOCAL_BYTES // 2 - 2048
+"""A group with this much local memory has a compute unit to itself."""
 
 
 @attrs.frozen(kw_only=True)
@@ -62,13 +64,65 @@ class Costs(NamedTuple):
     spilled_sum: float
     launch: float
     """A work-group's start and end."""
-    statistic: float = 25
-    instruction: float = 0
+    statistic: float
+    """The instructions that add a chunk to its row's sums."""
+    instruction: float
+    """One more instruction of the epilogue, for each result."""
+    overlap: float
+    """The share of its start that a group pays for each further tile, if it stays for them."""
+    stage: float
+    """Starting the copies of one more step ahead."""
+    drain: float
+    """For each byte of a step, if it cannot overlap the one before."""
+    traffic: float
+    """For each byte of the tensors, of those that fall to a compute unit."""
 
 
-ON_ITEMS = Costs(21, 0.4, 0.7, 4, 28, 0.6, 0.036, 1.1, 410, 0.84, 0.054, 0.074, 3500)
-ON_WARPS = Costs(10, 2, 4.6, 6, 21, 3, 0.022, 0.34, 700, 0.8, 0.08, 0.035, 3300, 25, 0.008)
-ON_WARPGROUPS = Costs(7, 0, 3, 4, 40, 3, 0.02, 0.34, 700, 0.8, 0.08, 0.0, 3300, 25, 0.008)
+ON_ITEMS = Costs(
+    21, 0.4, 0.7, 4, 28, 0.6, 0.036, 1.1, 410, 0.84, 0.054, 0.074, 3500, 0, 0, 1, 0, 0, 0
+)
+ON_WARPS = Costs(
+    block=8.9,
+    read=1.6,
+    copy=1.3,
+    window_load=22,
+    step=41,
+    local_read=5.2,
+    byte=0.02,
+    row=0.53,
+    latency=820,
+    stall=0.95,
+    result=0.0075,
+    spilled_sum=0.14,
+    launch=5400,
+    statistic=61,
+    instruction=0.00085,
+    overlap=1,
+    stage=110,
+    drain=0.022,
+    traffic=0.086,
+)
+ON_WARPGROUPS = Costs(
+    block=0.39,
+    read=0.002,
+    copy=11,
+    window_load=33,
+    step=130,
+    local_read=4.2,
+    byte=0.017,
+    row=0.34,
+    latency=2400,
+    stall=0.13,
+    result=0.15,
+    spilled_sum=0.002,
+    launch=2400,
+    statistic=55,
+    instruction=0.0023,
+    overlap=1.4,
+    stage=660,
+    drain=0.0069,
+    traffic=0.078,
+)
 
 
 class Table(NamedTuple):
@@ -140,10 +194,30 @@ def _estimate(tile: Table, work: Work, units: int, usual: Costs, warpgroups: Cos
     registers = np.minimum(np.where(tile.is_warpgroups, 1, 1.5) * sums + 48, 255) * tile.items
     local_bytes = np.minimum(tile.stages, steps) * (tile.rows + tile.columns) * line_bytes + 2048
     resident = np.minimum(_REGISTERS // registers, _LOCAL_BYTES // local_bytes)
-    wait = _slowest(instructions * cost.stall, cost.latency / (tile.stages - 1))
-    alone = cost.launch + steps * wait + finish * _SCHEDULERS / warps
+    ahead = np.maximum(tile.stages - 1 - tile.is_warpgroups, 1)
+    # With one spare slot, warpgroups must finish a step before the next copies can start.
+    latency = cost.latency / ahead * np.where(tile.is_warpgroups * (tile.stages > 2), 0.6, 1)
+    latency += (
+        tile.is_warpgroups
+        * (tile.stages == 2)
+        * line_bytes
+        * (tile.rows + tile.columns)
+        * cost.drain
+    )
+    wait = _slowest(instructions * cost.stall, latency)
     each = np.ceil(groups / units)
-    return _slowest(each * (steps * step + finish), np.ceil(each / resident) * alone)
+    waves, stays = np.ceil(each / resident), (resident == 1) * (tile.slices == 1)
+    starts = (cost.launch + np.minimum(ahead, steps) * cost.stage) * (
+        waves - stays * (waves - 1) * (1 - cost.overlap)
+    )
+    waits = starts + waves * (steps * wait + finish * _SCHEDULERS / warps)
+    moved = work.batch * (
+        work.rows * (work.columns + work.depth / (1 + 3 * work.has_windows))
+        + work.columns * work.depth
+    )
+    return _slowest(
+        each * (steps * step + finish), waits, moved * by.held.itemsize * cost.traffic / units
+    )
 
 
 def _slowest(*times: Array) -> Array:

@@ -12,8 +12,8 @@ from graphir.backends.cl.device import Device
 from graphir.backends.cl.epilogue import Epilogue
 from graphir.backends.cl.heavy import attention
 from graphir.backends.cl.heavy.depthwise import Depthwise
-from graphir.backends.cl.heavy.jobs import tunable
-from graphir.backends.cl.heavy.matrices import Matrix
+from graphir.backends.cl.heavy.jobs import bands, tunable
+from graphir.backends.cl.heavy.matrices import Matrix, transposed
 from graphir.backends.cl.heavy.multipliers import ITEMS, multiplier_for
 from graphir.backends.cl.heavy.product import Product
 from graphir.backends.cl.heavy.row_sums import CodeSum, Moments, Statistic
@@ -25,7 +25,7 @@ from graphir.backends.cl.windows import Phase, Slide, phases, slides
 from graphir.kernel.formula import identity, operand
 from graphir.kernel.views import View
 from graphir.layers import Attention, Conv, FullyConnected, Layer, MatMul, TransposeConv
-from graphir.sizes import typical
+from graphir.sizes import is_open
 from graphir.tensor import Array, DType, TensorInfo
 
 # Each phase of a transposed convolution is a kernel to build. More than these are one kernel.
@@ -64,7 +64,13 @@ def lower(layer: Layer, inputs: Sequence[View], to: Epilogue, plan: Plan) -> Non
     The inputs may have any strides.
     """
     if isinstance(layer, Attention):
-        plan.add(attention.launch(layer, inputs, to, plan.device))
+        # A float32 cache is read where it lies.
+        q, k, v, *limits = inputs
+        plan.add(
+            *attention.launches(
+                layer, [q, plan.unrounded(k), plan.unrounded(v), *limits], to, plan.device
+            )
+        )
     else:
         x, weights, *bias = inputs
         _Lowering(plan).product(layer, x, weights, _with_bias(to, *bias))
@@ -138,16 +144,15 @@ class _Lowering:
                 a = Matrix(attrs.evolve(a.view, buffer=norm.x.buffer))
             b = _packed(known, by_depth=multiplier_for(b.dtype, device) is not ITEMS)
         a, b = attrs.evolve(a, filler=self.x_zero), b.broadcast((*a.batch, *b.shape[-2:]))
-        self.plan.add(tunable(Product(a, b, to, device, statistic)))
+        for band in bands(a.rows, device):
+            self.plan.add(tunable(Product(a, b, to, device, statistic, band)))
 
     def _norm_to_fold(self, a: Matrix, weights: Array) -> Norm | None:
         norm = self.plan.norms.get(a.view.buffer)
         if norm is None or a.slides or math.prod(a.batch) != 1 or not is_whole(a.view):
             return None
-        is_cheap = (
-            typical(a.rows) * weights.shape[-1]
-            <= _MOST_RESULTS_WITH_NORM * self.plan.device.compute_units
-        )
+        most_rows = _MOST_RESULTS_WITH_NORM * self.plan.device.compute_units // weights.shape[-1]
+        is_cheap = is_open(a.rows) or a.rows <= most_rows
         return norm if is_cheap and a.columns == norm.x.shape[-1] else None
 
     def _convolve_phase(
@@ -197,8 +202,8 @@ def _packed(weights: Array, by_depth: bool) -> View:
     lines = weights.swapaxes(-1, -2) if by_depth else weights
     if short := -lines.shape[-1] % (16 if weights.itemsize == 1 else 8):
         lines = np.pad(lines, [*[(0, 0)] * (lines.ndim - 1), (0, short)])
-    view, rank = View.of(np.ascontiguousarray(lines)), lines.ndim
-    return view.transpose((*range(rank - 2), rank - 1, rank - 2)) if by_depth else view
+    view = View.of(np.ascontiguousarray(lines))
+    return transposed(view) if by_depth else view
 
 
 def _groups_first(view: View, groups: int) -> View:

@@ -82,6 +82,11 @@ class Matrix:
         return (*(slide.taps for slide in self.slides), self.view.shape[-1])
 
 
+def transposed(matrices: View) -> View:
+    rank = len(matrices.shape)
+    return matrices.transpose((*range(rank - 2), rank - 1, rank - 2))
+
+
 @attrs.frozen
 class Slots:
     """Tiles in local memory, each of `rows` by `across` chunks.
@@ -224,13 +229,17 @@ class Stage:
 
     def _read(self, chunk: _Chunk) -> Term:
         code, width, dtype = self._code, self._width, self.matrix.view.dtype
-        is_converted = DType.FLOAT32 in (dtype, self.held)
-        raw = ("ushort" if dtype is DType.FLOAT16 else "uchar") + (str(width) if width > 1 else "")
         pieces = []
         for offset, is_there in chunk.pieces:
-            value = (
-                self._tensor.load(offset, width) if is_converted else self._tensor.bits(offset, raw)
-            )
-            pieces.append(code.select(all_of([chunk.is_due, is_there]), value, self.matrix.filler))
+            is_read = all_of([chunk.is_due, is_there])
+            if DType.FLOAT32 in (dtype, self.held):
+                pieces.append(self._tensor.load(offset, width, is_read))
+            elif filler := self.matrix.filler % 256:
+                bits = self._tensor.bits(offset, width)
+                pieces.append(
+                    code.select(is_read, bits, filler * 0x01010101 % 256 ** min(width, 4))
+                )
+            else:
+                pieces.append(self._tensor.bits(offset, width, is_read))
         whole = code.vector(pieces)
         return code.call(CHUNK, "narrow8", whole) if whole.kind == "float8" else whole.bits(CHUNK)

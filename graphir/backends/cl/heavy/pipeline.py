@@ -1,6 +1,7 @@
 """Overlaps the copying of a product's tiles with the multiplying of earlier ones."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from graphir.backends.cl import ptx
 from graphir.backends.cl.emitter import Code, Term
@@ -8,21 +9,19 @@ from graphir.backends.cl.heavy.matrices import Stage
 from graphir.sizes import is_open
 
 
+class Feed(NamedTuple):
+    stage: Stage
+    corner: Callable[[Term], tuple[Term, Term]]
+    """The row and the column at which a step's tile starts."""
+
+
 class Pipeline:
     """Keeps the copies of tiles `ahead` steps before the products. Fetches are one step ahead."""
 
-    def __init__(
-        self,
-        code: Code,
-        stages: Sequence[Stage],
-        corner: Callable[[Stage, Term], tuple[Term, Term]],
-        steps: int,
-        slots: int,
-        lag: int,
-    ) -> None:
-        self._code, self._corner, self._steps, self._slots = code, corner, steps, slots
-        self._copied = [stage for stage in stages if stage.is_async]
-        self._fetched = [stage for stage in stages if not stage.is_async]
+    def __init__(self, code: Code, feeds: Sequence[Feed], steps: int, slots: int, lag: int) -> None:
+        self._code, self._steps, self._slots = code, steps, slots
+        self._copied = [feed for feed in feeds if feed.stage.is_async]
+        self._fetched = [feed for feed in feeds if not feed.stage.is_async]
         self.ahead = slots - 1 - lag
 
     def fill(self) -> None:
@@ -39,15 +38,15 @@ class Pipeline:
             ptx.await_copy_groups(self._code, but=self.ahead - 1)
 
     def start_copies(self, step: Term) -> None:
-        for stage in self._copied if self._may_exist(step) else ():
-            stage.start_copy(step % self._slots, *self._corner(stage, step), step < self._steps)
+        for stage, corner in self._copied if self._may_exist(step) else ():
+            stage.start_copy(step % self._slots, *corner(step), step < self._steps)
         if self._copied:
             ptx.end_copy_group(self._code)
 
     def fetch(self, step: Term) -> list[Callable[[], None]]:
-        stages = self._fetched if self._may_exist(step) else ()
+        feeds = self._fetched if self._may_exist(step) else ()
         return [
-            x.fetch(step % self._slots, *self._corner(x, step), step < self._steps) for x in stages
+            x.fetch(step % self._slots, *corner(step), step < self._steps) for x, corner in feeds
         ]
 
     def _may_exist(self, step: Term) -> bool:

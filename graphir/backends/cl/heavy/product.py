@@ -11,21 +11,22 @@ from collections.abc import Sequence
 import attrs
 
 from graphir.backends.cl.device import Device
-from graphir.backends.cl.emitter import Code, Pointer, Term, vector_width
+from graphir.backends.cl.emitter import Code, Term, vector_width
 from graphir.backends.cl.epilogue import Epilogue
 from graphir.backends.cl.heavy import trials
-from graphir.backends.cl.heavy.costs import Work, ranked_tiles
-from graphir.backends.cl.heavy.matrices import CHUNK, CHUNK_BYTES, Matrix, Slots, Stage
+from graphir.backends.cl.heavy.costs import ALONE_FROM_BYTES, Work, ranked_tiles
+from graphir.backends.cl.heavy.jobs import Band
+from graphir.backends.cl.heavy.matrices import CHUNK, CHUNK_BYTES, Matrix, Slots, Stage, transposed
 from graphir.backends.cl.heavy.multipliers import ITEMS, Multiplier, multiplier_for
-from graphir.backends.cl.heavy.pipeline import Pipeline
-from graphir.backends.cl.heavy.results import Results
+from graphir.backends.cl.heavy.pipeline import Feed, Pipeline
+from graphir.backends.cl.heavy.results import Corner, Results
 from graphir.backends.cl.heavy.row_sums import RowSums, Statistic
 from graphir.backends.cl.heavy.sums import CodeItemSums, ItemSums, Sums, WarpgroupSums, WarpSums
 from graphir.backends.cl.heavy.tiles import Tile
 from graphir.backends.cl.launch import Launch
 from graphir.kernel.views import View
 from graphir.multiples import ceil_div
-from graphir.sizes import is_open, typical
+from graphir.sizes import is_open, never_negative, smaller, typical
 from graphir.tensor import DType
 
 _LONGEST_UNROLLED_FORMULA = 12
@@ -41,25 +42,26 @@ class Product:
     to: Epilogue
     device: Device
     statistic: Statistic | None = None
+    band: Band | None = None
 
     @property
     def key(self) -> str:
         a, windows = self.a, "".join(f" {slide}" for slide in self.a.slides)
         sizes = f"{math.prod(a.batch)}x{a.rows}x{self.to.output.shape[-1]}x{a.columns}"
-        return f"product {self._dtype} on {self._multiplier.name} {sizes}{windows}"
+        return f"product {self._dtype} on {self.multiplier.name} {sizes}{windows}{self.band or ''}"
 
     @property
     def work(self) -> Work:
-        lanes = CHUNK_BYTES // self._multiplier.held.itemsize
+        lanes = CHUNK_BYTES // self.multiplier.held.itemsize
         return Work(
-            multiplier=self._multiplier,
-            batch=typical(math.prod(self.a.batch)),
-            rows=typical(self.a.rows),
+            multiplier=self.multiplier,
+            batch=math.prod(size for size in self.a.batch if not is_open(size)),
+            rows=self.band.usual if self.band else typical(self.a.rows),
             columns=typical(self.to.output.shape[-1]),
             depth=typical(self.a.columns),
             loads_per_chunk=lanes // vector_width(self.a.view, lanes),
             has_windows=bool(self.a.slides),
-            by_depth=self._by_depth,
+            by_depth=self.by_depth,
             formula=self.to.formula.cost,
             has_statistic=self.statistic is not None,
         )
@@ -68,64 +70,10 @@ class Product:
         return ranked_tiles(self.work, self.device)
 
     def launch(self, tile: Tile) -> Launch:
-        by, depth = self._multiplier, self.a.columns
-        code, steps = Code(tile.items(by), self.device.has_ptx), ceil_div(depth, tile.depth)
-        columns = ceil_div(self.to.output.shape[-1], tile.columns)
-        grid = [*self.a.batch, ceil_div(self.a.rows, tile.rows), columns]
-        *batch, down, across = code.unravel(code.group, grid)
-        top, left = down * tile.rows, across * tile.columns
-        sums = self._sums(code, tile, steps)
-
-        is_plain = by.is_warps or self.to.formula.cost <= _LONGEST_UNROLLED_FORMULA
-        spill_bytes = 0 if is_plain and tile.slices == 1 else tile.spill_bytes(by)
-        slots = tile.stages if is_open(steps) else min(tile.stages, steps)
-        size = max(slots * tile.step_bytes(by), spill_bytes)
-        # NVIDIA's driver would put it 16 bytes into a line, which slows copies by up to a half.
-        alignment = 1024 if isinstance(sums, WarpgroupSums) else 128
-        memory = code.local(CHUNK, size // CHUNK_BYTES, "tiles", alignment)
-        lanes = CHUNK_BYTES // by.held.itemsize
-        a = Stage(self.a, batch, Slots(memory, tile.rows, tile.depth // lanes), by.held)
-        b = self._right_stage(tile, batch, sums, memory + slots * tile.rows * a.slots.across)
-        row_sums = None
-        if self.statistic:
-            padding = steps * tile.depth - depth
-            row_sums = RowSums(code, self.statistic, a.slots, self._held, padding)
-        results = Results(code, self.to, tile, sums, row_sums, (batch, top, left))
-
-        def corner(stage: Stage, step: Term) -> tuple[Term, Term]:
-            if stage is b and not self._by_depth:
-                return step * tile.depth, left
-            return top if stage is a else left, step * tile.depth
-
-        pipeline = Pipeline(code, [a, b], corner, steps, tile.stages, sums.lag)
-        pipeline.fill()
-        if is_plain:
-            results.prefetch(is_short=typical(steps) <= _FEW_STEPS)
-        for step in code.loop(0, steps):
-            pipeline.wait()
-            sums.publish()
-            code.barrier()
-            slot, landings = code.fixed(step % tile.stages), pipeline.fetch(step + 1)
-
-            def meanwhile(step: Term = step, slot: Term = slot) -> None:
-                pipeline.start_copies(step + pipeline.ahead)
-                if row_sums:
-                    row_sums.add(slot)
-
-            sums.multiply(a.slots, b.slots, slot, meanwhile)
-            for land in landings:
-                land()
-        sums.finish()
-        if row_sums:
-            row_sums.finish(top, across.equals(0))
-        if spill_bytes:
-            results.store_through(memory, size)
-        else:
-            results.store_from_registers()
-        return code.launch("conv" if self.a.slides else "product", math.prod(grid))
+        return _Kernel(self, tile).launch(self.band.holds(self.a.rows) if self.band else 1)
 
     @property
-    def _multiplier(self) -> Multiplier:
+    def multiplier(self) -> Multiplier:
         return multiplier_for(self.b.dtype, self.device)
 
     @property
@@ -134,34 +82,121 @@ class Product:
         return self.b.dtype if self.b.dtype.is_float else self.a.view.dtype
 
     @property
-    def _held(self) -> DType:
-        return self._multiplier.held if self.b.dtype.is_float else self.a.view.dtype
+    def held(self) -> DType:
+        """The type of a's tiles."""
+        return self.multiplier.held if self.b.dtype.is_float else self.a.view.dtype
 
     @property
-    def _by_depth(self) -> bool:
-        return self._multiplier is not ITEMS and self.b.strides[-2] == 1
+    def by_depth(self) -> bool:
+        """Whether b is read transposed, so that the depth runs along the rows of both tiles."""
+        return self.multiplier is not ITEMS and self.b.strides[-2] == 1
 
-    def _sums(self, code: Code, tile: Tile, steps: int) -> Sums:
-        by = self._multiplier
-        kind: type[Sums]
+
+class _Kernel:
+    """A product with one tile, as it is emitted."""
+
+    def __init__(self, product: Product, tile: Tile) -> None:
+        self._product, self._tile, self._by = product, tile, product.multiplier
+        self._code = code = Code(tile.items(self._by), product.device.has_ptx)
+        self._steps = ceil_div(product.a.columns, tile.depth)
+        down, across = map(ceil_div, (product.a.rows, product.to.output.shape[-1]), tile[:2])
+        self._grid = [*product.a.batch, down, across]
+        self._sums = self._new_sums()
+
+        self._is_unrolled = (
+            self._by.is_warps or product.to.formula.cost <= _LONGEST_UNROLLED_FORMULA
+        )
+        self._spills = tile.slices > 1 or not self._is_unrolled
+        slots = tile.stages if is_open(self._steps) else min(tile.stages, self._steps)
+        self._size = max(
+            slots * tile.step_bytes(self._by), self._spills * tile.spill_bytes(self._by)
+        )
+        # NVIDIA's driver would put it 16 bytes into a line, which slows copies by up to a half.
+        alignment = 1024 if isinstance(self._sums, WarpgroupSums) else 128
+        self._memory = code.local(CHUNK, self._size // CHUNK_BYTES, "tiles", alignment)
+        lanes = CHUNK_BYTES // self._by.held.itemsize
+        self._a = Slots(self._memory, tile.rows, tile.depth // lanes)
+        after = self._memory + slots * tile.rows * self._a.across
+        self._b = Slots(after, tile.columns, tile.depth // lanes)
+        if not product.by_depth:
+            self._b = Slots(after, tile.depth, tile.columns // lanes, swizzled=self._by.is_warps)
+
+    def launch(self, is_used: int) -> Launch:
+        code, count, units = self._code, math.prod(self._grid), self._product.device.compute_units
+        name = "conv" if self._product.a.slides else "product"
+        self._pipeline(code.group).fill()
+        if self._spills or self._size < ALONE_FROM_BYTES or typical(count) <= units:
+            self._store(self._multiply(code.group))
+            return code.launch(name, count * is_used)
+        # No other group fits beside it. So it stays, and fetches for one tile as it stores another.
+        for number in code.loop(code.group, count, units):
+            self._sums.clear()
+            results = self._multiply(number)
+            code.barrier()
+            with code.when(number + units < count):
+                self._pipeline(number + units).fill()
+            self._store(results)
+        return code.launch(name, smaller(count, units) * is_used)
+
+    def _multiply(self, number: Term) -> Results:
+        code, product, tile, sums = self._code, self._product, self._tile, self._sums
+        pipeline, corner, row_sums = self._pipeline(number), self._corner(number), None
+        if product.statistic:
+            padding = self._steps * tile.depth - product.a.columns
+            row_sums = RowSums(code, product.statistic, self._a, product.held, padding)
+        results = Results(code, product.to, tile, sums, row_sums, corner)
+        if self._is_unrolled:
+            is_alone = self._size >= ALONE_FROM_BYTES
+            results.prefetch(is_alone, is_short=typical(self._steps) <= _FEW_STEPS)
+        for step in code.loop(0, self._steps):
+            pipeline.wait()
+            sums.publish()
+            code.barrier()
+            slot, landings = code.fixed(step % tile.stages), pipeline.fetch(step + 1)
+            for _ in sums.multiply(self._a, self._b, slot):
+                pipeline.start_copies(step + pipeline.ahead)
+                if row_sums:
+                    row_sums.add(slot)
+            for land in landings:
+                land()
+        sums.finish()
+        if row_sums:
+            row_sums.finish(corner.top, corner.left.equals(0))
+        return results
+
+    def _store(self, results: Results) -> None:
+        if self._spills:
+            results.store_through(self._memory, self._size)
+        else:
+            results.store_from_registers()
+
+    def _corner(self, number: Term) -> Corner:
+        *batch, down, across = self._code.unravel(number, self._grid)
+        return Corner(batch, down * self._tile.rows, across * self._tile.columns)
+
+    def _pipeline(self, number: Term) -> Pipeline:
+        product, held, depth = self._product, self._by.held, self._tile.depth
+        (batch, top, left), b = self._corner(number), product.b
+        feeds = [Feed(Stage(product.a, batch, self._a, held), lambda step: (top, step * depth))]
+        if product.by_depth:
+            stage = Stage(Matrix(transposed(b)), batch, self._b, held, order=self._sums.order)
+            feeds.append(Feed(stage, lambda step: (left, step * depth)))
+        else:
+            stage = Stage(Matrix(b), batch, self._b, held, height=b.shape[-2])
+            feeds.append(Feed(stage, lambda step: (step * depth, left)))
+        return Pipeline(self._code, feeds, self._steps, self._tile.stages, self._sums.lag)
+
+    def _new_sums(self) -> Sums:
+        product, by, tile = self._product, self._by, self._tile
+        kind: type[Sums] = WarpSums
         if not by.is_warps:
             kind = ItemSums if by is ITEMS else CodeItemSums
-        elif self._by_depth and tile.suits_warpgroups(by) and trials.has_warpgroups(self.device):
+        elif (
+            product.by_depth and tile.suits_warpgroups(by) and trials.has_warpgroups(product.device)
+        ):
             kind = WarpgroupSums
-        else:
-            kind = WarpSums
-        sums = kind(code, by, tile, self._held, self._by_depth)
+        sums = kind(self._code, by, tile, product.held, product.by_depth)
         # A step that is still under way keeps its slot, which leaves one fewer for the copies.
-        if tile.stages == 2 or (not is_open(steps) and steps < tile.stages):
+        if tile.stages == 2 or never_negative(tile.stages - 1 - self._steps):
             sums.lag = 0
         return sums
-
-    def _right_stage(self, tile: Tile, batch: Sequence[Term], sums: Sums, start: Pointer) -> Stage:
-        by, rank = self._multiplier, len(self.b.shape)
-        lanes = CHUNK_BYTES // by.held.itemsize
-        if self._by_depth:
-            transposed = Matrix(self.b.transpose((*range(rank - 2), rank - 1, rank - 2)))
-            slots = Slots(start, tile.columns, tile.depth // lanes)
-            return Stage(transposed, batch, slots, by.held, order=sums.order)
-        slots = Slots(start, tile.depth, tile.columns // lanes, swizzled=by.is_warps)
-        return Stage(Matrix(self.b), batch, slots, by.held, height=self.b.shape[-2])

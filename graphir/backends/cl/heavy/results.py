@@ -14,6 +14,16 @@ from graphir.multiples import ceil_div
 
 # The operands of so many results are on their way at once.
 _FETCHED_AHEAD = 32
+# For the sums and their operands, which leaves the rest enough.
+_MOST_REGISTERS = 184
+
+
+class Corner(NamedTuple):
+    """Where a tile starts: the index of its matrix, a row and a column."""
+
+    batch: Sequence[Term]
+    top: Term
+    left: Term
 
 
 class _Piece(NamedTuple):
@@ -26,7 +36,7 @@ class _Piece(NamedTuple):
 
 
 class Results:
-    """The part of the output from row `top` and column `left` on, of matrix number `batch`."""
+    """One tile of the output."""
 
     def __init__(
         self,
@@ -35,7 +45,7 @@ class Results:
         tile: Tile,
         sums: Sums,
         row_sums: RowSums | None,
-        corner: tuple[Sequence[Term], Term, Term],
+        corner: Corner,
     ) -> None:
         self._code, self._tile, self._sums, self._row_sums = code, tile, sums, row_sums
         self._batch, self._top, self._left = corner
@@ -46,15 +56,28 @@ class Results:
         if all(view.reshape(flat) for view in to.views):
             to = to.map(lambda view: view.reshape(flat) or view)
         self._ending, self._row_sizes = Ending(code, to), to.output.shape[len(self._batch) : -1]
+        # For each result. A lane's two rows share a bias.
+        words = (
+            x.dtype.itemsize / (4 if any(x.strides[:-1]) else 8)
+            for x in to.operands
+            if x.strides[-1]
+        )
+        self._operand_words = sum(words)
         self._length = len(sums.runs[0])
         self._ahead = max(_FETCHED_AHEAD // self._length, 1)
 
-    def prefetch(self, is_short: bool) -> None:
-        """Before the products, if registers are to spare or the products will not take long."""
+    def prefetch(self, is_alone: bool, is_short: bool) -> None:
+        """Before the products, if they will not take long, or registers are to spare.
+
+        They are if the group `is_alone` on its compute unit, which would else idle at the end.
+        """
         slices, count = self._tile.slices, len(self._sums.runs)
-        if is_short or count <= self._ahead:
-            for first in itertools.islice(range(0, count, slices), self._ahead):
-                self._pieces(self._own_run(first, count))
+        early = self._ahead if is_short or count <= self._ahead else 0
+        if is_alone:
+            spare = _MOST_REGISTERS - count * self._length
+            early = max(early, int(spare / (self._length * self._operand_words + 1)))
+        for first in itertools.islice(range(0, count, slices), early):
+            self._pieces(self._own_run(first, count))
 
     def store_from_registers(self) -> None:
         runs = self._sums.runs

@@ -43,9 +43,12 @@ class Moments:
         floats = (
             chunk.bits("float4") if held is DType.FLOAT32 else code.call("float8", "widen8", chunk)
         )
-        for x in code.let(floats).lanes:
-            total, energy = total + x, code.apply("fma", x, x, energy)
-        return [total, energy]
+        first, *rest = code.let(floats).lanes
+        # Only the last step waits for the chunk before.
+        own, squares = first, first * first
+        for x in rest:
+            own, squares = own + x, code.apply("fma", x, x, squares)
+        return [total + own, energy + squares]
 
     def results(self, totals: list[Term], padding: int) -> list[Term]:
         code = totals[0].code

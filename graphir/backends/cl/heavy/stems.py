@@ -10,13 +10,11 @@ from graphir.backends.cl.heavy.multipliers import multiplier_for
 from graphir.backends.cl.plan import Plan
 from graphir.backends.cl.windows import Slide
 from graphir.kernel import nest
-from graphir.kernel.formula import Formula, operand
 from graphir.kernel.views import View
 from graphir.sizes import typical
-from graphir.tensor import Array, DType
+from graphir.tensor import Array
 
 _CHANNELS = 4
-_NARROWING = Formula.of(operand(0).cast(DType.FLOAT16))
 # For each compute unit. With fewer, gathering them one by one is quicker than another launch.
 _FEWEST_REPACKED_ELEMENTS = 25_000
 
@@ -37,7 +35,7 @@ def for_few_channels(
         return _patches(source, weights, slides, plan)
     elements = typical(math.prod([x.shape[0], x.shape[-1], *(s.outputs * s.taps for s in slides)]))
     if elements < _FEWEST_REPACKED_ELEMENTS * plan.device.compute_units:
-        return source.operands[0] if source.formula == _NARROWING else x, View.of(weights), slides
+        return plan.unrounded(x), View.of(weights), slides
     margins = [*[(0, 0)] * (weights.ndim - 1), (0, _CHANNELS - x.shape[-1])]
     return _padded(source, plan), View.of(np.pad(weights, margins)), slides
 

@@ -1,7 +1,8 @@
 """A work-item's sums for its tile of a product, and how each multiplier adds to them."""
 
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 
 from graphir.backends.cl import ptx
 from graphir.backends.cl.emitter import Code, Index, Term, Variable
@@ -18,7 +19,7 @@ class Sums(ABC):
     so that the depth runs along the rows of both.
     """
 
-    runs: list[Sequence[Term]]
+    runs: list[Sequence[Variable]]
     lag = 0
     """How many steps' products may still be under way when the next step starts."""
 
@@ -36,12 +37,16 @@ class Sums(ABC):
     def _declare(self) -> None: ...
 
     @abstractmethod
-    def multiply(self, a: Slots, b: Slots, slot: Index, meanwhile: Callable[[], None]) -> None:
-        """Adds the product of one step's tiles, and emits `meanwhile` where it best overlaps."""
+    def multiply(self, a: Slots, b: Slots, slot: Index) -> Iterator[None]:
+        """Adds the product of one step's tiles, and yields once, where other work best overlaps."""
 
     @abstractmethod
     def place(self, run: Term) -> tuple[Term, Term]:
         """The row and the first column of a run, within the tile."""
+
+    def clear(self) -> None:
+        for total in itertools.chain(*self.runs):
+            total.set(0)
 
     def order(self, row: Term) -> Term:
         """Which column of the result a row of the right operand's transposed tile is for."""
@@ -69,7 +74,7 @@ class ItemSums(Sums):
             [code.variable(f"{self.kind}4", 0, "sum") for _ in range(self._high)]
             for _ in range(self._wide)
         ]
-        self.runs = [each.lanes for column in self._sums for each in column]
+        self.runs = [each.parts for column in self._sums for each in column]
 
     def place(self, run: Term) -> tuple[Term, Term]:
         tile = self._tile
@@ -77,13 +82,13 @@ class ItemSums(Sums):
             run // self._high * tile.across + self._across
         ) * 4
 
-    def multiply(self, a: Slots, b: Slots, slot: Index, meanwhile: Callable[[], None]) -> None:
+    def multiply(self, a: Slots, b: Slots, slot: Index) -> Iterator[None]:
         code = self._code
         for turn in self._turns:
             k, rows = self.slice + turn, range(0, self._tile.rows, self._tile.down)
             left = [code.let(a.chunk(slot, self._down + i, k)[0], "left") for i in rows]
             if turn == 0:
-                meanwhile()
+                yield
             self._add(left, b, slot, k)
 
     def _add(self, left: Sequence[Term], b: Slots, slot: Index, k: Term) -> None:
@@ -157,7 +162,7 @@ class WarpSums(Sums):
         column = (run // (2 * self._high) * 4 + self._lane % 4) * self._run
         return block * 16 + run % 2 * 8 + self._lane // 4, self._left + column
 
-    def multiply(self, a: Slots, b: Slots, slot: Index, meanwhile: Callable[[], None]) -> None:
+    def multiply(self, a: Slots, b: Slots, slot: Index) -> Iterator[None]:
         tile, lane = self._tile, self._lane
         for turn in self._turns:
             k, tops = self.slice + turn, range(0, tile.rows, tile.down * 16)
@@ -165,7 +170,7 @@ class WarpSums(Sums):
             columns = [self._left + j * 16 for j in range(self._wide)]
             right = [right_fragments(b, slot, at, k, lane, self._by_depth) for at in columns]
             if turn == 0:
-                meanwhile()
+                yield
             for sums, fragment in zip(self._sums, left, strict=True):
                 add_products(sums, fragment, right, self._dtype)
 
@@ -175,7 +180,7 @@ class WarpgroupSums(WarpSums):
 
     lag = 1
 
-    def multiply(self, a: Slots, b: Slots, slot: Index, meanwhile: Callable[[], None]) -> None:
+    def multiply(self, a: Slots, b: Slots, slot: Index) -> Iterator[None]:
         code, tile = self._code, self._tile
         top = code.fixed(self._down // 4 * 64) if tile.down > 4 else code.term(0)
         ptx.begin_warpgroup_products(code)
@@ -185,7 +190,7 @@ class WarpgroupSums(WarpSums):
                 left = a.corner(slot, top + i * tile.down * 16, turn * 2)
                 ptx.start_warpgroup_product(sums, left, right, a.pitch, self._dtype)
         ptx.end_warpgroup_products(code)
-        meanwhile()
+        yield
         ptx.await_warpgroup_products(code, self.lag)
 
     def publish(self) -> None:

@@ -18,7 +18,7 @@ from graphir.backends.cl.heavy.tuning_file import Tiles, add_tuning, read_tuning
 from graphir.backends.cl.launch import Launch
 from graphir.backends.cl.memory import device_errors
 from graphir.errors import BackendError, FallbackWarning
-from graphir.sizes import symbol, symbols_of, typical
+from graphir.sizes import substituted, symbols_of
 from graphir.tensor import DType, TensorInfo
 
 FILE_VARIABLE = "GRAPHIR_CL_TUNING"
@@ -26,6 +26,7 @@ TILES_TRIED = (0, 4, 12, 40)
 """For each kernel, at each level."""
 
 _RUNS = 7
+_TRIAL_SIZES = (64, 16, 4, 320, 2048)
 # A tile replaces an earlier one only if it wins by more than noise does.
 _CLEAR_WIN = 0.98
 
@@ -121,20 +122,39 @@ class Stopwatch:
         self._latest: Executable | None = None
 
     def seconds(self, launches: Sequence[Launch]) -> list[float]:
+        """Each open size is given the first trial value at which the launch has work."""
+        values = [*map(_trial_value, launches)]
+        times: dict[Launch, float] = {}
+        for value in set(values) - {None}:
+            alike = [x for x, its in zip(launches, values, strict=True) if its == value]
+            times |= dict(zip(alike, self._seconds(alike, value or 0), strict=True))
+        return [times.get(launch, 0.0) for launch in launches]
+
+    def _seconds(self, launches: Sequence[Launch], value: int) -> list[float]:
         device = self._device
         # While one executable lives, the next shares its constants.
         self._latest = executable = Executable(launches, (), device, self._constants)
-        size = typical(executable.scratch_bytes)
+        numbers = [n for x in launches for n in (*x.sizes, *x.global_size)]
+        numbers += (n for x in launches for view in x.views for n in (view.offset, view.size))
+        sizes = _all_at(value, executable.scratch_bytes, *numbers)
+        size = substituted(executable.scratch_bytes, sizes)
         scratch = device.memory.allocate(TensorInfo((size,), DType.UINT8))
         with device_errors("tuning"):
             cl.enqueue_fill_buffer(device.queue, scratch.buffer, np.zeros(1, np.uint8), 0, size)
-        numbers = (n for x in launches for view in x.views for n in (view.buffer.nbytes, *x.sizes))
-        sizes = {each.name: typical(symbol(each.name)) for each in symbols_of(*numbers)}
         run = executable.bind(Handles([], [], scratch, sizes=sizes))
         ticks = [
             [e.profile.end - e.profile.start for e in run.on(self._queue)] for _ in range(_RUNS)
         ]
         return [*np.median(ticks, axis=0) / 1e9]
+
+
+def _all_at(value: int, *sizes: int) -> dict[str, int]:
+    return {each.name: value for each in symbols_of(*sizes)}
+
+
+def _trial_value(launch: Launch) -> int | None:
+    (items,) = launch.global_size
+    return next((n for n in _TRIAL_SIZES if substituted(items, _all_at(n, items)) > 0), None)
 
 
 def _with_progress(rounds: range, description: str) -> Iterable[int]:

@@ -66,8 +66,8 @@ class Winograd:
 
         def pixel(i: int, j: int) -> Term:
             (row, in_rows), (column, in_columns) = down.read(top, i), across.read(left, j)
-            value = x.load(x.offset([image, row, column, channel]))
-            return code.let(code.select(all_of([in_rows, in_columns]), value, 0))
+            at = x.offset([image, row, column, channel])
+            return code.let(x.load(at, 1, all_of([in_rows, in_columns])))
 
         pixels = [[pixel(i, j) for j in range(_SPAN)] for i in range(_SPAN)]
         for at, value in enumerate(_transformed(transforms(_TILE).inputs, pixels)):

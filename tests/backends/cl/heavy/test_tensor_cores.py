@@ -5,7 +5,7 @@ import pytest
 
 import graphir as gi
 from graphir import layers
-from graphir.backends.cl.heavy import stems
+from graphir.backends.cl.heavy import product, stems
 from graphir.backends.cl.heavy.product import Product
 from graphir.backends.cl.heavy.tiles import Tile
 from graphir.testing import assert_close
@@ -40,6 +40,14 @@ def use(monkeypatch):
 def test_tiles_match_ref(nvidia, use, tile, network):
     use(tile)
     made(network, dtype="float16").check(nvidia)
+
+
+def test_a_group_that_fills_its_unit_stays_for_further_tiles(nvidia, use, launches, monkeypatch):
+    use(WARPGROUP._replace(columns=16))
+    monkeypatch.setattr(product, "ALONE_FROM_BYTES", 0)
+    nvidia._device.compute_units = 4
+    made(networks.windows, dtype="float16").check(nvidia)
+    assert [launch.global_size for launch in launches] == [(4 * 128,)]
 
 
 def test_float32_is_copied_ahead_but_stays_off_the_tensor_cores(nvidia, launches):

@@ -10,7 +10,7 @@ from graphir.backends.cl.device import Device
 from graphir.backends.cl.epilogue import Epilogue
 from graphir.backends.cl.heavy.attention import items, warps
 from graphir.backends.cl.heavy.attention.heads import Heads
-from graphir.backends.cl.heavy.jobs import tunable
+from graphir.backends.cl.heavy.jobs import bands, tunable
 from graphir.backends.cl.launch import Launch
 from graphir.kernel.views import View
 from graphir.layers import Attention
@@ -27,8 +27,12 @@ def takes(inputs: Sequence[TensorInfo], device: Device) -> bool:
     return warps.fits(q.dtype, depth, features, device) or items.fits(depth, features, device)
 
 
-def launch(layer: Attention, inputs: Sequence[View], to: Epilogue, device: Device) -> Launch:
+def launches(
+    layer: Attention, inputs: Sequence[View], to: Epilogue, device: Device
+) -> list[Launch]:
     heads = Heads.of(layer, inputs, to)
     if warps.fits(heads.q.dtype, heads.depth, heads.features, device):
-        return tunable(warps.WarpAttention(heads, device))
-    return items.launch(heads, device)
+        return [
+            tunable(warps.WarpAttention(heads, device, x)) for x in bands(heads.queries, device)
+        ]
+    return [items.launch(heads, device)]

@@ -10,7 +10,7 @@ from graphir.backends.cl.heavy.attention.heads import Block, Heads
 from graphir.backends.cl.launch import Launch
 from graphir.kernel.views import View
 from graphir.multiples import ceil_div
-from graphir.sizes import typical
+from graphir.sizes import is_open, typical
 
 _DOWN = _ACROSS = 8
 _KEYS = 4 * _ACROSS
@@ -23,7 +23,8 @@ def fits(depth: int, features: int, device: Device) -> bool:
 
 def launch(heads: Heads, device: Device) -> Launch:
     def groups(high: int) -> int:
-        return typical(math.prod(heads.batch) * ceil_div(heads.queries, high * _DOWN))
+        known = math.prod(size for size in heads.batch if not is_open(size))
+        return known * ceil_div(typical(heads.queries), high * _DOWN)
 
     heights = _heights(heads.depth, heads.features, device)
     high = max((n for n in heights if groups(n) >= 4 * device.compute_units), default=1)

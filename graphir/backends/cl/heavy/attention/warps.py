@@ -13,12 +13,13 @@ from graphir.backends.cl.device import Device
 from graphir.backends.cl.emitter import Code, Index, Term, Variable, dividing
 from graphir.backends.cl.heavy import trials
 from graphir.backends.cl.heavy.attention.heads import Block, Heads
+from graphir.backends.cl.heavy.jobs import Band
 from graphir.backends.cl.heavy.matrices import CHUNK, CHUNK_BYTES, Matrix, Slots, Stage
 from graphir.backends.cl.heavy.sums import add_products, left_fragment, right_fragments
 from graphir.backends.cl.launch import Launch
 from graphir.kernel.views import View
 from graphir.multiples import ceil_div
-from graphir.sizes import never_negative, typical
+from graphir.sizes import is_open, never_negative, typical
 from graphir.tensor import DType
 
 _WIDEST_HEAD = 256
@@ -41,12 +42,13 @@ def fits(dtype: DType, depth: int, features: int, device: Device) -> bool:
 class WarpAttention:
     heads: Heads
     device: Device
+    band: Band | None = None
 
     @property
     def key(self) -> str:
         x = self.heads
         sizes = f"{math.prod(x.batch)}x{x.queries}x{x.keys}x{x.depth}x{x.features}"
-        return f"attention float16 {sizes}{' causal' * x.layer.causal}"
+        return f"attention float16 {sizes}{' causal' * x.layer.causal}{self.band or ''}"
 
     def candidates(self) -> Sequence[Cut]:
         cuts = itertools.starmap(
@@ -87,7 +89,9 @@ class WarpAttention:
         # If no key was seen, the queries are still on their way.
         ptx.await_copy_groups(code, but=0)
         warp.store()
-        return code.launch("attention", block.groups)
+        return code.launch(
+            "attention", block.groups * (self.band.holds(heads.queries) if self.band else 1)
+        )
 
     def _fits(self, cut: Cut) -> bool:
         depth, features = _chunks(self.heads.depth), _chunks(self.heads.features)
@@ -99,7 +103,10 @@ class WarpAttention:
     def _cycles(self, cut: Cut) -> float:
         """The longer of the busiest unit's work, and of one warp's way through all the keys."""
         heads = self.heads
-        groups = typical(math.prod(heads.batch) * ceil_div(heads.queries, cut.warps * 16))
+        queries = self.band.usual if self.band else typical(heads.queries)
+        groups = math.prod(n for n in heads.batch if not is_open(n)) * ceil_div(
+            queries, cut.warps * 16
+        )
         steps, breadth = ceil_div(typical(heads.keys), cut.keys), heads.depth + heads.features
         copies = cut.keys * breadth / 16 / cut.warps
         warp = steps * (cut.keys * (4 + breadth / 32) + copies + 100) + 200
