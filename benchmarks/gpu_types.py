@@ -1,5 +1,6 @@
 """Times one network on cl in float32, float16 and int8: `python -m benchmarks.gpu_types`."""
 
+import math
 import statistics
 import tempfile
 from pathlib import Path
@@ -20,7 +21,8 @@ def compare(path: Path, seconds: float) -> None:
     models = {
         "float32": gi.compile(graph, [backend]),
         "float16": gi.compile(graph, [backend], precision="float16"),
-        "int8": gi.compile(gi.quantize(graph, [feeds]), [backend]),
+        # With no bound on the error, no layer is left in float.
+        "int8": gi.compile(gi.quantize(graph, [feeds], max_error=math.inf), [backend]),
     }
     runs = {name: on_cl(model, feeds, backend) for name, model in models.items()}
     times = interleave({name: call for name, (call, _) in runs.items()}, seconds, least_rounds=5)

@@ -70,7 +70,7 @@ def _overflow_prone(nodes: Sequence[Node[Layer]]) -> set[Node[Layer]]:
 
 
 def _sensitive(nodes: Sequence[Node[Layer]]) -> set[Node[Layer]]:
-    """What leads from the last product to logits, angles or whole numbers, which need every digit."""
+    """What leads from the last product to logits, angles or integers, which need every digit."""
     found: set[Node[Layer]] = set()
     for node in reversed(nodes):
         to_integers = isinstance(node.layer, layers.Cast) and node.layer.dtype.is_integer
