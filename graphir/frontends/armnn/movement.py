@@ -12,7 +12,7 @@ from graphir.frontends.arranging import SLICE_MASKS, sliced, strided, with_new_a
 from graphir.graph import Value
 from graphir.layers import BroadcastTo, Concat, Gather, GatherNd, Pad, ScatterNd, Tile
 from graphir.layers.composing import cast
-from graphir.tensor import Shape
+from graphir.tensor import DType, Shape
 
 
 @converts("Constant")
@@ -25,7 +25,7 @@ def constant(op: Operator) -> Value:
 @converts("Shape", "Rank")
 def shape_or_rank(op: Operator) -> Value:
     x = op.input().info
-    return op.graph.constant(np.array(x.shape if op.kind == "Shape" else x.rank, np.int32))
+    return op.graph.size_tensor(x.shape if op.kind == "Shape" else x.rank, DType.INT32)
 
 
 @converts("Fill")

@@ -27,6 +27,7 @@ from graphir.tensor import Array, DType, Shape, TensorInfo
 @attrs.define(kw_only=True, eq=False)
 class ArmnnTemplate(Template):
     file: File
+    takes_symbols: bool = True
 
     def specialise(self, shapes: Mapping[str, Shape], values: Mapping[str, Array]) -> Graph:
         graph, ports = Graph(), dict(zip(self.inputs, self.file.ports("Input"), strict=True))

@@ -16,7 +16,7 @@ from graphir.tools.quantizer.samples import Sample, checked_samples
 from graphir.tools.quantizer.schemes import Calibrated, Scheme, WeightsOnly, WeightType
 from graphir.tools.quantizer.sensitivity import layer_noises
 from graphir.tools.quantizer.sparing import layer_costs, spared_layers
-from graphir.tools.quantizer.weighted import lookups_in, named_layers, products_in
+from graphir.tools.quantizer.weighted import named_layers, products_in, tables_in
 
 
 def quantize(
@@ -58,7 +58,7 @@ def quantize(
         # No sample shows what passes through a branch or a loop.
         in_bodies = WeightsOnly(weights or "int8")
         for body in graphs[1:]:
-            inner = {node.name for node in (*products_in(body), *lookups_in(body))} - kept
+            inner = {node.name for node in (*products_in(body), *tables_in(body))} - kept
             replace_layers(body, inner, in_bodies, bars)
             names |= inner
     if not names:
@@ -76,7 +76,7 @@ def _quantize_outermost(
 ) -> set[str]:
     """Returns the names of the layers that it quantized."""
     products = [node for node in products_in(graph) if node.name not in kept]
-    names = [node.name for node in lookups_in(graph) if node.name not in kept]
+    names = [node.name for node in tables_in(graph) if node.name not in kept]
     calibrations = calibrate(graph, products, samples, progress) if products and not weights else {}
     names += [node.name for node in products] if weights else calibrations
     spared: set[str] = set()

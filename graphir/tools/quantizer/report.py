@@ -20,7 +20,7 @@ from graphir.tools.distance import real_values, rms_error
 from graphir.tools.quantizer.graphs import editable_graph, input_infos, optimised_with_bodies
 from graphir.tools.quantizer.progress import Progress
 from graphir.tools.quantizer.samples import Sample, checked_samples
-from graphir.tools.quantizer.weighted import lookups_in, products_in
+from graphir.tools.quantizer.weighted import products_in, tables_in
 from graphir.tools.samples import made_up
 from graphir.tools.subject import ModelSource
 from graphir.tools.text import Report, counted, duration, figure, listed, memory, shortened, table
@@ -80,7 +80,7 @@ def quantization_report(
             for name, y in exact.items()
         },
         float_layers=[
-            node.name for part in parts for node in (*products_in(part), *lookups_in(part))
+            node.name for part in parts for node in (*products_in(part), *tables_in(part))
         ],
         samples=0 if samples is None else len(feeds),
     )

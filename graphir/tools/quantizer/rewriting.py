@@ -7,9 +7,18 @@ from collections.abc import Collection
 import attrs
 
 from graphir.graph import Graph, Node, Value
-from graphir.layers import Concat, Dequantize, Gather, Pool, Quantize, Reshape, Slice, Transpose
+from graphir.layers import (
+    Binary,
+    Concat,
+    Dequantize,
+    Pool,
+    Quantize,
+    Reshape,
+    Slice,
+    Transpose,
+)
 from graphir.layers.composing import cast
-from graphir.passes.matching import is_per_channel, is_read_once
+from graphir.passes.matching import applied, is_per_channel, is_read_once
 from graphir.rewrite import Rewriter, apply_rules, rule, substitute
 from graphir.tools.quantizer.progress import Progress
 from graphir.tools.quantizer.schemes import Calibrated, Scheme
@@ -23,12 +32,12 @@ def replace_layers(
     for node in progress.through("Quantizing layers", nodes):
         x = node.inputs[0]
         with graph.scope(node.name, node.origins) as added:
-            if isinstance(scheme, Calibrated) and not isinstance(node.layer, Gather):
+            if isinstance(scheme, Calibrated) and node.name in scheme.calibrations:
                 sharers = sharers_of(x, names)
                 graph.replace(x, cast(scheme.rounded_input(node), x.info.dtype), sharers)
-            y = scheme(node)
-        substitute(node, [y], added)
-    apply_rules(graph, [quantize_earlier])
+            twins = scheme(node)
+        substitute(node, twins, added)
+    apply_rules(graph, [quantize_earlier, put_skip_first])
 
 
 @rule
@@ -47,3 +56,15 @@ def quantize_earlier(node: Node[Quantize], edit: Rewriter) -> Value | None:
     if not all(map(is_read_once, (x, *inner.inputs))):
         return None
     return edit.add(layer, *(edit.add(node.layer, part) for part in inner.inputs))
+
+
+@rule
+def put_skip_first(node: Node[Binary], edit: Rewriter) -> Value | None:
+    """Fusion starts from a sum's first term. A skip that is second would be stored as floats."""
+
+    def is_skip(term: Value) -> bool:
+        source = term.node.inputs[0] if applied(term, "mul") else term
+        return source.made_by(Dequantize) is not None and source.node.inputs[0].constant is None
+
+    x, y = node.inputs
+    return y + x if node.layer.function == "add" and is_skip(y) and not is_skip(x) else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 import attrs
@@ -23,9 +23,9 @@ from graphir.layers.composing import cast, widen
 from graphir.tensor import Array, DType, Quantization
 from graphir.tools.quantizer.calibration import Calibration
 from graphir.tools.quantizer.rounding import BLOCK, rows_as_int4, rows_as_int8
-from graphir.tools.quantizer.weighted import Weighted, weights_of
+from graphir.tools.quantizer.weighted import Weighted, table_slots, weights_of
 
-Scheme: TypeAlias = Callable[[Node[Any]], Value]
+Scheme: TypeAlias = Callable[[Node[Any]], Sequence[Value]]
 WeightType: TypeAlias = Literal["int8", "int4"]
 
 # So many units of a product still add to its sums in 32 bits, and are exact in float32.
@@ -40,15 +40,18 @@ class WeightsOnly:
     _rounded: dict[object, tuple[Array, tuple[Array, ...]]] = attrs.Factory(dict)
     _stored: dict[object, list[Value]] = attrs.Factory(dict)
 
-    def __call__(self, node: Node[Any]) -> Value:
+    def __call__(self, node: Node[Any]) -> Sequence[Value]:
         if isinstance(node.layer, Gather):
-            return self._lookup(node)
-        x, w, *bias = node.inputs
-        if isinstance(node.layer, FullyConnected) and self._takes_blocks(w):
-            y = x.graph.add(BlockProduct(block=BLOCK), x, *self._codes(w, in_blocks=True))
-            return y + bias[0] if bias else y
-        weights = x.graph.add(Dequantize(dtype=x.info.dtype), *self._codes(w, in_blocks=False))
-        return x.graph.add(node.layer, x, weights, *bias)
+            return [self._lookup(node)]
+        graph, inputs = node.graph, list(node.inputs)
+        if isinstance(node.layer, FullyConnected) and self._takes_blocks(inputs[1]):
+            x, w, *bias = inputs
+            y = graph.add(BlockProduct(block=BLOCK), x, *self._codes(w, in_blocks=True))
+            return [y + bias[0] if bias else y]
+        for slot in table_slots(node) or [1]:
+            codes = self._codes(inputs[slot], in_blocks=False)
+            inputs[slot] = graph.add(Dequantize(dtype=inputs[slot].info.dtype), *codes)
+        return graph.add_node(node.layer, *inputs).outputs
 
     def _lookup(self, node: Node[Gather]) -> Value:
         graph, (table, indices) = node.graph, node.inputs
@@ -89,17 +92,17 @@ class Calibrated:
     """A float product of dequantized operands, which compiles to a product of their codes."""
 
     calibrations: Mapping[str, Calibration]
-    _lookups: WeightsOnly = attrs.Factory(lambda: WeightsOnly("int8"))
+    _tables: WeightsOnly = attrs.Factory(lambda: WeightsOnly("int8"))
     _inputs: dict[Value, Value] = attrs.Factory(dict)
 
-    def __call__(self, node: Node[Any]) -> Value:
-        if isinstance(node.layer, Gather):
-            return self._lookups(node)
+    def __call__(self, node: Node[Any]) -> Sequence[Value]:
+        if node.name not in self.calibrations:
+            return self._tables(node)
         calibration, graph = self.calibrations[node.name], node.graph
         operands = (graph.constant(*each) for each in _weights_and_bias(node, calibration))
         w, bias = (graph.add(Dequantize(), codes) for codes in operands)
         y = graph.add(node.layer, self.rounded_input(node), w, bias)
-        return cast(y, node.output.info.dtype)
+        return [cast(y, node.output.info.dtype)]
 
     def rounded_input(self, node: Node[Any]) -> Value:
         if (x := node.inputs[0]) not in self._inputs:

@@ -37,9 +37,9 @@ def layer_noises(
     switch = "_" * (1 + max(map(len, [*graph.inputs, *graph.states]), default=0))
     flags = graph.add(Input(name=switch, info=TensorInfo((len(names),), DType.BOOL)))
     for number, name in enumerate(progress.through("Preparing trials", names)):
-        y = (node := graph[name]).output
-        users = y.users
-        graph.replace(y, graph.add(Select(), flags[number], scheme(node), y), users)
+        for y, twin in zip(graph[name].outputs, scheme(graph[name]), strict=True):
+            users = y.users
+            graph.replace(y, graph.add(Select(), flags[number], twin, y), users)
     picked = samples[:: -(-len(samples) // _PROBE_SAMPLES)]
     with Observer(graph, _smooth_outputs(graph)) as observer:
 

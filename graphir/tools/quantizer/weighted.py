@@ -20,12 +20,14 @@ from graphir.layers import (
     Reduce,
     TransposeConv,
 )
+from graphir.layers.recurrent import FloatRecurrent
 from graphir.tensor import Array
 
 Weighted: TypeAlias = Node[Conv | TransposeConv | FullyConnected]
 
 # The scales of a smaller table would take much of what its codes save.
 _LEAST_TABLE, _SHORTEST_ROW = 4096, 16
+_MATRICES = ("w", "r", "projection")
 
 
 def products_in(graph: Graph) -> list[Weighted]:
@@ -38,18 +40,25 @@ def products_in(graph: Graph) -> list[Weighted]:
     ]
 
 
-def lookups_in(graph: Graph) -> list[Node[Gather]]:
-    """Those that pick rows of a large constant table, as embeddings do."""
-    return [
-        cast(Node[Gather], node)
-        for node in graph
-        if node.layer == Gather(axis=0)
-        and _is_plain_floats(table := node.inputs[0].constant)
-        and table is not None
-        and table.ndim == 2
-        and table.size >= _LEAST_TABLE
-        and table.shape[1] >= _SHORTEST_ROW
-    ]
+def tables_in(graph: Graph) -> list[Node[Layer]]:
+    """Embeddings and recurrent layers, of which only the weights can be quantized."""
+    return [node for node in graph if table_slots(node)]
+
+
+def table_slots(node: Node[Layer]) -> list[int]:
+    """The inputs that are large constant matrices."""
+    layer, slots = node.layer, [0] if node.layer == Gather(axis=0) else []
+    if isinstance(layer, FloatRecurrent):
+        slots = [
+            at for at, name in enumerate(layer.input_names) if name in ("w", "r", "projection")
+        ]
+    return [slot for slot in slots if _is_table(node.inputs[slot].constant)]
+
+
+def _is_table(data: Array | None) -> bool:
+    if data is None or data.ndim != 2:
+        return False
+    return data.size >= _LEAST_TABLE and data.shape[1] >= _SHORTEST_ROW and _is_plain_floats(data)
 
 
 def _is_plain_floats(data: Array | None) -> bool:

@@ -247,4 +247,6 @@ def test_open_sizes_stay_open_and_ports_get_names(tmp_path):
     model = gi.compile(tmp_path / "open.gir", backends=["ref"])
 
     assert model.inputs["input_0"].shape == (None, 3)
+    gi.save(gi.load(n.pack()), tmp_path / "open.onnx")
+    assert gi.compile(tmp_path / "open.onnx", ["ref"]).inputs["input_0"].shape == (None, 3)
     assert_close(model.run({"input_0": -np.ones((5, 3))}), {"output_0": np.ones((5, 3), "f4")})

@@ -241,3 +241,16 @@ def test_a_files_open_batch_stays_open_and_branches_get_narrow_weights():
     assert 0 < report.errors["y"] < 0.02 and not report.float_layers
     assert report.weight_bytes[1] < 0.3 * report.weight_bytes[0]
     assert len(quantization_report(graph, graph, backends=["ref"]).float_layers) == 2
+
+
+@pytest.mark.parametrize("weights_only", [None, "int4"])
+def test_a_recurrent_layers_weights_shrink(weights_only):
+    rng, b = np.random.default_rng(0), gi.GraphBuilder()
+    operands = np.zeros((1, 64)), weights(rng, 64, 64), weights(rng, 64, 64), np.zeros(64)
+    b.output("y", b.layer(gi.layers.Rnn(), b.input("x", (5, 1, 64)), *operands)[0])
+    graph, samples = b.build(), [{"x": x} for x in rng.standard_normal((4, 5, 1, 64))]
+
+    small = gi.quantize(graph, samples, weights=weights_only)
+
+    assert weight_bytes(small) < 0.28 * weight_bytes(graph)
+    assert 0 < error(graph, small, samples) < 0.02
