@@ -1,6 +1,8 @@
 """Gives the open sizes of a model's inputs their symbols, and finds their values in a call."""
 
+import copy
 from collections.abc import Mapping
+from typing import Self
 
 from graphir.errors import SizeError
 from graphir.sizes import Evaluation, as_symbol, is_open, symbols_of
@@ -34,6 +36,16 @@ class Signature:
             if is_open(size) and not as_symbol(size)
         ]
         self._evaluate = Evaluation([size for _, _, size in self._derived])
+
+    def abridged(self, stand_ins: Mapping[str, str]) -> Self:
+        """For calls that leave out the shapes of some inputs, each of which is another's."""
+        short = copy.copy(self)
+        short._axes = [
+            list(dict.fromkeys((stand_ins.get(n, n), axis, size) for n, axis, size in axes))
+            for axes in self._axes
+        ]
+        short._derived = [(stand_ins.get(n, n), axis, size) for n, axis, size in self._derived]
+        return short
 
     def shapes(self, apart: bool) -> dict[str, Shape]:
         return self._shapes[apart]

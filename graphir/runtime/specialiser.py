@@ -107,7 +107,7 @@ class Specialiser:
     ) -> tuple[Runnable, Sizes]:
         """Raises ValuesNeeded if the graph depends on an input that is not among `arrays`."""
         ranks = tuple((name, len(shape)) for name, shape in shapes.items())
-        sizes, apart = (signature := self._signature(ranks)).sizes_of(shapes)
+        sizes, apart = (signature := self.signature(ranks)).sizes_of(shapes)
         fixed = frozenset(sizes.items() if shapes == self._usual else ())
         try:
             return self.find(Case(ranks, apart, outputs, fixed), sizes, arrays), sizes
@@ -160,7 +160,7 @@ class Specialiser:
             raise SizeError(question.reason)
         return narrower
 
-    def _signature(self, ranks: tuple[tuple[str, int], ...]) -> Signature:
+    def signature(self, ranks: tuple[tuple[str, int], ...]) -> Signature:
         if ranks not in self._signatures:
             self._signatures[ranks] = Signature(self.template, dict(ranks))
         return self._signatures[ranks]
@@ -179,7 +179,7 @@ class Specialiser:
             return entry
 
     def _import(self, case: Case, arrays: Mapping[str, Array]) -> _Variant | Question:
-        fixed, signature = dict(case.sizes), self._signature(case.ranks)
+        fixed, signature = dict(case.sizes), self.signature(case.ranks)
         if self._open_names(case) and (reason := self._why_static()):
             raise OpenSizeError(reason, signature.names(case.apart) - fixed.keys())
         shapes = {
@@ -246,7 +246,7 @@ class Specialiser:
     def _open_names(self, case: Case) -> frozenset[str]:
         given = {name for name, _ in case.values}
         read = (each for name, names in self._read.items() if name not in given for each in names)
-        names = self._signature(case.ranks).names(case.apart).union(filter(None, read))
+        names = self.signature(case.ranks).names(case.apart).union(filter(None, read))
         return names - {name for name, _ in case.sizes}
 
     def _question_after(

@@ -60,9 +60,14 @@ class Carrying:
         others = (name for name, output in self.pairs.items() if output and _CROSS not in name)
         return [name for name in others if name not in self.growing]
 
+    @cached_property
+    def fed_anew(self) -> set[str]:
+        """The inputs that each step needs."""
+        return self.inputs.keys() - self.pairs.keys()
+
     def lengths(self, shapes: Mapping[str, Shape]) -> dict[str, int]:
         """Of the growing inputs among these."""
-        return {name: shapes[name][axis] for name, axis in self.growing.items() if name in shapes}
+        return {n: shape[self.growing[n]] for n, shape in shapes.items() if n in self.growing}
 
     def first_shape(self, name: str, fed: Mapping[str, Shape]) -> Shape:
         """Empty along its growing axis. Other open sizes follow from the inputs that are fed."""

@@ -1,24 +1,29 @@
 """What all those streams of a model share that carry the same pairs."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Self
 
 import attrs
 
+from graphir.errors import GraphirError, error_context
 from graphir.graph import Graph
-from graphir.runtime.program import Program, Runnable
+from graphir.runtime.cases import Case
+from graphir.runtime.program import NO_SIZES, Program, Runnable
+from graphir.runtime.signatures import Signature
 from graphir.runtime.specialiser import Specialiser
 from graphir.runtime.streams.carrying import Carrying, Pairs
 from graphir.runtime.streams.in_place import InPlaceCompiler, Stacking
+from graphir.runtime.streams.memory import Stack
+from graphir.sizes import Sizes
 from graphir.template import Template
-from graphir.tensor import TensorInfo
+from graphir.tensor import Array, Shape, TensorInfo
 
 # Copying less than this at each step is not worth a second compilation.
 _IN_PLACE_FROM_BYTES = 256 << 10
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class Course:
     carrying: Carrying
     accepted: Mapping[str, TensorInfo]
@@ -26,6 +31,9 @@ class Course:
     outputs: Sequence[str]
     source: Program | Specialiser
     stackings: Mapping[Runnable, Sequence[Stacking]] = attrs.Factory(dict)
+    _signatures: dict[Hashable, tuple[Signature, list[Case]]] = attrs.field(
+        init=False, factory=dict
+    )
 
     @classmethod
     def of(
@@ -55,6 +63,45 @@ class Course:
         compiler = InPlaceCompiler(source.compiler, pairs)
         source = Specialiser(template, compiler)
         return attrs.evolve(course, source=source, stackings=compiler.stackings)
+
+    @cached_property
+    def usual_outputs(self) -> list[str]:
+        carried = set(self.carrying.pairs.values())
+        return [name for name in self.outputs if name not in carried]
+
+    def program(
+        self,
+        shapes: Mapping[str, Shape],
+        stacks: Sequence[Stack],
+        arrays: Mapping[str, Array],
+        wanted: Sequence[str] | None,
+    ) -> tuple[Runnable, Sizes]:
+        """`shapes` has one cache for each stack. A model has dozens, and a step is short."""
+        if isinstance(source := self.source, Program):
+            return source, NO_SIZES
+        if not stacks:
+            shapes = {name: shapes[name] for name in self.accepted if name in shapes}
+            return source.program(shapes, arrays, self._needed(wanted))
+        key = (*shapes, *map(len, shapes.values()), *[x.names for x in stacks], *(wanted or ()))
+        if (known := self._signatures.get(key)) is None:
+            stand_ins = {name: stack.names[0] for stack in stacks for name in stack.names}
+            found = ((name, shapes.get(stand_ins.get(name, name))) for name in self.accepted)
+            ranks = tuple((name, len(shape)) for name, shape in found if shape is not None)
+            cases = [Case(ranks, apart, self._needed(wanted)) for apart in (False, True)]
+            known = self._signatures[key] = source.signature(ranks).abridged(stand_ins), cases
+        signature, cases = known
+        sizes, apart = signature.sizes_of(shapes)
+        try:
+            return source.find(cases[apart], sizes, arrays), sizes
+        except GraphirError:
+            with error_context(signature.describe(shapes)):
+                raise
+
+    def _needed(self, wanted: Sequence[str] | None) -> tuple[str, ...] | None:
+        """The outputs to compute; None for all of them."""
+        needed = {*(wanted or self.outputs), *self.carrying.pairs.values()}
+        outputs = tuple(name for name in self.outputs if name in needed)
+        return outputs if len(outputs) < len(self.outputs) else None
 
 
 def _open_graph(template: Template) -> Graph:

@@ -10,6 +10,7 @@ import numpy as np
 from graphir.backends import HOST_MEMORY, TensorHandle, TensorHandleFactory
 from graphir.multiples import round_up
 from graphir.runtime.buffers import Buffer
+from graphir.runtime.program import Program, Runnable
 from graphir.runtime.streams.in_place import Stacking
 from graphir.tensor import Array, Shape, TensorInfo
 
@@ -68,10 +69,12 @@ class Memory:
     stacks: Sequence[Stack] = ()
 
     def shapes(self) -> dict[str, Shape]:
+        """Of a stack, the first cache stands for all."""
         shapes = {name: x.shape for name, x in self.arrays.items()}
-        for stack in self.stacks:
-            shapes |= dict.fromkeys(stack.names, stack.shape)
-        return shapes
+        return shapes | {stack.names[0]: stack.shape for stack in self.stacks}
+
+    def names(self) -> set[str]:
+        return set(self.arrays).union(*(stack.names for stack in self.stacks))
 
     def everything(self) -> dict[str, Array]:
         return {**self.arrays, **{n: x for stack in self.stacks for n, x in stack.caches().items()}}
@@ -83,15 +86,11 @@ class Memory:
         return Memory({**broken.everything(), **arrays}, stacks)
 
     def arranged(
-        self,
-        stackings: Sequence[Stacking],
-        lengths: Sequence[int],
-        factories: Mapping[str, TensorHandleFactory],
+        self, stackings: Sequence[Stacking], lengths: Sequence[int], program: Runnable
     ) -> Memory:
         """As a program takes it, with room for those lengths. Mostly it is so already."""
-        if len(self.stacks) == len(stackings) and all(
-            map(_serves, self.stacks, stackings, lengths)
-        ):
+        is_alike = len(self.stacks) == len(stackings)
+        if is_alike and all(map(_serves, self.stacks, stackings, lengths)):
             return self
         arrays, stacks = self.everything(), []
         for stacking, length in zip(stackings, lengths, strict=True):
@@ -102,7 +101,9 @@ class Memory:
                     round_up(length + 1, _ROWS_AT_A_TIME), 2 * stack.capacity if stack else 0
                 )
                 capacity = length + 1 if stacking.capacity is None else roomy
-                stack = Stack.of(caches, stacking.axis, capacity, factories[stacking.port])
+                assert isinstance(program, Program)
+                slot = program.inputs[program.input_names.index(stacking.port)]
+                stack = Stack.of(caches, stacking.axis, capacity, slot.factory)
             stacks.append(stack)
         return Memory(arrays, stacks)
 

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphir.backends import TensorHandleFactory
-from graphir.errors import InputError, error_context, out_of_memory
+from graphir.errors import GraphirError, InputError, out_of_memory
 from graphir.runtime.arguments import as_input
 from graphir.runtime.forking import fork_safe_lock
-from graphir.runtime.program import NO_SIZES, Program, Runnable
+from graphir.runtime.program import Runnable
 from graphir.runtime.state import State
 from graphir.runtime.streams.carrying import Carrying
 from graphir.runtime.streams.course import Course
@@ -29,6 +27,11 @@ class _Moment(NamedTuple):
     memory: Memory
     history: History
     state: State
+
+    @property
+    def has_begun(self) -> bool:
+        """From the first step on, every carried input is there."""
+        return bool(self.memory.stacks or self.memory.arrays)
 
 
 class Stream:
@@ -114,7 +117,9 @@ class Stream:
     ) -> tuple[dict[str, Array], _Moment]:
         """The results that the stream does not keep, and what it has become."""
         carrying, (memory, history, state) = course.carrying, self._now
-        if given := {name: feeds.pop(name).copy() for name in feeds.keys() & carrying.pairs.keys()}:
+        if given := {
+            name: feeds.pop(name).copy() for name in list(feeds) if name in carrying.pairs
+        }:
             memory = memory.with_arrays(given)
         shapes = memory.shapes()
         later = None
@@ -124,28 +129,28 @@ class Stream:
                 history = History(max(lengths))
             later = history.step(feeds, carrying.inputs, is_whole=history.count in lengths)
         shapes |= {name: x.shape for name, x in feeds.items()}
-        if not shapes.keys() >= carrying.inputs.keys():
+        if not (feeds.keys() >= carrying.fed_anew and self._now.has_begun):
             memory = _started(carrying, memory, shapes)
             shapes |= memory.shapes()
-        shapes = {name: shapes[name] for name in course.accepted if name in shapes}
-        with (
-            error_context(f"after {history.count} in the stream")
-            if history.count
-            else nullcontext()
-        ):
-            program, sizes = _program(course, shapes, {**memory.arrays, **feeds}, wanted)
+        try:
+            program, sizes = course.program(
+                shapes, memory.stacks, {**feeds, **memory.arrays}, wanted
+            )
             if program.initial_state:
                 state, before = State(), state
                 state.restore(before.saved())
             results, memory = _run(program, course, feeds, memory, sizes, state)
+        except GraphirError as error:
+            if history.count:
+                error.args = (f"after {history.count} in the stream: {error}",)
+            raise
         later = later or History(max(carrying.lengths(memory.shapes()).values(), default=0))
         return results, _Moment(memory, later, state)
 
 
 def _wanted(course: Course, outputs: Sequence[str] | None) -> Sequence[str]:
     if outputs is None:
-        carried = set(course.carrying.pairs.values())
-        return [name for name in course.outputs if name not in carried]
+        return course.usual_outputs
     if isinstance(outputs, str) or not isinstance(outputs, Sequence) or not outputs:
         raise InputError(f"outputs is a list of some of {list(course.outputs)}, not {outputs!r}")
     if unknown := [name for name in outputs if name not in course.outputs]:
@@ -165,7 +170,8 @@ def _checked(course: Course, inputs: Mapping[str, Any]) -> dict[str, Array]:
 
 def _started(carrying: Carrying, memory: Memory, shapes: Mapping[str, Shape]) -> Memory:
     """With zeros for the carried inputs that have not been set."""
-    absent = {name: info for name, info in carrying.inputs.items() if name not in shapes}
+    present = memory.names().union(shapes)
+    absent = {name: info for name, info in carrying.inputs.items() if name not in present}
     if missing := [f"{n!r} ({info})" for n, info in absent.items() if n not in carrying.pairs]:
         raise InputError(f"missing input {', '.join(missing)}")
     return memory.with_arrays(
@@ -180,22 +186,6 @@ def _zeros(info: TensorInfo, shape: Shape) -> Array:
     return zeros
 
 
-def _program(
-    course: Course,
-    shapes: Mapping[str, Shape],
-    arrays: Mapping[str, Array],
-    wanted: Sequence[str] | None,
-) -> tuple[Runnable, Sizes]:
-    if isinstance(course.source, Program):
-        return course.source, NO_SIZES
-    outputs = None
-    if wanted is not None:
-        needed = {*wanted, *course.carrying.pairs.values()}
-        if not needed.issuperset(course.outputs):
-            outputs = tuple(name for name in course.outputs if name in needed)
-    return course.source.program(shapes, arrays, outputs)
-
-
 def _run(
     program: Runnable,
     course: Course,
@@ -206,7 +196,7 @@ def _run(
 ) -> tuple[dict[str, Array], Memory]:
     stackings = course.stackings.get(program, ())
     lengths = [each.length(sizes)[0] for each in stackings]
-    memory = memory.arranged(stackings, lengths, _factories(program) if stackings else {})
+    memory = memory.arranged(stackings, lengths, program)
     pairs = list(zip(stackings, memory.stacks, strict=True))
     sizes = {**sizes, **{each.capacity: stack.capacity for each, stack in pairs if each.capacity}}
     tensors = {**memory.arrays, **feeds, **{each.port: stack.buffer for each, stack in pairs}}
@@ -231,8 +221,3 @@ def _carried(name: str, info: TensorInfo, output: str, y: Array) -> Array:
     if not info.admits(y.shape):
         raise InputError(f"cannot carry output {output!r} of shape {y.shape} to {name!r}, {info}")
     return y
-
-
-def _factories(program: Runnable) -> dict[str, TensorHandleFactory]:
-    assert isinstance(program, Program)
-    return {name: x.factory for name, x in zip(program.input_names, program.inputs, strict=False)}
