@@ -22,7 +22,7 @@ def dynamic_quantize(x: View, codes: View, scale: View, zero: View) -> list[Nest
     low_nests, low = _largest(x, operand(0).bitcast(DType.UINT32), axes)
     high_nests, high = _largest(x, operand(0).bitcast(DType.INT32), axes)
     ends = [end.with_layout((), ()) for end in (low, high)]
-    find_scale, find_zero, find_codes = _quantizing_formulas()
+    find_scale, find_zero, find_codes = quantizing_formulas()
     return [
         *low_nests,
         *high_nests,
@@ -33,7 +33,8 @@ def dynamic_quantize(x: View, codes: View, scale: View, zero: View) -> list[Nest
 
 
 @cache
-def _quantizing_formulas() -> list[Formula]:
+def quantizing_formulas() -> list[Formula]:
+    """The scale and the zero point from the two ends, and then a code from x and those two."""
     least = fn.clip(operand(0, DType.UINT32).bitcast(DType.FLOAT32), high=0)
     most = fn.clip(operand(1, DType.INT32).bitcast(DType.FLOAT32), low=0)
     step = select(most.equals(least), 1, (most - least) / 255)

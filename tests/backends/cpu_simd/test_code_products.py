@@ -219,3 +219,15 @@ def test_nan_beside_codes_spoils_only_its_row():
 
     assert np.isnan(y[0]).all()
     assert np.isfinite(y[1]).all()
+
+
+@pytest.mark.parametrize("target", host_instruction_sets())
+def test_threads_share_a_dynamic_quantization_of_any_size(target):
+    b = gi.GraphBuilder()
+    for at, result in enumerate(b.dynamic_quantize(b.input("x", ("n", "m")))):
+        b.output(f"y{at}", result)
+    backends = CpuSimdBackend(target), "ref"
+    model, reference = (gi.compile(b.build(), [each], threads=3) for each in backends)
+
+    for x in (noise(1, 1), noise(0, 4), -abs(noise(3, 37)), abs(noise(2, 9)), noise(301, 333)):
+        np.testing.assert_equal(model.run({"x": x}), reference.run({"x": x}))

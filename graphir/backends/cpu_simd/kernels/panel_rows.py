@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from graphir.backends.cpu_simd.kernels.formulas import element_type
 from graphir.backends.cpu_simd.kernels.panel_layout import RowLayout
 from graphir.backends.cpu_simd.kernels.sliding import each_block
-from graphir.backends.cpu_simd.native.emitter import Pointer, Reg, mangle, vector_type
+from graphir.backends.cpu_simd.native.emitter import Pointer, Reg, vector_type
+from graphir.backends.cpu_simd.native.lanes import reduced
 from graphir.kernel.functions import ROUNDER, ROUNDER_BITS
 
 _MANTISSA_BITS = 23
@@ -34,8 +35,8 @@ def is_uneven(row: Pointer, depth: int) -> Reg:
         largest.set(code.intrinsic("smax", largest.get(), exponents))
         total.set(total.get() + exponents)
         count.set(count.get() + code.intrinsic("smin", exponents, 1))
-    least_mean = _reduced("smax", largest.get()) - _MOST_OCTAVES
-    return _reduced("add", total.get()) < least_mean * _reduced("add", count.get())
+    least_mean = reduced("smax", largest.get()) - _MOST_OCTAVES
+    return reduced("add", total.get()) < least_mean * reduced("add", count.get())
 
 
 def _each_group(row: Pointer, depth: int, size: int) -> Iterator[tuple[Reg, Reg]]:
@@ -49,14 +50,14 @@ def _round(terms: Reg, layout: RowLayout, record: Pointer) -> None:
     """A NaN or an infinity lives on in the scale."""
     code = terms.code
     largest_code = 127 if layout.planes == layout.dtype.itemsize == 1 else 127 * 256 + 127
-    largest = code.intrinsic("smax", _reduced("smax", _sizes(terms)), _SMALLEST_RANGE)
+    largest = code.intrinsic("smax", reduced("smax", _sizes(terms)), _SMALLEST_RANGE)
     size = largest.convert("bitcast", "float")
     inverse = code.shuffle(code.splat(size.like(largest_code) / size), None, [0] * terms.lanes)
     codes = (terms * inverse + ROUNDER).convert("bitcast", "i32") - ROUNDER_BITS
     for plane, digits in enumerate([codes, (codes + 128) >> 8][: layout.planes]):
         narrow = digits.convert("trunc", element_type(layout.dtype))
         (record + plane * layout.plane_bytes).store(code.shuffle(narrow, None, layout.order))
-    total = _reduced("add", codes)
+    total = reduced("add", codes)
     (record + layout.scale_at).store(size * (1 / largest_code))
     (record + layout.start_at).store(total * -layout.weights.centre)
     if layout.weights.offsets:
@@ -66,8 +67,3 @@ def _round(terms: Reg, layout: RowLayout, record: Pointer) -> None:
 def _sizes(terms: Reg) -> Reg:
     """The bits of the absolute values, which are in the same order."""
     return terms.convert("bitcast", "i32") & 0x7FFFFFFF
-
-
-def _reduced(operation: str, vector: Reg) -> Reg:
-    name = f"llvm.vector.reduce.{operation}.{mangle(vector.type)}"
-    return vector.code.call(vector.element, name, vector)

@@ -66,6 +66,12 @@ def joined(parts: Sequence[Reg]) -> Reg:
     return parts[0]
 
 
+def reduced(operation: str, vector: Reg) -> Reg:
+    """All the lanes of integers combined, by LLVM's name for the operation."""
+    name = f"llvm.vector.reduce.{operation}.{mangle(vector.type)}"
+    return vector.code.call(vector.element, name, vector)
+
+
 def transposed(square: list[Reg]) -> list[Reg]:
     """Interleaving the upper half's rows with the lower half's, log2(n) times, transposes."""
     code, size, half = square[0].code, len(square), len(square) // 2

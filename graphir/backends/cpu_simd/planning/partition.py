@@ -8,6 +8,7 @@ from graphir.backends.cpu_simd.native.pool import MOST_THREADS
 from graphir.backends.cpu_simd.planning.chains import chain_tasks, link_chains
 from graphir.backends.cpu_simd.planning.denormals import needs_denormals
 from graphir.backends.cpu_simd.planning.detection import lower_detection
+from graphir.backends.cpu_simd.planning.dynamic_codes import lower_dynamic_codes
 from graphir.backends.cpu_simd.planning.integer_layers import lower_codes, works_on_codes
 from graphir.backends.cpu_simd.planning.lowering import Lowering
 from graphir.backends.cpu_simd.planning.narrow_weights import NarrowWeights
@@ -23,7 +24,7 @@ from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.nest import Nest
 from graphir.kernel.recurrent import has_recurrence
 from graphir.kernel.storage import Storage
-from graphir.layers import DetectionPostProcess, NonMaxSuppression, TopK
+from graphir.layers import DetectionPostProcess, DynamicQuantize, NonMaxSuppression, TopK
 from graphir.layers.caching import Reuse
 
 
@@ -45,6 +46,8 @@ def plan_partition(
             lower_recurrent(node, lowering)
         elif isinstance(node.layer, DetectionPostProcess | NonMaxSuppression):
             lowering.work += lower_detection(node, storage)
+        elif isinstance(node.layer, DynamicQuantize):
+            lowering.work += lower_dynamic_codes(node, storage)
         elif isinstance(node.layer, TopK):
             lowering.work += lower_top_k(node, storage)
         elif isinstance(node.layer, Reuse):
