@@ -93,4 +93,4 @@ def _body(
         results[0] = results[0].reshape(())
     outputs = [described(inner.op("Identity", inner.name(y)), y.info, False) for y in results]
     inputs = [described(name, info, False) for name, info in own.items()]
-    return helper.make_graph(inner.nodes, out.document.new_name("body"), inputs, outputs)
+    return helper.make_graph(inner.nodes, inner.body_name, inputs, outputs)

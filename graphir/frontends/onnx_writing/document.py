@@ -1,7 +1,7 @@
 """What all the graphs of one ONNX file share: the names and the constants."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import onnx
@@ -41,6 +41,7 @@ class Document:
         self.code_types += [] if computes_in_int8 else [DType.INT16, DType.UINT16]
         self._taken, self._counts = set(reserved), Counter[str]()
         self._constants: dict[str, Array] = {}
+        self._homes: dict[str, str] = {}
         self._known: dict[object, str] = {}
 
     def new_name(self, wanted: str) -> str:
@@ -59,18 +60,23 @@ class Document:
             self.add_constant(self._known[key], data)
         return self._known[key]
 
-    def add_constant(self, name: str, data: Array) -> None:
-        self._constants[name] = data
+    def add_constant(self, name: str, data: Array, home: str = "") -> str:
+        """`home` names the body that holds it, if that is not the outermost graph."""
+        self._constants[name], self._homes[name] = data, home
+        return name
 
     def is_constant(self, name: str) -> bool:
         return name in self._constants
 
     def save(self, model: onnx.ModelProto, path: Path) -> None:
         """Adds the constants. If they are too large for one file, they go to NAME.data."""
+        graphs = {"": model.graph} | {body.name: body for body in _bodies(model.graph)}
         with replacing(path) as file:
             if sum(data.nbytes for data in self._constants.values()) <= LARGEST_INLINE_BYTES:
                 for name, data in self._constants.items():
-                    model.graph.initializer.append(numpy_helper.from_array(data, name))
+                    graphs[self._homes[name]].initializer.append(
+                        numpy_helper.from_array(data, name)
+                    )
                 file.write(model.SerializeToString())
                 return
             with replacing(beside := path.with_name(f"{path.name}.data")) as weights:
@@ -83,5 +89,12 @@ class Document:
                         )
                         weights.write(tensor.raw_data)
                         tensor.ClearField("raw_data")
-                    model.graph.initializer.append(tensor)
+                    graphs[self._homes[name]].initializer.append(tensor)
                 file.write(model.SerializeToString())
+
+
+def _bodies(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    for attribute in (each for node in graph.node for each in node.attribute):
+        if attribute.HasField("g"):
+            yield attribute.g
+            yield from _bodies(attribute.g)

@@ -26,11 +26,7 @@ def _linear(out: Writer, operator: str, x: str, codes: TensorInfo, order: Order)
     axis = None if quantization.axis is None else order.index(quantization.axis)
     if codes.dtype is DType.INT32:
         return out.op(operator, x, scales, axis=axis)
-    # Runtimes rewrite int8 weights with their zero points, and so must find those unshared.
-    if out.document.is_constant(x):
-        out.document.add_constant(centre := out.document.new_name(f"{x}/zero"), zeros)
-    else:
-        centre = out.constant(zeros)
+    centre = out.own_constant(zeros) if out.document.is_constant(x) else out.constant(zeros)
     return out.op(operator, x, scales, centre, axis=axis)
 
 
@@ -80,7 +76,7 @@ def dequantize_blocks(node: Node[DequantizeBlocks], out: Writer) -> Written | No
     def write(order: Order) -> str:
         out.document.opset = WIDER_OPSET
         parts = (steps, dtype), (scales, np.float32), (centres, dtype)
-        names = (out.constant(data.transpose(order), kind) for data, kind in parts)
+        names = (out.own_constant(data.transpose(order).astype(kind)) for data, kind in parts)
         axis = order.index(steps.ndim - 1)
         y = out.op("DequantizeLinear", *names, axis=axis, block_size=layer.block)
         return out.cast(y, DType.FLOAT32, node.output.info.dtype)

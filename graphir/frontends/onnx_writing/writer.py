@@ -23,7 +23,7 @@ from graphir.graph import Graph, Node, Value
 from graphir.graph.order import ancestors_first
 from graphir.layers import Layer, Output
 from graphir.passes.orders import Order, identity, inverse, permute
-from graphir.tensor import DType
+from graphir.tensor import Array, DType
 
 
 class Laid(NamedTuple):
@@ -63,6 +63,7 @@ class Writer:
         self, document: Document, graph: Graph, given: Mapping[Value, Written], outer: Writer | None
     ) -> None:
         self.document, self.graph = document, graph
+        self.body_name = document.new_name("body") if outer else ""
         self.nodes: list[onnx.NodeProto] = []
         self.sizes: SizeWriter = SizeWriter(self, outer.sizes if outer else None)
         self._written: dict[Value, Written] = dict(given)
@@ -149,6 +150,11 @@ class Writer:
             data = np.asarray(numbers)
             data = data if dtype is None else data.astype(dtype, copy=False)
         return self.document.constant(data, f"{self._stem}/constant")
+
+    def own_constant(self, data: Array) -> str:
+        """Runtimes rewrite some constants of quantized layers, which must be unshared and near."""
+        name = self.document.new_name(f"{self._stem}/constant")
+        return self.document.add_constant(name, data, self.body_name)
 
     def ints(self, numbers: Sequence[int]) -> str:
         """A list of int64, of which any may be an open size."""

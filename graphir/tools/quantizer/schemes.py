@@ -34,7 +34,7 @@ _LARGEST_BIAS = 2**24
 
 @attrs.define
 class WeightsOnly:
-    """Weights that several layers read, as a tied embedding's are, are stored once."""
+    """Equal weights are stored once, as a tied embedding's are, even if its file has a copy."""
 
     weight_type: WeightType
     _rounded: dict[object, tuple[Array, tuple[Array, ...]]] = attrs.Factory(dict)
@@ -73,9 +73,10 @@ class WeightsOnly:
     def _codes(self, w: Value, in_blocks: bool) -> list[Value]:
         data = w.constant
         assert data is not None
-        key = data.ctypes.data, data.shape, data.strides, data.dtype, in_blocks
+        key: object = data.shape, in_blocks, data[0].tobytes()
+        while key in self._rounded and not np.array_equal(self._rounded[key][0], data):
+            key = key, "another"
         if key not in self._rounded:
-            # The floats are kept, so that no others get their address.
             self._rounded[key] = data, (rows_as_int4 if in_blocks else rows_as_int8)(data)
         if (w.graph, key) not in self._stored:
             _, arrays = self._rounded[key]

@@ -49,9 +49,7 @@ def table_slots(node: Node[Layer]) -> list[int]:
     """The inputs that are large constant matrices."""
     layer, slots = node.layer, [0] if node.layer == Gather(axis=0) else []
     if isinstance(layer, FloatRecurrent):
-        slots = [
-            at for at, name in enumerate(layer.input_names) if name in ("w", "r", "projection")
-        ]
+        slots = [at for at, name in enumerate(layer.input_names) if name in _MATRICES]
     return [slot for slot in slots if _is_table(node.inputs[slot].constant)]
 
 

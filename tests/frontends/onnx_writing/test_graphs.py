@@ -228,3 +228,19 @@ def test_weights_too_large_for_one_file_go_beside_it(tmp_path, monkeypatch):
     assert path.stat().st_size < 10_000 < (tmp_path / "written.onnx.data").stat().st_size
     assert_close(in_runtime(path, feeds), on_ref(gi.load(path), feeds))
     assert_close(in_runtime(path, feeds), on_ref(graph, feeds))
+
+
+def test_blocks_of_weights_inside_a_branch(tmp_path):
+    text = """(float[2, 64] x, bool flag) => (y) {
+        y = If(flag) <
+            then_branch = yes () => (p) { p = MatMul(x, w) },
+            else_branch = no () => (q) { q = Neg(x) }
+        >
+    }"""
+    small = gi.quantize(parse(text, w=noise(64, 64)), weights="int4")
+    feeds = {"x": noise(2, 64), "flag": np.array(True)}
+
+    path = written(small, tmp_path)
+
+    assert path.stat().st_size < 64 * 64 * 2
+    assert_close(in_runtime(path, feeds), on_ref(small, feeds))
