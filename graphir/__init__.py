@@ -26,6 +26,7 @@ from graphir.graph import Graph, Node, Value
 from graphir.runtime.compiler import compile
 from graphir.runtime.model import Model
 from graphir.runtime.streams.stream import Stream
+from graphir.sizes import Dim
 from graphir.tensor import DType, Quantization, TensorInfo
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ __version__ = "0.1.0"
 __all__ = [
     "BackendError",
     "DType",
+    "Dim",
     "FallbackWarning",
     "FileError",
     "Graph",

@@ -7,9 +7,21 @@ from typing import Any
 
 from graphir.errors import ShapeError
 from graphir.graph import Graph, Value
+from graphir.graph.indexing import from_the_front
 from graphir.layers import Cast, Slice
 from graphir.layers.sizing import Range
-from graphir.sizes import at_least, is_open, is_positive, needed, never_negative, same, symbols_of
+from graphir.sizes import (
+    at_least,
+    is_open,
+    is_positive,
+    is_zero,
+    larger,
+    needed,
+    never_negative,
+    same,
+    smaller,
+    symbols_of,
+)
 from graphir.sizes.conditions import assumed
 from graphir.tensor import DType, Quantization, Shape
 
@@ -23,13 +35,19 @@ def along(x: Value, axis: int, index: int | slice) -> Value:
 def sliced(x: Value, starts: Shape, sizes: Shape) -> Value:
     """A size of -1 reaches the end of its axis."""
     axes = zip(x.shape, starts, sizes, strict=True)
-    counts = tuple(n - start if size == -1 else size for n, start, size in axes)
+    counts = tuple(_unless_minus_one(size, n - start) for n, start, size in axes)
     for n, start, count in zip(x.shape, starts, counts, strict=True):
         if not (at_least(start, 0) and at_least(count, 0) and at_least(n, start + count)):
             raise ShapeError(f"a slice of {sizes} from {starts} leaves shape {x.shape}")
     if counts == x.shape:
         return x
     return x.graph.add(Slice(starts=tuple(starts), sizes=counts, steps=(1,) * len(counts)), x)
+
+
+def _unless_minus_one(size: int, otherwise: int) -> int:
+    if is_signed(size):
+        return size + (otherwise + 1) * is_zero(size + 1)
+    return otherwise if size == -1 else size
 
 
 def strided(
@@ -62,9 +80,16 @@ def strided(
             key.append(first or 0)
         else:
             if offset and step:
-                end += slice(first, None, step).indices(size_at(position))[0]
+                end += _first_picked(first, step, size_at(position))
             key.append(slice(first, None if flagged("end", position) else end, step))
     return x[tuple(key)]
+
+
+def _first_picked(start: int | None, step: int, size: int) -> int:
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+    if start is None:
+        return low if step > 0 else high
+    return smaller(larger(from_the_front(start, size), low), high)
 
 
 def parts_of(x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:

@@ -10,7 +10,14 @@ from typing import Any, Literal, TypeAlias
 import attrs
 import numpy as np
 
-from graphir.errors import FileError, GraphError, InputError, OpenSizeError, error_context
+from graphir.errors import (
+    FileError,
+    GraphError,
+    InputError,
+    OpenSizeError,
+    ShapeError,
+    error_context,
+)
 from graphir.files import LFS_POINTER
 from graphir.frontends import gir, pytorch
 from graphir.frontends.graph_template import GraphTemplate
@@ -72,18 +79,16 @@ def load(
     template, where = read_template(path, signature), _described(path)
     with error_context(where):
         given = given_shapes(template, shapes or {})
-        settled = template.usual_shapes()
-        is_kept_open = any(is_open(*shape) for shape in given.values())
-        if is_kept_open or len(settled | given) < len(template.inputs):
-            settled = template.open_shapes({name: x.rank for name, x in template.inputs.items()})
-        settled = with_given_shapes(template, settled, given)
+        opened = template.open_shapes({name: x.rank for name, x in template.inputs.items()})
+        opened = settled = with_given_shapes(template, opened, given)
         if isinstance(template, GraphTemplate):
-            return template.specialise(settled, {})
-        is_static = not is_open(*(size for shape in settled.values() for size in shape))
+            return template.specialise(opened, {})
+        usual = template.usual_shapes() | given
+        if usual.keys() >= template.inputs.keys() and _are_static(usual):
+            settled = with_given_shapes(template, usual, given)
+        is_static = _are_static(settled)
         try:
-            if not (is_static or template.takes_symbols):
-                raise OpenSizeError("the reader of this format takes no open sizes")
-            graph = template.specialise(settled, {})
+            graph = _graph_at(template, settled, opened)
         except ValuesNeeded as need:
             reason = (
                 f"the values of {sorted(need.names)} decide the graph, so there is no single one; "
@@ -105,6 +110,23 @@ def load(
     if not given and not template.is_static:
         graph.template = template
     return graph
+
+
+def _graph_at(template: Template, shapes: dict[str, Shape], opened: dict[str, Shape]) -> Graph:
+    """The sizes that a file suggests are no promise. If they do not fit, they are left open."""
+    if not (_are_static(shapes) or template.takes_symbols):
+        raise OpenSizeError("the reader of this format takes no open sizes")
+    try:
+        return template.specialise(shapes, {})
+    except ShapeError:
+        if shapes != opened and template.takes_symbols:
+            with contextlib.suppress(GraphError):
+                return template.specialise(opened, {})
+        raise
+
+
+def _are_static(shapes: Mapping[str, Shape]) -> bool:
+    return not is_open(*(size for shape in shapes.values() for size in shape))
 
 
 def read_template(model: Loadable, signature: str | None = None) -> Template:

@@ -17,7 +17,7 @@ from graphir.errors import ShapeError
 from graphir.graph.dag import Graph
 from graphir.graph.node import Node, Value
 from graphir.graph.sizing import add_twin, conditions_with, excerpt, needed_for, symbols_made
-from graphir.layers import Boundary, Constant, Layer
+from graphir.layers import Boundary, Constant, Input, Layer
 from graphir.layers.control import If, While
 from graphir.layers.sizing import FromSizes, ReadSizes, Sizing
 from graphir.sizes import Condition, as_symbol, larger, symbols_of
@@ -177,7 +177,7 @@ class _Trace:
             results = list(function(*arguments))
         finally:
             conditions, graph.conditions[known:] = graph.conditions[known:], []
-        added = [node for node in islice(graph.dag, mark, None) if not _reads_input_sizes(node)]
+        added = [node for node in islice(graph.dag, mark, None) if not _is_outermost(node)]
         sizings = [node for node in added if isinstance(node.layer, Sizing)]
         inside = needed_for((y.node for y in results), sizings, set(added).__contains__)
         nodes = [node for node in added if node in inside]
@@ -201,8 +201,10 @@ class _Trace:
         return body
 
 
-def _reads_input_sizes(node: Node[Layer]) -> bool:
-    """Those are known from the start of a call, and so belong to the outermost graph."""
+def _is_outermost(node: Node[Layer]) -> bool:
+    """A state is known from the start of a call, as are the sizes that inputs hold."""
+    if isinstance(node.layer, Input):
+        return True
     return isinstance(node.layer, ReadSizes) and not any(x.late for x in symbols_made(node))
 
 

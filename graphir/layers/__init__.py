@@ -31,9 +31,7 @@ from graphir.layers.recurrent_activation import Activation
 from graphir.layers.recurrent_lstm import Int8Lstm, Lstm, Uint8Lstm
 from graphir.layers.reduction import ArgReduce, CumSum, Reduce, Softmax, TopK
 from graphir.layers.resize import Resize
-from graphir.layers.sizing import Range as Range
-from graphir.layers.sizing import ReadSizes
-from graphir.layers.sizing import SizeTensor as SizeTensor
+from graphir.layers.sizing import Range, ReadSizes, SizeTensor
 from graphir.layers.spatial import Conv, Pool, TransposeConv
 
 __all__ = [
@@ -80,6 +78,7 @@ __all__ = [
     "Pad",
     "Pool",
     "Quantize",
+    "Range",
     "ReadSizes",
     "Recurrent",
     "Reduce",
@@ -90,6 +89,7 @@ __all__ = [
     "ScatterNd",
     "Seed",
     "Select",
+    "SizeTensor",
     "Slice",
     "Softmax",
     "SpaceToBatch",

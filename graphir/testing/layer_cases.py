@@ -518,3 +518,9 @@ movement_cases()
 indexing_cases()
 recurrent_cases()
 detection_cases()
+
+for kind in ("int64", "int32", "float32"):
+    add("range/plain", layers.Range(count=17, start=9, step=-2, dtype=kind), types=[kind])
+    add("range/empty", layers.Range(count=0, dtype=kind), types=[kind])
+    sizes = layers.SizeTensor(sizes=(3, -1, 0, 70000, 5, 1), shape=(2, 3), dtype=kind)
+    add("size_tensor/plain", sizes, types=[kind])

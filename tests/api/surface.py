@@ -23,6 +23,7 @@ HEADER = "# graphir's public interface: see docs/api.md. Written by `make api`; 
 
 # Members that only graphir's own modules use. `__init__` marks a class that only they construct.
 INTERNAL = {
+    "graphir.Dim": "symbols terms",
     "graphir.Graph": "conditions discard is_port new_size operands scope size_tensor template",
     "graphir.Model": "__init__",
     "graphir.Node": "__init__",

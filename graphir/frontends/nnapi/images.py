@@ -11,6 +11,9 @@ from graphir.frontends.nnapi.operation import Operation, converter
 from graphir.graph import Value
 from graphir.layers import BatchToSpace, DepthToSpace, Normalize, Resize, SpaceToBatch, SpaceToDepth
 from graphir.layers.resize import Coordinates
+from graphir.sizes import at_least, is_open, needed
+
+_FINEST_STEPS = 16
 
 
 def in_nhwc(op: Operation, layout_flag: int, compute: Callable[[Value], Value]) -> Value:
@@ -78,6 +81,13 @@ def _new_size(op: Operation, position: int, size: int) -> int:
     """An input holds either the size itself or a scale."""
     if op.inputs[position].code is OperandCode.INT32:
         wanted: float = op.integer(position)
+    elif is_open(size):
+        # These scales leave nothing for float32 to round, at any size that a picture has.
+        steps = op.real(position) * _FINEST_STEPS
+        if not (steps.is_integer() and 0 < steps <= _FINEST_STEPS**2):
+            raise needed(size, f"needs the value of {size} to round its product with a scale")
+        at_least(scaled := size * int(steps) // _FINEST_STEPS, 1)
+        return scaled
     else:
         # The product is rounded to float32 first: 10 times 0.7 is then 7, not just under.
         with np.errstate(over="ignore"):

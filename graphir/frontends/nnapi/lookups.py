@@ -6,6 +6,7 @@ from graphir.errors import ShapeError
 from graphir.frontends.nnapi.operation import Operation, converter
 from graphir.graph import Value
 from graphir.layers import ArgReduce, Cast, Compare, Gather, Reduce, Select
+from graphir.sizes import same_shape
 from graphir.tensor import DType
 
 
@@ -24,7 +25,7 @@ def embedding_lookup(op: Operation) -> Value:
 def hashtable_lookup(op: Operation) -> tuple[Value, Value]:
     """The row of each wanted key, or stored zeros if it has none; and which were found."""
     wanted, keys, rows = map(op.tensor, range(3))
-    if wanted.info.rank != 1 or keys.info.dims("K") != rows.shape[:1]:
+    if wanted.info.rank != 1 or not same_shape(keys.info.dims("K"), rows.shape[:1]):
         raise ShapeError(f"cannot look {wanted.shape} up in keys {keys.shape} of {rows.shape}")
     matches = op.add(Compare(function="equal"), wanted[:, None], keys)
     found = op.add(Reduce(function="max", axes=(1,)), matches)

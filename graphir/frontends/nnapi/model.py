@@ -10,7 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from graphir.backends import Backend, get_backend
-from graphir.errors import GraphError, InputError, error_context
+from graphir.errors import GraphError, InputError, OpenSizeError, error_context
 from graphir.frontends.nnapi.codes import OperandCode, OperationCode
 from graphir.frontends.nnapi.operand import Operand
 from graphir.frontends.nnapi.operation import CONVERTERS, Wiring
@@ -123,13 +123,20 @@ class Model:
         return make_template(self._finished())
 
     def to_graph(self) -> Graph:
-        """The model as a Graph. An optional input is taken as fed if its sizes are known."""
-        template, shapes = self.template(), self._finished().declared_shapes()
+        """The model as a Graph, in which unknown sizes are open.
+
+        An optional input is taken as fed if its sizes are known.
+        """
+        template, declared = self.template(), self._finished().declared_shapes()
         advice = "give the model itself to compile(), which builds a graph for what is fed"
-        if unknown := [name for name in template.inputs if name not in shapes]:
-            raise InputError(f"the inputs {unknown} have unknown sizes; {advice}")
+        known = (
+            template.open_shapes({name: x.rank for name, x in template.inputs.items()}) | declared
+        )
+        shapes = {name: known[name] for name in template.input_order if name in known}
         try:
             return template.specialise(shapes, {})
+        except OpenSizeError as error:
+            raise InputError(f"{error}; {advice}") from None
         except ValuesNeeded as need:
             raise InputError(
                 f"the values of {sorted(need.names)} decide the graph; {advice}"

@@ -5,12 +5,20 @@ import math
 import numpy as np
 
 from graphir.errors import GraphError, ShapeError
-from graphir.frontends.arranging import along, parts_of, sliced, squeezed, with_new_axis
+from graphir.frontends.arranging import (
+    along,
+    parts_of,
+    reshaped_by,
+    sliced,
+    squeezed,
+    with_new_axis,
+)
 from graphir.frontends.nnapi.operation import Operation, converter
 from graphir.graph import Value
 from graphir.layers import BroadcastTo, Concat, Pad, Tile
 from graphir.layers.movement import PadMode
 from graphir.layers.spatial import Padding
+from graphir.sizes import same
 
 _MIRROR_MODES: dict[int, PadMode] = {0: "reflect", 1: "symmetric"}
 
@@ -21,14 +29,14 @@ def at_least_1d(x: Value) -> Value:
 
 
 def _part_size(x: Value, axis: int, parts: int) -> int:
-    if parts < 1 or x.shape[axis] % parts:
+    if parts < 1 or not same(x.shape[axis] % parts, 0):
         raise ShapeError(f"axis {axis} of shape {x.shape} does not divide into {parts} parts")
     return x.shape[axis] // parts
 
 
 @converter("RESHAPE", inputs=2)
 def reshape(op: Operation) -> Value:
-    return op.tensor(0).reshape(op.integers(1))
+    return reshaped_by(op.tensor(0), op.sizes(1))
 
 
 @converter("EXPAND_DIMS", inputs=2)
@@ -65,31 +73,31 @@ def reverse(op: Operation) -> Value:
 @converter("SLICE", inputs=3)
 def slice_(op: Operation) -> Value:
     x = op.tensor(0)
-    return sliced(x, op.integers(1, x.info.rank), op.integers(2, x.info.rank))
+    return sliced(x, op.sizes(1, x.info.rank), op.sizes(2, x.info.rank))
 
 
 @converter("STRIDED_SLICE", inputs=7)
 def strided_slice(op: Operation) -> Value:
     x = op.tensor(0)
-    begins, ends, strides = (op.integers(position, x.info.rank) for position in (1, 2, 3))
+    begins, ends = (op.sizes(position, x.info.rank) for position in (1, 2))
+    strides = op.integers(3, x.info.rank)
     begin_mask, end_mask, shrink_mask = map(op.integer, (4, 5, 6))
     if 0 in strides:
         raise GraphError(f"strides {strides} must not be 0")
-    key: list[slice | int] = []
-    for axis, size in enumerate(x.shape):
-        begin = None if begin_mask >> axis & 1 else begins[axis]
-        end = None if end_mask >> axis & 1 else ends[axis]
-        part = slice(begin, end, strides[axis])
-        if not shrink_mask >> axis & 1:
-            key.append(part)
-        elif len(picked := range(size)[part]) == 1 and picked.step > 0:
-            key.append(picked[0])
-        else:
+    key = (
+        slice(
+            None if begin_mask >> axis & 1 else begin, None if end_mask >> axis & 1 else end, step
+        )
+        for axis, (begin, end, step) in enumerate(zip(begins, ends, strides, strict=True))
+    )
+    y, shrunk = x[tuple(key)], [axis for axis in range(x.info.rank) if shrink_mask >> axis & 1]
+    for axis in shrunk:
+        if strides[axis] < 0 or not same(y.shape[axis], 1):
             raise ShapeError(
                 f"axis {axis} is shrunk, so it needs one element and a positive stride, "
-                f"not {len(picked)} and {picked.step}"
+                f"not {y.shape[axis]} and {strides[axis]}"
             )
-    return at_least_1d(x[tuple(key)])
+    return at_least_1d(squeezed(y, shrunk))
 
 
 @converter("SPLIT", inputs=3)
@@ -119,11 +127,11 @@ def pack(op: Operation) -> Value:
 
 @converter("TILE", inputs=2)
 def tile(op: Operation) -> Value:
-    return op.add(Tile(repeats=op.integers(1)), op.tensor(0))
+    return op.add(Tile(repeats=op.sizes(1)), op.tensor(0))
 
 
 def _padding(op: Operation) -> Padding:
-    sizes = op.integers(1, count=2 * op.tensor(0).info.rank)
+    sizes = op.sizes(1, count=2 * op.tensor(0).info.rank)
     return tuple(zip(sizes[::2], sizes[1::2], strict=True))
 
 
@@ -149,7 +157,7 @@ def mirror_pad(op: Operation) -> Value:
 
 @converter("FILL", inputs=2)
 def fill(op: Operation) -> Value:
-    return op.add(BroadcastTo(shape=op.integers(0)), op.tensor(1))
+    return op.add(BroadcastTo(shape=op.sizes(0)), op.tensor(1))
 
 
 @converter("RANK", inputs=1)

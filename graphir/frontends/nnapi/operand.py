@@ -10,6 +10,7 @@ import numpy.typing as npt
 
 from graphir.errors import GraphError, ShapeError, UnsupportedError
 from graphir.frontends.nnapi.codes import OperandCode
+from graphir.sizes import same
 from graphir.tensor import Array, DType, Quantization, Shape, TensorInfo
 
 _DTYPES = {
@@ -71,7 +72,9 @@ class Operand:
         return self.is_tensor and not self.info.shape
 
     def admits(self, shape: Shape) -> bool:
-        return self.has_unknown_rank or self.info.admits(shape)
+        pairs = zip(self.info.shape, shape, strict=False)
+        fits = len(shape) == self.info.rank and all(n is None or same(n, size) for n, size in pairs)
+        return self.has_unknown_rank or fits
 
     def holds_type_of(self, info: TensorInfo) -> bool:
         return info.dtype is self.info.dtype and info.quantization == self.info.quantization

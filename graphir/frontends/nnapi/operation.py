@@ -11,8 +11,10 @@ import attrs
 from graphir.errors import GraphError, ShapeError
 from graphir.frontends.nnapi.codes import OperandCode, OperationCode
 from graphir.frontends.nnapi.operand import Operand
+from graphir.frontends.size_arithmetic import SizeArithmetic
 from graphir.graph import Graph, Value
 from graphir.layers import Clip, Layer
+from graphir.limits import check_list
 from graphir.passes.evaluation import Evaluator
 from graphir.tensor import Array, DType, Quantization, Shape
 
@@ -78,6 +80,10 @@ class Workspace:
     graph: Graph = attrs.Factory(Graph)
     values: dict[int, Value] = attrs.Factory(dict)
     evaluate: Evaluator = attrs.Factory(Evaluator)
+    arithmetic: SizeArithmetic = attrs.field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        self.arithmetic = SizeArithmetic(self.evaluate)
 
     def value(self, index: int) -> Value | None:
         """None for an omitted operand. A constant joins the graph when first asked for."""
@@ -135,6 +141,18 @@ class Operation:
             raise ShapeError(f"input {position} must hold {count} numbers, not {data.size}")
         return tuple(data.ravel().tolist())
 
+    def sizes(self, position: int, count: int | None = None) -> Shape:
+        """As `integers`, but those that are not constant are open."""
+        self._check_code(position, OperandCode.TENSOR_INT32)
+        if count not in (None, found := (x := self.tensor(position)).info.size):
+            raise ShapeError(f"input {position} must hold {count} numbers, not {found}")
+        check_list(x.name, x.info)
+        return self._workspace.arithmetic.sizes(x)
+
+    def size(self, position: int) -> int:
+        self._check_code(position, OperandCode.INT32)
+        return self._workspace.arithmetic.sizes(self.tensor(position))[0]
+
     def real(self, position: int) -> float:
         return float(self._data(position, OperandCode.FLOAT32, OperandCode.FLOAT16))
 
@@ -167,13 +185,16 @@ class Operation:
             return None
         return self._workspace.value(self._indices[position])
 
-    def _data(self, position: int, *codes: OperandCode) -> Array:
+    def _check_code(self, position: int, *codes: OperandCode) -> None:
         if position >= len(self.inputs):
             raise GraphError(f"this signature has more than {len(self.inputs)} inputs")
         operand = self.inputs[position]
         if operand.code not in codes:
             wanted = " or ".join(code.name for code in codes)
             raise ShapeError(f"input {position} must be {wanted}, not {operand.code.name}")
-        if operand.value is not None:
-            return operand.value
+
+    def _data(self, position: int, *codes: OperandCode) -> Array:
+        self._check_code(position, *codes)
+        if (data := self.inputs[position].value) is not None:
+            return data
         return self._workspace.evaluate(self.tensor(position))

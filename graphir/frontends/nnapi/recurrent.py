@@ -9,7 +9,7 @@ from graphir.frontends import recurrent
 from graphir.frontends.nnapi.operation import Operation, converter
 from graphir.frontends.recurrent import ACTIVATIONS, Operands, Results, Settings
 from graphir.graph import Value
-from graphir.layers import Concat
+from graphir.layers import BroadcastTo, Concat
 from graphir.tensor import Quantization
 
 _OPTIONAL_WEIGHTS = (1, 5, 9, 10, 11, 12, 16, 17)
@@ -22,7 +22,8 @@ def lstm(op: Operation) -> Sequence[Value]:
     # The first output is room for the gates to work in, and its contents are not defined.
     batch, units = c.shape
     gates = 3 if op.optional(1) is None else 4
-    return op.graph.constant(np.zeros((batch, gates * units), c.info.dtype)), h, c, y
+    zero = op.graph.constant(np.zeros((), c.info.dtype))
+    return op.add(BroadcastTo(shape=(batch, gates * units)), zero), h, c, y
 
 
 @converter("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs=28, optional=(*_OPTIONAL_WEIGHTS, *range(24, 28)))

@@ -41,7 +41,7 @@ def arg_reduce(op: Operation) -> Value:
 @converter("TOPK_V2", inputs=2)
 def top_k(op: Operation) -> tuple[Value, ...]:
     x = op.tensor(0)
-    layer = TopK(k=op.integer(1), axis=x.info.axis(-1))
+    layer = TopK(k=op.size(1), axis=x.info.axis(-1))
     return op.graph.add_node(layer, x).outputs
 
 

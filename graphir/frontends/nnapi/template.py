@@ -79,6 +79,7 @@ def convert(wiring: Wiring, workspace: Workspace) -> None:
 
 @attrs.define(kw_only=True, eq=False)
 class NnapiTemplate(Template):
+    takes_symbols: bool = True
     definition: Definition
 
     @property

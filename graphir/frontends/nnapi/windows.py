@@ -10,6 +10,7 @@ from graphir.frontends.nnapi.products import check_scales
 from graphir.graph import Value
 from graphir.layers import Conv, Pool, TransposeConv
 from graphir.layers.spatial import Padding, PoolFunction, same_padding
+from graphir.sizes import at_least
 from graphir.tensor import Shape
 
 _POOLS: dict[str, PoolFunction] = {
@@ -142,7 +143,7 @@ def transpose_conv(op: Operation) -> Value:
         if explicit:
             padding = sliding.padding(x.shape[1:3], window)
         else:
-            shape = op.integers(3, count=4)
+            shape = op.sizes(3, count=4)
             wanted = shape[2:] if op.flag(layout_flag) else shape[1:3]
             padding = _padding_to_reach(wanted, x.shape[1:3], window, sliding)
         layer = TransposeConv(
@@ -162,7 +163,7 @@ def _padding_to_reach(wanted: Shape, sizes: Shape, window: Shape, sliding: _Slid
     axes = wanted, sizes, window, sliding.strides, sliding.padding(wanted, window)
     for target, size, k, stride, (before, after) in zip(*axes, strict=True):
         unread = before + target + after - ((size - 1) * stride + k)
-        if not 0 <= unread < stride:
+        if not (at_least(unread, 0) and at_least(stride - 1, unread)):
             raise ShapeError(
                 f"an image of {sizes} cannot grow to {wanted} with a window of {window}, "
                 f"strides {sliding.strides} and this padding scheme"

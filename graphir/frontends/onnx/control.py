@@ -12,6 +12,7 @@ from graphir.frontends.onnx.converting import Ints, Operator, converts
 from graphir.frontends.onnx.program import Body
 from graphir.frontends.onnx.sequences import element
 from graphir.frontends.onnx.tensor_sequences import Held, Listed, Tensors
+from graphir.frontends.recurrent_loops import counted_loop
 from graphir.graph import Value
 from graphir.graph.bodies import Step, add_loop
 from graphir.layers import Concat, Constant, Gather, Pad, SizeTensor
@@ -128,7 +129,7 @@ def scan(
         results = _tensors(_results(op, body, *carried, *rows))
         return Step(results[: len(states)], results[len(states) :])
 
-    results = add_loop(op.graph, step, states, steps)
+    results = counted_loop(op.graph, step, states, steps)
     outputs = list(results[: len(states)])
     for y, axis, is_backward in _directed(
         results[len(states) :], scan_output_axes, scan_output_directions

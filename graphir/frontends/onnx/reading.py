@@ -71,12 +71,12 @@ class OnnxTemplate(Template):
             ragged = frozenset(axis for axis in axes if not is_given or sizes[axis] is None)
             inputs[name] = from_ports(data, inputs.pop(shapes_port(name)), ragged)
         results = Importer(graph, self.functions).run(self.main, inputs)
-        for name, value in dict(zip(self.main.outputs, results, strict=True)).items():
-            if isinstance(value, Tensors) != (shapes_port(name) in self.outputs):
+        for name, held in dict(zip(self.main.outputs, results, strict=True)).items():
+            if isinstance(held, Tensors) != (shapes_port(name) in self.outputs):
                 raise FileError(
                     f"output {name!r} is a sequence or a tensor, but declared as the other"
                 )
-            tensors = to_ports(graph, value) if isinstance(value, Tensors) else (value,)
+            tensors = to_ports(graph, held) if isinstance(held, Tensors) else (held,)
             for port, y in zip((name, shapes_port(name)), tensors, strict=False):
                 graph.add_node(Output(name=port), y)
         graph.prune()

@@ -17,6 +17,7 @@ from graphir.frontends.tflite import (  # noqa: F401 (they register their conver
     spatial,
     spectral,
     svdf,
+    variables,
 )
 from graphir.frontends.tflite.conversion import CONVERTERS
 from graphir.frontends.tflite.file import File

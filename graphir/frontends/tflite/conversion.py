@@ -12,13 +12,14 @@ import numpy as np
 from graphir.errors import FileError, ShapeError, UnsupportedError
 from graphir.frontends.arranging import relabelled as relabelled
 from graphir.frontends.importing import operator_scope
+from graphir.frontends.size_arithmetic import SizeArithmetic
 from graphir.frontends.tflite.block_weights import dequantized
 from graphir.frontends.tflite.file import File, OperatorRecord, Subgraph
 from graphir.frontends.tflite.tensors import Tensor
 from graphir.frontends.tflite.user import from_user
 from graphir.frontends.user_operators import TFLITE_OPERATORS
 from graphir.graph import Graph, Value
-from graphir.layers import Cast, Clip, Concat, Dequantize, Input, Layer, Output, Unary
+from graphir.layers import Cast, Clip, Concat, Dequantize, Input, Layer, Output, SizeTensor, Unary
 from graphir.limits import check_list
 from graphir.passes.evaluation import Evaluator
 from graphir.tensor import Array, DType, Quantization, Shape, TensorInfo
@@ -83,6 +84,10 @@ class Conversion:
     evaluate: Evaluator = attrs.Factory(Evaluator)
     state: dict[str, Value] = attrs.Factory(dict)
     """What each variable holds after the operators converted so far."""
+    arithmetic: SizeArithmetic = attrs.field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        self.arithmetic = SizeArithmetic(self.evaluate)
 
     def run(self, subgraph: Subgraph, inputs: Sequence[Content]) -> list[Content]:
         """Adds the layers of `subgraph`, and returns its outputs."""
@@ -96,7 +101,10 @@ class Conversion:
                 results = results if isinstance(results, Sequence) else [results]
                 if len(results) != len(record.outputs):
                     raise FileError(f"has {len(record.outputs)} outputs, not {len(results)}")
+                is_of_sizes = any(isinstance(x, Value) and x.made_by(SizeTensor) for x in slots)
                 for index, result in zip(record.outputs, results, strict=True):
+                    if is_of_sizes and isinstance(result, Value):
+                        result = self.arithmetic.folded(result)
                     known[index] = self._as_declared(result, subgraph.tensors[index])
         return [self._content(subgraph, index, known) for index in subgraph.outputs]
 
@@ -218,17 +226,23 @@ class Operator:
         x = self.input(slot)
         return relabelled(x, self.quantization) if x.info.quantization else x
 
-    def data(self, slot: int) -> Array:
-        """The stored numbers of an input that decides a shape or a parameter."""
-        return self.conversion.evaluate(self.input(slot))
-
     def integers(self, slot: int, count: int | None = None) -> Shape:
-        """The elements of an integer input that decides a shape or a parameter."""
+        """The elements of an integer input that must be known before the run, such as axes."""
+        return tuple(self.conversion.evaluate(self._listing(slot, count)).ravel().tolist())
+
+    def sizes(self, slot: int, count: int | None = None) -> Shape:
+        """The elements of an integer input, which may be open."""
+        return self.conversion.arithmetic.sizes(self._listing(slot, count))
+
+    def size(self, slot: int) -> int:
+        return self.sizes(slot, 1)[0]
+
+    def _listing(self, slot: int, count: int | None) -> Value:
         x = self.input(slot)
         if not x.info.dtype.is_integer or count not in (None, x.info.size):
             raise ShapeError(f"{x.name!r} must hold {count or 'only'} integer(s), but is {x.info}")
         check_list(x.name, x.info)
-        return tuple(self.data(slot).ravel().tolist())
+        return x
 
     def integer(self, slot: int) -> int:
         return self.integers(slot, 1)[0]
@@ -237,8 +251,13 @@ class Operator:
         """The stored number of a one-element input that decides a parameter."""
         if (x := self.input(slot)).info.size != 1:
             raise ShapeError(f"{x.name!r} must hold one number, but is {x.info}")
-        number: float = self.data(slot).item()
+        number: float = self.conversion.evaluate(x).item()
         return number
+
+    def callee(self, role: str) -> Subgraph:
+        if (index := self.option(f"{role}_subgraph_index", None)) is None:
+            raise FileError(f"does not name its {role} subgraph")
+        return self.conversion.file.subgraph(index)
 
     def output(self, slot: int = 0) -> Tensor:
         """An output as the file declares it. Its shape is not to be relied on."""
@@ -261,7 +280,8 @@ class Operator:
         self.input(slot)
         tensor = self.subgraph.tensors[self.record.inputs[slot]]
         if tensor.is_variable and tensor.name in self.conversion.state:
-            self.conversion.state[tensor.name] = value
+            held = self.conversion.state[tensor.name]
+            self.conversion.state[tensor.name] = value.reshape(held.shape)
 
     def as_float(self, x: Value, dtype: DType = DType.FLOAT32) -> Value:
         """The real values of quantized or half-precision weights."""

@@ -5,11 +5,15 @@ import math
 import numpy as np
 
 from graphir.errors import ShapeError
+from graphir.frontends.arranging import counted
+from graphir.frontends.ranges import stepped
 from graphir.frontends.tflite.conversion import Operator, converts
 from graphir.graph import Value
 from graphir.layers import BroadcastTo
 from graphir.layers.base import broadcast_shapes
 from graphir.limits import check_made
+from graphir.passes.evaluation import follows_from_constants
+from graphir.sizes import at_least
 from graphir.tensor import DType, Shape, TensorInfo
 
 
@@ -21,8 +25,9 @@ def filled(op: Operator, like: TensorInfo, shape: Shape, number: float = 0) -> V
 
 def positions(op: Operator, count: int, dtype: DType) -> Value:
     """0, 1, ..., count - 1."""
-    _check_length(count)
-    return op.graph.constant(np.arange(count).astype(dtype))
+    if not at_least(count, 0):
+        raise ShapeError(f"cannot make a range of {count} numbers")
+    return counted(op.graph, count, dtype)
 
 
 def _check_length(count: float) -> None:
@@ -32,7 +37,7 @@ def _check_length(count: float) -> None:
 
 
 def _integer_output(op: Operator, numbers: int | Shape) -> Value:
-    return op.graph.constant(np.array(numbers, np.int64).astype(op.output().dtype))
+    return op.graph.size_tensor(numbers, op.output().dtype)
 
 
 @converts("SHAPE")
@@ -47,12 +52,12 @@ def rank(op: Operator) -> Value:
 
 @converts("BROADCAST_ARGS")
 def broadcast_args(op: Operator) -> Value:
-    return _integer_output(op, broadcast_shapes(op.integers(0), op.integers(1)))
+    return _integer_output(op, broadcast_shapes(op.sizes(0), op.sizes(1)))
 
 
 @converts("FILL")
 def fill(op: Operator) -> Value:
-    return op.add(BroadcastTo(shape=op.integers(0)), op.input(1).reshape(()))
+    return op.add(BroadcastTo(shape=op.sizes(0)), op.input(1).reshape(()))
 
 
 @converts("ZEROS_LIKE")
@@ -63,7 +68,10 @@ def zeros_like(op: Operator) -> Value:
 
 @converts("RANGE")
 def range_(op: Operator) -> Value:
-    start, limit, step = (op.conversion.evaluate(op.input(slot).reshape(())) for slot in range(3))
+    first, last, stride = ends = [op.input(slot).reshape(()) for slot in range(3)]
+    if not all(map(follows_from_constants, ends)):
+        return stepped(first, last, stride, op.conversion.arithmetic)
+    start, limit, step = map(op.conversion.evaluate, ends)
     if step == 0:
         raise ShapeError("a range cannot have steps of 0")
     with np.errstate(all="ignore"):

@@ -37,7 +37,7 @@ def resize(op: Operator) -> Value:
         # Plain integers are interpolated as codes are.
         x = relabelled(x, Quantization(1.0))
     layer = Resize(
-        shape=(batch, *op.integers(1, 2), channels),
+        shape=(batch, *op.sizes(1, 2), channels),
         method="linear" if linear else "nearest",
         coordinates=_COORDINATES[flags],
         nearest="half_up" if any(flags) else "floor",
@@ -45,7 +45,7 @@ def resize(op: Operator) -> Value:
     y = op.add(layer, x)
     for axis in (1, 2):
         # Both flags together move even an axis that keeps its size, by one pixel.
-        if all(flags) and y.shape[axis] == x.shape[axis]:
+        if all(flags) and not int(y.shape[axis] - x.shape[axis]):
             y = op.add(Concat(axis=axis), *(along(y, axis, slice(at, None)) for at in (1, -1)))
     return y
 

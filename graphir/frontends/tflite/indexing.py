@@ -1,5 +1,7 @@
 """Operators that pick or place elements by indices."""
 
+import math
+
 import numpy as np
 
 from graphir.errors import ShapeError
@@ -7,7 +9,9 @@ from graphir.frontends.arranging import relabelled, stood_along, with_new_axis
 from graphir.frontends.tflite.conversion import Operator, converts
 from graphir.frontends.tflite.generating import filled, positions
 from graphir.frontends.tflite.products import symmetric
+from graphir.frontends.unique import distinct_rows
 from graphir.graph import Value
+from graphir.graph.selecting import coordinates, true_positions
 from graphir.layers import (
     Binary,
     BroadcastTo,
@@ -17,12 +21,14 @@ from graphir.layers import (
     Gather,
     GatherElements,
     GatherNd,
+    Pad,
     Reduce,
     ScatterNd,
     Select,
 )
+from graphir.layers.composing import cast
 from graphir.layers.indexing import ScatterReduction, check_indices
-from graphir.limits import check_made
+from graphir.sizes import at_least, same_shape, smaller
 from graphir.tensor import DType, Shape
 
 _SEGMENT_REDUCTIONS: dict[str, ScatterReduction] = {
@@ -70,7 +76,7 @@ def scatter_nd(op: Operator) -> Value:
     # LiteRT sums the stored numbers, quantized or not.
     updates = relabelled(op.input(1), None)
     layer = ScatterNd(reduction="max" if updates.info.dtype is DType.BOOL else "add")
-    return op.add(layer, filled(op, updates.info, op.integers(2)), op.input(0), updates)
+    return op.add(layer, filled(op, updates.info, op.sizes(2)), op.input(0), updates)
 
 
 @converts("SPARSE_TO_DENSE")
@@ -78,7 +84,7 @@ def sparse_to_dense(op: Operator) -> Value:
     indices = op.input(0)
     if indices.info.rank < 2:
         indices = indices.reshape((indices.info.size, 1))
-    background = op.add(BroadcastTo(shape=op.integers(1)), op.input(3).reshape(()))
+    background = op.add(BroadcastTo(shape=op.sizes(1)), op.input(3).reshape(()))
     values = op.add(BroadcastTo(shape=indices.shape[:1]), op.input(2))
     return op.add(ScatterNd(), background, indices, values)
 
@@ -87,7 +93,9 @@ def sparse_to_dense(op: Operator) -> Value:
 def dynamic_update_slice(op: Operator) -> Value:
     x, update, start = op.input(0), op.input(1), _indices(op, 2)
     room = [n - size for n, size in zip(x.shape, update.shape, strict=False)]
-    if not x.info.rank == update.info.rank == start.info.size or min(room, default=0) < 0:
+    if not x.info.rank == update.info.rank == start.info.size or not all(
+        at_least(n, 0) for n in room
+    ):
         raise ShapeError(f"cannot place {update.shape} in {x.shape} at a start of {start.shape}")
     # Trailing axes that the update fills need no indices.
     named = max((axis + 1 for axis, spare in enumerate(room) if spare), default=0)
@@ -95,14 +103,16 @@ def dynamic_update_slice(op: Operator) -> Value:
         return update
     start = op.add(Clip(), op.add(Cast(dtype=DType.INT64), start.reshape((-1,))[:named]))
     start = op.add(Binary(function="minimum"), *op.graph.operands(start, room[:named], like=start))
-    check_made("a table of places", *update.shape[:named], named)
-    grid = np.moveaxis(np.indices(update.shape[:named]), 0, -1)
+    places = update.shape[:named]
+    grid = coordinates(positions(op, math.prod(places), DType.INT64), places, axis=1).reshape(
+        (*places, named)
+    )
     return op.add(ScatterNd(), x, start + grid, update)
 
 
 def _segments(op: Operator, count: int, reduction: ScatterReduction) -> Value:
     x, ids = op.input(0), _indices(op, 1)
-    if count < 0 or x.info.dtype is DType.BOOL:
+    if not at_least(count, 0) or x.info.dtype is DType.BOOL:
         raise ShapeError(f"cannot reduce {x.info} to {count} segments")
     limits = np.finfo(np.float32) if x.info.dtype.is_float else np.iinfo(x.info.dtype.numpy)
     neutral = {"add": 0, "mul": 1, "max": limits.min, "min": limits.max}[reduction]
@@ -114,12 +124,14 @@ def _segments(op: Operator, count: int, reduction: ScatterReduction) -> Value:
 
 @converts(*_SEGMENT_REDUCTIONS)
 def unsorted_segments(op: Operator) -> Value:
-    return _segments(op, op.integer(2), _SEGMENT_REDUCTIONS[op.kind])
+    return _segments(op, op.size(2), _SEGMENT_REDUCTIONS[op.kind])
 
 
 @converts("SEGMENT_SUM")
 def segment_sum(op: Operator) -> Value:
-    return _segments(op, max(op.integers(1), default=-1) + 1, "add")
+    ids = _indices(op, 1)
+    last = op.add(Reduce(function="max", axes=tuple(range(ids.info.rank))), ids)
+    return _segments(op, op.conversion.arithmetic.count(op.add(Clip(low=-1), last) + 1), "add")
 
 
 @converts("ONE_HOT")
@@ -127,7 +139,7 @@ def one_hot(op: Operator) -> Value:
     indices = _indices(op, 0)
     rank = indices.info.rank + 1
     axis = indices.info.with_shape((1,) * rank).axis(op.option("axis"))
-    classes = stood_along(positions(op, op.integer(1), indices.info.dtype), axis, rank)
+    classes = stood_along(positions(op, op.size(1), indices.info.dtype), axis, rank)
     spread = with_new_axis(indices, axis)
     hot = op.add(Compare(function="equal"), spread, classes)
     return op.add(Select(), hot, op.input(2).reshape(()), op.input(3).reshape(()))
@@ -137,7 +149,7 @@ def one_hot(op: Operator) -> Value:
 def reverse_sequence(op: Operator) -> Value:
     x, lengths = op.input(0), _indices(op, 1)
     time, batch = x.info.axis(op.option("seq_dim")), x.info.axis(op.option("batch_dim"))
-    if time == batch or lengths.shape != (x.shape[batch],):
+    if time == batch or not same_shape(lengths.shape, (x.shape[batch],)):
         raise ShapeError(f"lengths {lengths.shape} do not fit axes {batch}, {time} of {x.shape}")
     steps = stood_along(positions(op, x.shape[time], lengths.info.dtype), time, x.info.rank)
     lengths = stood_along(lengths, batch, x.info.rank)
@@ -148,14 +160,15 @@ def reverse_sequence(op: Operator) -> Value:
 
 def _with_diagonal(op: Operator, matrices: Value, diagonals: Value) -> Value:
     batch: Shape = matrices.shape[:-2]
-    length = min(matrices.shape[-2:], default=0)
-    if matrices.info.rank < 2 or diagonals.shape != (*batch, length):
+    length = smaller(*matrices.shape[-2:] or (0,))
+    if matrices.info.rank < 2 or not same_shape(diagonals.shape, (*batch, length)):
         raise ShapeError(f"diagonals {diagonals.shape} do not fit matrices {matrices.shape}")
     rows, columns = (positions(op, n, DType.INT32) for n in matrices.shape[-2:])
     on_diagonal = op.add(Compare(function="equal"), stood_along(rows, 0, 2), columns)
-    # The diagonal runs along the shorter side, and is repeated across the other.
-    spread = diagonals[..., None] if rows.info.size == length else diagonals[..., None, :]
-    return op.add(Select(), on_diagonal, spread, matrices)
+    padding = (*[(0, 0)] * len(batch), (0, rows.info.size - length))
+    return op.add(
+        Select(), on_diagonal, op.add(Pad(padding=padding), diagonals)[..., None], matrices
+    )
 
 
 @converts("MATRIX_SET_DIAG")
@@ -167,6 +180,22 @@ def matrix_set_diag(op: Operator) -> Value:
 def matrix_diag(op: Operator) -> Value:
     x = op.input()
     return _with_diagonal(op, filled(op, x.info, (*x.shape, *x.shape[-1:])), x)
+
+
+@converts("WHERE")
+def where(op: Operator) -> Value:
+    mask = cast(relabelled(op.input(), None), DType.BOOL)
+    found = true_positions(mask, op.conversion.arithmetic.count)
+    indices = coordinates(found, mask.shape, axis=1) if mask.shape else found[:, None][:, :0]
+    return cast(indices, op.output().dtype)
+
+
+@converts("UNIQUE")
+def unique(op: Operator) -> tuple[Value, Value]:
+    x = op.input()
+    x.info.dims("N")
+    found = distinct_rows(relabelled(x, None)[:, None], False, op.conversion.arithmetic.count)
+    return op.add(Gather(axis=0), x, found.firsts), cast(found.inverse, op.output(1).dtype)
 
 
 @converts("BUCKETIZE")

@@ -7,6 +7,7 @@ from graphir.frontends.arranging import (
     SLICE_MASKS,
     along,
     parts_of,
+    reshaped_by,
     sliced,
     squeezed,
     strided,
@@ -16,18 +17,19 @@ from graphir.frontends.tflite.conversion import Operator, converts
 from graphir.graph import Value
 from graphir.layers import BroadcastTo, Concat, Pad, Tile
 from graphir.layers.spatial import Padding
+from graphir.sizes import same, same_shape
 
 
 @converts("RESHAPE")
 def reshape(op: Operator) -> Value:
     x, target = op.input(0), op.optional(1)
     if target is not None and target.info.rank == 1:
-        shape, source = op.integers(1), f"the shape in {target.name!r}"
+        shape, source = op.sizes(1), f"the shape in {target.name!r}"
     else:
         shape, source = op.option("new_shape", ()), "the option new_shape"
         shape = () if shape == (0,) else shape  # How early converters wrote a scalar's.
     with error_context(source):
-        return x.reshape(shape)
+        return reshaped_by(x, shape)
 
 
 @converts("SQUEEZE")
@@ -57,7 +59,7 @@ def concatenation(op: Operator) -> Value:
 def pack(op: Operator) -> Value:
     axis = op.option("axis")
     parts = [with_new_axis(x, axis) for x in op.inputs()]
-    if len({x.shape for x in parts}) > 1:
+    if not all(same_shape(x.shape, parts[0].shape) for x in parts):
         raise ShapeError(f"cannot stack shapes {[x.shape for x in op.inputs()]}")
     return op.add(Concat(axis=parts[0].info.axis(axis)), *parts)
 
@@ -66,7 +68,7 @@ def pack(op: Operator) -> Value:
 def unpack(op: Operator) -> list[Value]:
     x, count = op.input(), len(op.record.outputs)
     axis = x.info.axis(op.option("axis"))
-    if x.shape[axis] != count:
+    if not same(x.shape[axis], count):
         raise ShapeError(f"cannot unpack axis {axis} of {x.shape} into {count} tensors")
     return [along(x, axis, index) for index in range(count)]
 
@@ -80,7 +82,7 @@ def split(op: Operator) -> list[Value]:
 
 @converts("SPLIT_V")
 def split_v(op: Operator) -> list[Value]:
-    x, sizes = op.input(0), list(op.integers(1, len(op.record.outputs)))
+    x, sizes = op.input(0), list(op.sizes(1, len(op.record.outputs)))
     axis = x.info.axis(op.integer(2))
     if -1 in sizes:
         sizes[sizes.index(-1)] = x.shape[axis] - sum(sizes) - 1
@@ -90,13 +92,13 @@ def split_v(op: Operator) -> list[Value]:
 @converts("SLICE")
 def slice_(op: Operator) -> Value:
     x = op.input(0)
-    return sliced(x, op.integers(1, x.info.rank), op.integers(2, x.info.rank))
+    return sliced(x, op.sizes(1, x.info.rank), op.sizes(2, x.info.rank))
 
 
 @converts("STRIDED_SLICE")
 def strided_slice(op: Operator) -> Value:
-    x, starts = op.input(0), op.integers(1)
-    ends, steps = op.integers(2, len(starts)), op.integers(3, len(starts))
+    x, starts = op.input(0), op.sizes(1)
+    ends, steps = op.sizes(2, len(starts)), op.integers(3, len(starts))
     masks = {mask: op.option(f"{mask}_mask") for mask in SLICE_MASKS}
     return strided(x, starts, ends, steps, masks, op.option("offset"))
 
@@ -110,7 +112,7 @@ def reverse(op: Operator) -> Value:
 
 def pairs(op: Operator, slot: int, count: int) -> Padding:
     """An input of `count` (before, after) rows."""
-    numbers = op.integers(slot, 2 * count)
+    numbers = op.sizes(slot, 2 * count)
     return tuple(zip(numbers[::2], numbers[1::2], strict=True))
 
 
@@ -135,9 +137,9 @@ def mirror_pad(op: Operator) -> Value:
 
 @converts("TILE")
 def tile(op: Operator) -> Value:
-    return op.add(Tile(repeats=op.integers(1)), op.input(0))
+    return op.add(Tile(repeats=op.sizes(1)), op.input(0))
 
 
 @converts("BROADCAST_TO")
 def broadcast_to(op: Operator) -> Value:
-    return op.add(BroadcastTo(shape=op.integers(1)), op.input(0))
+    return op.add(BroadcastTo(shape=op.sizes(1)), op.input(0))

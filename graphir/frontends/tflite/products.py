@@ -5,6 +5,7 @@ from graphir.frontends.arranging import swap_last_axes
 from graphir.frontends.tflite.conversion import Operator, converts
 from graphir.graph import Value
 from graphir.layers import Cast, FullyConnected, MatMul
+from graphir.sizes import same
 from graphir.tensor import DType
 
 
@@ -38,7 +39,7 @@ def fully_connected(op: Operator) -> Value:
     w = weights_for(op, x, op.input(1))
     _, depth = w.info.dims("OI")
     if not op.option("keep_num_dims"):
-        if not depth or x.info.size % depth:
+        if not depth or not same(x.info.size % depth, 0):
             raise ShapeError(f"input {x.shape} does not divide into rows of {depth} features")
         x = x.reshape((x.info.size // depth, depth))
     layer = FullyConnected(quantization=op.quantization)

@@ -94,7 +94,7 @@ def cumsum(op: Operator) -> Value:
 @converts("TOPK_V2")
 def top_k(op: Operator) -> tuple[Value, ...]:
     x = op.input(0)
-    layer = TopK(k=op.integer(1), axis=x.info.axis(-1), dtype=op.output(1).dtype)
+    layer = TopK(k=op.size(1), axis=x.info.axis(-1), dtype=op.output(1).dtype)
     return op.graph.add_node(layer, x).outputs
 
 
@@ -102,7 +102,7 @@ def top_k(op: Operator) -> tuple[Value, ...]:
 def non_max_suppression(op: Operator) -> tuple[Value, ...]:
     soft = op.kind == "NON_MAX_SUPPRESSION_V5"
     layer = NonMaxSuppression(
-        max_detections=op.integer(2),
+        max_detections=op.size(2),
         iou_threshold=op.number(3),
         score_threshold=op.number(4),
         sigma=op.number(5) if soft else 0.0,

@@ -6,6 +6,7 @@ from graphir.frontends.tflite.products import bias_for, weights_for
 from graphir.graph import Value
 from graphir.layers import Conv, Pool, TransposeConv
 from graphir.layers.spatial import Padding, PoolFunction, reach, same_padding
+from graphir.sizes import same
 from graphir.tensor import Shape
 
 SAME, VALID = 0, 1
@@ -44,7 +45,7 @@ def _conv(op: Operator, w: Value, axes: str) -> Value:
         strides=strides,
         dilations=dilations,
         padding=padding_for(op.option("padding"), sizes, window, strides, dilations),
-        groups=max(x.shape[-1] // max(w.shape[-1], 1), 1),
+        groups=max(int(x.shape[-1]) // max(w.shape[-1], 1), 1),
         quantization=op.quantization,
     )
     return op.activated(op.add(layer, x, weights_for(op, x, w), bias_for(op, x, 2)))
@@ -86,10 +87,10 @@ def transpose_conv_to(
 
 
 def _transpose_conv(op: Operator, w: Value, axes: str) -> Value:
-    x, shape = op.input(2), op.integers(0, len(axes) + 2)
+    x, shape = op.input(2), op.sizes(0, len(axes) + 2)
     layer = transpose_conv_to(op, x, w, shape[1:-1], _steps(op, axes), op.option("padding"))
     y = op.add(layer, x, weights_for(op, x, w), bias_for(op, x, 3))
-    if y.shape[-1] != shape[-1]:
+    if not same(y.shape[-1], shape[-1]):
         raise ShapeError(f"the output shape {shape} does not fit weights {w.shape}")
     return op.activated(y)
 

@@ -5,12 +5,13 @@ from graphir.frontends.fourier import transform
 from graphir.frontends.tflite.conversion import Complex, Operator, converts
 from graphir.graph import Value
 from graphir.layers import Unary
+from graphir.sizes import at_least
 
 
 @converts("RFFT2D")
 def rfft_2d(op: Operator) -> Complex:
-    height, width = op.integers(1, 2)
-    if min(height, width) < 1:
+    height, width = op.sizes(1, 2)
+    if not (at_least(height, 1) and at_least(width, 1)):
         raise ShapeError(f"the transform's lengths must be positive, not {height} and {width}")
     z = transform(op.input(0)[..., :height, :, None], width, onesided=True)
     if not height == z.shape[-3] == 1:

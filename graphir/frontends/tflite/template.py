@@ -17,6 +17,8 @@ from graphir.tensor import Array, Shape, TensorInfo
 
 _SUBGRAPH_OPTIONS = (
     "init_subgraph_index",
+    "cond_subgraph_index",
+    "body_subgraph_index",
     "then_subgraph_index",
     "else_subgraph_index",
     "decomposition_subgraph_index",
@@ -27,6 +29,7 @@ _SUBGRAPH_OPTIONS = (
 class TfliteTemplate(Template):
     """One entry point of a file."""
 
+    takes_symbols: bool = True
     file: File
     main: Subgraph
 

@@ -60,13 +60,9 @@ def one_layer(layer):
 def test_every_layer_has_a_name_in_the_format():
     computing = {type(case.layer) for case in CASES.values()}
     ends = {layers.Input, layers.Output, layers.Constant}
-    of_sizes = {layers.Range, layers.SizeTensor, layers.ReadSizes}
+    driven = {layers.If, layers.While, layers.Seed, layers.ReadSizes}
 
-    assert set(LAYERS.values()) == computing | ends | of_sizes | {
-        layers.If,
-        layers.While,
-        layers.Seed,
-    }
+    assert set(LAYERS.values()) == computing | ends | driven
 
 
 def test_every_layer_comes_back_in_every_type():

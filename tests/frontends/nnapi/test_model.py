@@ -154,8 +154,7 @@ def test_to_graph_gives_a_graph_that_compiles():
 
     assert (list(graph.inputs), list(graph.outputs)) == (["input0"], ["output0"])
     np.testing.assert_array_equal(on_ref(graph)(X), np.maximum(X - 1, 0))
-    with pytest.raises(gi.InputError, match="unknown sizes"):
-        one_operation(Op.NEG, (0, 3)).to_graph()
+    np.testing.assert_array_equal(on_ref(one_operation(Op.NEG, (0, 3)).to_graph())(X), -X)
 
 
 def test_a_resize_scale_is_applied_in_float32():

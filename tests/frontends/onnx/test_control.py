@@ -93,7 +93,8 @@ def assert_same(y, expected):
         assert len(y) == len(expected)
         list(map(assert_same, y, expected))
     else:
-        np.testing.assert_allclose(y, expected, 1e-4, 1e-5, strict=True)
+        largest = np.abs(expected).max(initial=0) * (expected.dtype.kind == "f")
+        np.testing.assert_allclose(y, expected, rtol=0, atol=1e-5 * largest, strict=True)
 
 
 def assert_agrees(model, calls, backend="ref"):

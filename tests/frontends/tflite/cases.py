@@ -17,6 +17,7 @@ class Case(Writer):
         self.rng = np.random.default_rng([zlib.crc32(name.encode()), seed])
         self.folder = folder
         self.feeds = []
+        self._is_open = seed == SEEDS[-1]
         self._scale, self._zero_point = self.rng.uniform(0.01, 0.5), self.between(0, 100)
 
     def between(self, low, high):
@@ -86,7 +87,17 @@ class Case(Writer):
     def compare(self, *outputs, reference=True):
         data = self.finish(*outputs)
         expected = run_litert(data, self.feeds, reference)
+        if self._is_open:
+            self._open_sizes()
+            data = self.finish(*outputs)
         assert_same(run_graphir(data, self.feeds, self.folder), expected)
+
+    def _open_sizes(self):
+        """All but the last of each input's, with the 1s that converters store for them."""
+        for tensor in (self.graph.tensors[index] for index in self.graph.inputs):
+            count = max(len(tensor.shape) - 1, 0)
+            tensor.shapeSignature = [-1] * count + tensor.shape[count:]
+            tensor.shape = [1] * count + tensor.shape[count:]
 
 
 def assert_same(outputs, expected, tolerance=1e-5):

@@ -100,12 +100,12 @@ def test_a_signalling_nan_as_a_scale_is_refused_without_a_warning(count):
 def test_unknown_operators_are_listed_at_once(tmp_path):
     w = Writer()
     x = w.input([2], "string")
-    for kind in ("FlexErf", "WHILE", "FlexErf", "NEG", "UNIQUE", "ABS"):
+    for kind in ("FlexErf", "LSH_PROJECTION", "FlexErf", "NEG", "HASHTABLE", "ABS"):
         x = w.apply(kind, [x])
     w.model.operatorCodes[-1].builtinCode = 9000
     listed = (
-        r"FlexErf \(layer 't1' and 1 more\); WHILE \(layer 't2'\); UNIQUE \(layer 't5'\); "
-        r"builtin operator 9000 \(layer 't6'\)"
+        r"FlexErf \(layer 't1' and 1 more\); LSH_PROJECTION \(layer 't2'\); "
+        r"HASHTABLE \(layer 't5'\); builtin operator 9000 \(layer 't6'\)"
     )
     with pytest.raises(gi.GraphirError, match=listed):
         compile_file(w.finish(x), tmp_path)
