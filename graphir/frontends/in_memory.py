@@ -35,8 +35,8 @@ def bytes_of(model: Any) -> bytes:
         raise InputError("the model's file is open in text mode; open it with mode 'rb'")
     if not callable(getattr(model, "read", None)):
         raise InputError(
-            "a model is a Graph, the path of a file, its bytes, a binary file object or an "
-            f"onnx.ModelProto, not a {type(model).__name__}"
+            "a model is a Graph, the path of a file, its bytes, a binary file object, an "
+            f"onnx.ModelProto or what torch.export.export gives, not a {type(model).__name__}"
         )
     try:
         data = model.read()

@@ -7,6 +7,8 @@ import graphir as gi
 from graphir.backends.cpu_simd.planning import lowering
 from graphir.backends.cpu_simd.planning.signal_winograd import SignalWinograd
 from tests.frontends.onnx.files import noise, parse
+from tests.machines import IS_X86
+from tests.tools.native import run_exported
 
 
 @pytest.fixture
@@ -57,6 +59,16 @@ def test_an_open_length_matches_ref(planned):
         assert_near(model(x := noise(2, 40, length)), reference(x))
 
     assert planned
+
+
+@pytest.mark.parametrize("target", ["avx2"] * IS_X86 + ["neon"])
+def test_other_cpus_match_ref(target, planned, tmp_path):
+    graph, feeds = gi.load(residual_block(301, 7, 3, channels=37)), {"x": noise(2, 37, 301)}
+
+    [[(_, found)]] = run_exported(tmp_path, [(graph, [feeds])], target)
+
+    assert planned
+    assert_near(found["y"], gi.compile(graph, ["ref"]).run(feeds)["y"])
 
 
 def test_exact_turns_it_off(planned):
