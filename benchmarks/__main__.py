@@ -16,6 +16,8 @@ import attrs
 
 from benchmarks.architectures import MAIN, MORE
 from benchmarks.cases import GROUPS, Case, cases_in
+from benchmarks.changing import race_all
+from benchmarks.changing_jobs import jobs
 from benchmarks.files import MINILM, MINILM_FILES, MINILM_SHAPES, fetch, file_name, model_file
 from benchmarks.peers import PEERS
 from benchmarks.race import US, Result, race
@@ -106,11 +108,13 @@ def main() -> int:
     results: list[Result] = []
     failures: list[str] = []
     cases = list(chosen_cases(arguments, failures))
-    if not cases:
+    parts = arguments.only.split(",")
+    changing = [j for j in jobs(arguments.folders) if any(p in f"changing_{j.name}" for p in parts)]
+    if not (cases or changing):
         sys.exit("there is no model to race; check --only, --more and the folders")
     peak = fma_peak()
     print(f"FMA peak of one core: {peak / 1e9:.0f} GFLOP/s")
-    for threads in arguments.threads:
+    for threads in arguments.threads if cases else ():
         print("\n" + row(f"{threads} thread(s), ms", [*ENGINES, "ratio", "GFLOP/s", "of peak"]))
         for case in cases:
             try:
@@ -120,6 +124,8 @@ def main() -> int:
             else:
                 print(result_row(results[-1], peak), flush=True)
         print_means([r for r in results if r.threads == threads and r.counts])
+    if changing and not race_all(changing, arguments.threads, arguments.seconds):
+        failures.append("a job with changing sizes gave wrong answers")
     if arguments.json:
         races = [attrs.asdict(result) | {"ratio": result.ratio} for result in results]
         report = {"fma_peak": peak, "races": races, "failures": failures}

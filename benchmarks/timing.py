@@ -26,7 +26,7 @@ def interleave(
     deadline = time.perf_counter() + seconds
     while rounds < least_rounds or time.perf_counter() < deadline:
         for name in order:
-            _wait_for_idle_threads()
+            wait_for_idle_threads()
             with keep_affinity():
                 if warm_up:
                     _median_time(calls[name], WARM_UP_SECONDS)
@@ -47,7 +47,7 @@ def keep_affinity() -> Iterator[None]:
             os.sched_setaffinity(0, cores)
 
 
-def _wait_for_idle_threads() -> None:
+def wait_for_idle_threads() -> None:
     """An engine's workers spin for a while after a call, on the cores that the next one needs."""
     for _ in range(MOST_NAPS):
         before = time.process_time()

@@ -141,7 +141,7 @@ def _shape(shape: Iterable[Any]) -> Shape:
         )
     except TypeError:
         raise ShapeError(f"a shape is a sequence of whole numbers, not {shape!r}") from None
-    if any(size is not None and never_negative(-1 - size) for size in sizes):
+    if any(n < 0 if type(n) is int else n and never_negative(-1 - n) for n in sizes):
         raise ShapeError(f"shape {sizes} has a negative size")
     return sizes
 

@@ -71,10 +71,10 @@ class Checks:
 
 def within_limits(graph: Graph) -> Iterator[Condition]:
     """What `check_tensor` asks of static tensors."""
-    for node in graph.dag:
-        for info in (y.info for y in node.outputs if not y.info.is_static):
-            fixed = math.prod(size or 1 for size in info.shape if not is_open(size))
-            most = LARGEST_TENSOR_BYTES // (fixed * info.dtype.itemsize)
-            sizes = list(filter(is_open, info.shape))
-            yield Condition(most - math.prod(larger(size, 1) for size in sizes), layer=node.name)
-            yield from (Condition(LONGEST_AXIS - size, layer=node.name) for size in sizes)
+    makers = {y.info: node.name for node in graph.dag for y in node.outputs if not y.info.is_static}
+    for info, name in makers.items():
+        fixed = math.prod(size or 1 for size in info.shape if not is_open(size))
+        most = LARGEST_TENSOR_BYTES // (fixed * info.dtype.itemsize)
+        sizes = list(filter(is_open, info.shape))
+        yield Condition(most - math.prod(larger(size, 1) for size in sizes), layer=name)
+        yield from (Condition(LONGEST_AXIS - size, layer=name) for size in sizes)

@@ -9,8 +9,8 @@ from __future__ import annotations
 import hashlib
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache, reduce
+from collections.abc import Callable, Iterable, Mapping, Sized
+from functools import cached_property, lru_cache, reduce
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn, TypeAlias
 
 from graphir.errors import OpenSizeError
@@ -20,6 +20,8 @@ TYPICAL = 320
 
 # A proof replaces one quotient, minimum or maximum at a time, and may have two cases for each.
 _LONGEST_PROOF = 6
+# A model's layers ask the same of the same few sizes, over and over.
+_remembered = lru_cache(maxsize=1 << 12)
 
 
 class Symbol(NamedTuple):
@@ -42,6 +44,9 @@ class Factor(NamedTuple):
     samples: tuple[int, int]
     """Its value with every symbol at 0, and at TYPICAL."""
 
+    def __hash__(self) -> int:
+        return hash(self.key)
+
 
 Product: TypeAlias = tuple[Factor, ...]
 Terms: TypeAlias = dict[Product, int]
@@ -62,34 +67,26 @@ class Dim(_Size):
     __array_ufunc__ = None
 
     terms: Terms
-    symbols: frozenset[Symbol]
     _hash: int
 
+    @cached_property
+    def symbols(self) -> frozenset[Symbol]:
+        return frozenset().union(*(_symbols(each) for product in self.terms for each in product))
+
     def __add__(self, other: int) -> int:
-        if (terms := _terms(other)) is None:
-            return NotImplemented
-        return _sum(self.terms, terms, 1)
+        return _sum(self, other, 1) if _is_size(other) else NotImplemented
 
     def __sub__(self, other: int) -> int:
-        if (terms := _terms(other)) is None:
-            return NotImplemented
-        return _sum(self.terms, terms, -1)
+        return _sum(self, other, -1) if _is_size(other) else NotImplemented
 
     def __mul__(self, other: int) -> int:
-        if (terms := _terms(other)) is None:
-            return NotImplemented
-        result: Terms = {}
-        for left, a in self.terms.items():
-            for right, b in terms.items():
-                product = tuple(sorted(left + right)) if left and right else left or right
-                result[product] = result.get(product, 0) + a * b
-        return from_terms(result)
+        return _product(self, other) if _is_size(other) else NotImplemented
 
     def __floordiv__(self, other: int) -> int:
-        return NotImplemented if _terms(other) is None else quotient(self, other)
+        return quotient(self, other) if _is_size(other) else NotImplemented
 
     def __rfloordiv__(self, other: int) -> int:
-        return NotImplemented if _terms(other) is None else quotient(other, self)
+        return quotient(other, self) if _is_size(other) else NotImplemented
 
     def __mod__(self, other: int) -> int:
         return self - self // other * other
@@ -107,13 +104,13 @@ class Dim(_Size):
         return self.__add__(other)
 
     def __rsub__(self, other: int) -> int:
-        return (-self).__add__(other)
+        return _sum(other, self, -1) if _is_size(other) else NotImplemented
 
     def __rmul__(self, other: int) -> int:
         return self.__mul__(other)
 
     def __neg__(self) -> int:
-        return from_terms({product: -factor for product, factor in self.terms.items()})
+        return _product(self, -1)
 
     def __pow__(self, exponent: int) -> int:  # type: ignore[override]
         if not isinstance(exponent, int) or exponent < 0:
@@ -136,7 +133,7 @@ class Dim(_Size):
         return not self >= other
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is Dim and self.terms == other.terms
+        return self is other or (type(other) is Dim and self.terms == other.terms)
 
     def __ne__(self, other: object) -> bool:
         return not self == other
@@ -172,6 +169,7 @@ class Dim(_Size):
         return text[3:] if text[1] == "+" else f"-{text[3:]}"
 
 
+@_remembered
 def symbol(name: str, *, signed: bool = False, late: bool = False) -> int:
     """The size of this name."""
     named = Symbol(name, signed, late)
@@ -185,8 +183,8 @@ def from_terms(terms: Terms) -> int:
     if not any(terms):
         return terms.get((), 0)
     dim = object.__new__(Dim)
-    dim.terms, dim._hash = terms, hash(frozenset(terms.items()))
-    dim.symbols = frozenset().union(*(_symbols(each) for product in terms for each in product))
+    dim.terms = terms
+    dim._hash = hash(frozenset([(f, *[each.key for each in p]) for p, f in terms.items()]))
     return dim
 
 
@@ -212,6 +210,7 @@ def needed(size: int, reason: str) -> OpenSizeError:
     return OpenSizeError(reason, (each.name for each in symbols_of(size)))
 
 
+@_remembered
 def quotient(dividend: int, divisor: int) -> int:
     """Rounds down. An open divisor that turns out to be 0 gives 0."""
     if type(divisor) is Dim:
@@ -229,12 +228,12 @@ def quotient(dividend: int, divisor: int) -> int:
 
 def larger(*sizes: int) -> int:
     """`max`, for sizes that may be open."""
-    return reduce(_larger, sizes)
+    return reduce(_larger, sizes) if Dim in map(type, sizes) else max(sizes)
 
 
 def smaller(*sizes: int) -> int:
     """`min`, for sizes that may be open."""
-    return reduce(_smaller, sizes)
+    return reduce(_smaller, sizes) if Dim in map(type, sizes) else min(sizes)
 
 
 def never_negative(size: int) -> bool:
@@ -268,14 +267,16 @@ FUNCTIONS: dict[str, Callable[[int, int], int]] = {
 }
 
 
-def _terms(size: Any) -> Terms | None:
-    if type(size) is Dim:
-        return size.terms
-    if isinstance(size, float):
-        raise OpenSizeError(f"an open size is a whole number, and cannot be mixed with {size}")
-    if getattr(size, "ndim", 0):
-        raise OpenSizeError("an open size cannot be mixed with an array")
-    return {(): operator.index(size)} if hasattr(size, "__index__") else None
+def _is_size(other: Any) -> bool:
+    if type(other) in (int, Dim):
+        return True
+    if isinstance(other, float):
+        raise OpenSizeError(f"an open size is a whole number, and cannot be mixed with {other}")
+    return hasattr(other, "__index__") and not isinstance(other, Sized)
+
+
+def _terms(size: int) -> Terms:
+    return size.terms if type(size) is Dim else {(): operator.index(size)}
 
 
 def _whole(bound: float, size: Dim) -> int:
@@ -284,9 +285,20 @@ def _whole(bound: float, size: Dim) -> int:
     return bound
 
 
-def _sum(first: Terms, second: Terms, sign: int) -> int:
-    terms = dict(first)
-    for product, factor in second.items():
+@_remembered
+def _product(first: int, second: int) -> int:
+    terms: Terms = {}
+    for left, a in _terms(first).items():
+        for right, b in _terms(second).items():
+            product = tuple(sorted(left + right)) if left and right else left or right
+            terms[product] = terms.get(product, 0) + a * b
+    return from_terms(terms)
+
+
+@_remembered
+def _sum(first: int, second: int, sign: int) -> int:
+    terms = dict(_terms(first))
+    for product, factor in _terms(second).items():
         terms[product] = terms.get(product, 0) + sign * factor
     return from_terms(terms)
 
@@ -322,7 +334,7 @@ def _exact_quotient(dividend: int, divisor: Dim) -> int | None:
     """Long division, if it leaves nothing over."""
 
     def leading(size: int) -> tuple[Product, int]:
-        terms = _terms(size) or {}
+        terms = _terms(size)
         return max(terms.items(), key=lambda term: (len(term[0]), term[0][::-1]))
 
     (head, scale), result = leading(divisor), 0
@@ -340,12 +352,14 @@ def _exact_quotient(dividend: int, divisor: Dim) -> int | None:
     return result
 
 
+@_remembered
 def _larger(a: int, b: int) -> int:
     if never_negative(a - b):
         return a
     return b if never_negative(b - a) else _applied("max", *sorted((a, b), key=_key))
 
 
+@_remembered
 def _smaller(a: int, b: int) -> int:
     if never_negative(a - b):
         return b
@@ -353,7 +367,7 @@ def _smaller(a: int, b: int) -> int:
 
 
 def _key(size: int) -> str:
-    terms = sorted((_terms(size) or {}).items())
+    terms = sorted(_terms(size).items())
     return repr([([each.key for each in product], factor) for product, factor in terms])
 
 
@@ -368,7 +382,7 @@ def _applied(function: Literal["//", "min", "max"], a: int, b: int) -> int:
         low, high = (0, a_high) if a_low >= 0 <= b_low else (-math.inf, math.inf)
     if low == high:
         return int(low)
-    inner = (each.key[:2] for size in (a, b) for p in _terms(size) or () for each in p)
+    inner = (each.key[:2] for size in (a, b) for p in _terms(size) for each in p)
     depth = min(1 + max(map(int, inner)), 99)
     digest = hashlib.blake2b(f"{function}{_key(a)}{_key(b)}".encode(), digest_size=16).hexdigest()
     at_zero, usual = (FUNCTIONS[function](_sample(a, at), _sample(b, at)) for at in (0, 1))
@@ -386,7 +400,7 @@ def _sample(size: int, which: int) -> int:
 def _bounds(size: int) -> tuple[float, float]:
     low: float = 0
     high: float = 0
-    for product, factor in (_terms(size) or {}).items():
+    for product, factor in _terms(size).items():
         ends: list[float] = [factor]
         for each in product:
             ends = [a * b if a and b else 0 for a in ends for b in (each.low, each.high)]
@@ -404,7 +418,7 @@ def _decided(excess: int) -> bool:
     raise needed(excess, f"needs to know whether {excess} is negative")
 
 
-@lru_cache(maxsize=1 << 14)
+@_remembered
 def _proved(size: int, steps: int) -> bool:
     if _sample(size, 0) < 0 or _sample(size, 1) < 0:
         return False

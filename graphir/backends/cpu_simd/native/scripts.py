@@ -7,13 +7,14 @@ script works out all that follows from the open sizes, and each loop of calls is
 import enum
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 import attrs
 
 from graphir.backends.cpu_simd.native.calls import Kernel, KernelEmitter, is_counter
 from graphir.backends.cpu_simd.native.emitter import Pointer
-from graphir.sizes import Dim, symbols_of
+from graphir.sizes import Dim
 from graphir.sizes.dim import Factor, Product, from_terms
 
 
@@ -186,20 +187,24 @@ class LoopScript(Script):
 
     def _sum(self, size: Dim) -> int:
         """What does not change in the loop is left to the other script."""
-        weights: dict[Product, int] = {}
-        for product, weight in size.terms.items():
-            factors = {each: from_terms({(each,): 1}) for each in product}
-            varying = tuple(each for each in product if varies(factors[each]))
-            rest = math.prod(
-                (factors[each] for each in product if each not in varying), start=weight
-            )
-            weights[varying] = weights.get(varying, 0) + rest
-        return self._plus(weights.pop((), 0), weights)
+        return self._plus(*_by_counters(size))
 
     def _factor(self, factor: Factor) -> int:
         return self._counters[factor] if factor.function == "symbol" else super()._factor(factor)
 
 
+@lru_cache(maxsize=1 << 12)
+def _by_counters(size: Dim) -> tuple[int, dict[Product, int]]:
+    """The part that does not vary, and the weight of each product of factors that do."""
+    weights: dict[Product, int] = {}
+    for product, weight in size.terms.items():
+        factors = {each: from_terms({(each,): 1}) for each in product}
+        varying = tuple(each for each in product if varies(factors[each]))
+        rest = math.prod((factors[each] for each in product if each not in varying), start=weight)
+        weights[varying] = weights.get(varying, 0) + rest
+    return weights.pop((), 0), weights
+
+
 def varies(size: int) -> bool:
     """Whether it changes from one step of a loop to the next."""
-    return any(map(is_counter, symbols_of(size)))
+    return isinstance(size, Dim) and any(map(is_counter, size.symbols))
