@@ -35,6 +35,8 @@ class Model:
     """The outputs, in order, with None for each size that depends on the inputs."""
     size_names: dict[str, tuple[str | None, ...]]
     """For each input and output, the name of each size that is open and has one, else None."""
+    sequences: frozenset[str] = frozenset()
+    """The inputs and outputs that are lists of arrays."""
     metadata: dict[str, str]
     """The notes in the model's file: ONNX's `metadata_props`, or TFLite's that are text."""
     signatures: tuple[str, ...]

@@ -23,7 +23,8 @@ class SequenceModel(Model):
     def __init__(self, inner: Model) -> None:
         self._inner = inner
         self._taken, self._given = sequences_among(inner.inputs), sequences_among(inner.outputs)
-        hidden = set(map(shapes_port, (*self._taken, *self._given)))
+        self.sequences = frozenset((*self._taken, *self._given))
+        hidden = set(map(shapes_port, self.sequences))
         self.inputs = {name: x for name, x in inner.inputs.items() if name not in hidden}
         self.outputs = {name: y for name, y in inner.outputs.items() if name not in hidden}
         self.size_names = {name: x for name, x in inner.size_names.items() if name not in hidden}

@@ -2,6 +2,7 @@
 
 import json
 import queue
+import re
 from pathlib import Path
 
 import numpy as np
@@ -165,6 +166,28 @@ def test_a_seed_repeats_random_numbers(monkeypatch):
     first, again, other = draw(1), draw(1), draw(2)
 
     assert (first == again).all() and (first != other).all() and (first[0] != first[1]).all()
+
+
+def test_a_sequence_is_a_list():
+    text = """(seq(float[n]) xs, float[n] x) => (seq(float[n]) ys) {
+        ys = SequenceInsert(xs, x)
+    }"""
+
+    def program(ort):
+        s = ort.InferenceSession(parse(text).SerializeToString())
+        results = s.run(None, {"xs": [floats(1), floats(2, 3)], "x": floats(4)})
+        return ports(s.get_inputs() + s.get_outputs()), results
+
+    assert same_on_both(program)[0][0] == ("xs", "seq(tensor(float))", [])
+
+
+def test_the_manuals_example_runs(monkeypatch):
+    monkeypatch.chdir(root := Path(__file__).parents[2])
+    page = (root / "docs" / "compat.md").read_text("utf-8")
+
+    exec("\n".join(re.findall(r"(?s)```python\n(.*?)```", page)), names := {})
+
+    assert names["scores"].shape == (1, 10)
 
 
 def test_a_tensor_of_unknown_rank_has_no_sizes():

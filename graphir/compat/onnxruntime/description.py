@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import attrs
@@ -24,14 +24,14 @@ class NodeArg:
     """An open size is its name, or None if it has none."""
 
 
-def node_arg(name: str, info: gi.TensorInfo, size_names: Sequence[str | None]) -> NodeArg:
-    if not info.is_static and str(info).endswith("[...]"):  # The file does not give its rank.
-        return NodeArg(name, type_string(info.dtype.numpy), [])
-    sizes = zip(info.shape, size_names, strict=False)
-    shape: list[int | str | None] = [
-        size_name if size is None else size for size, size_name in sizes
-    ]
-    return NodeArg(name, type_string(info.dtype.numpy), shape)
+def node_arg(model: gi.Model, name: str, info: gi.TensorInfo) -> NodeArg:
+    kind = type_string(info.dtype.numpy)
+    if name in model.sequences:
+        return NodeArg(name, f"seq({kind})", [])
+    if str(info).endswith("[...]"):  # The file does not give its rank.
+        return NodeArg(name, kind, [])
+    sizes = zip(info.shape, model.size_names[name], strict=True)
+    return NodeArg(name, kind, [size_name if size is None else size for size, size_name in sizes])
 
 
 class ModelMetadata:

@@ -58,7 +58,8 @@ class InferenceSession:
         self._options = options = sess_options or SessionOptions()
         self._trace = Trace(options.profile_file_prefix) if options.enable_profiling else None
         self._model = _compile(source, options)
-        self._types = {name: info.dtype.numpy for name, info in self._model.inputs.items()}
+        tensors = {n: x for n, x in self._model.inputs.items() if n not in self._model.sequences}
+        self._types = {name: info.dtype.numpy for name, info in tensors.items()}
         self._scalars = [name for name, info in self._model.inputs.items() if not info.shape]
         self._output_names = list(self._model.outputs)
         lasting = source if isinstance(source, bytes) else str(Path(source).absolute())
@@ -154,7 +155,7 @@ class InferenceSession:
         return self._trace.start_time_ns if self._trace else 0
 
     def _described(self, infos: Mapping[str, gi.TensorInfo]) -> list[NodeArg]:
-        return [node_arg(name, info, self._model.size_names[name]) for name, info in infos.items()]
+        return [node_arg(self._model, name, info) for name, info in infos.items()]
 
     def _run(
         self,
@@ -202,7 +203,7 @@ class InferenceSession:
         return feeds
 
     def _check_complete(self, given: Mapping[str, Any]) -> None:
-        if missing := [name for name in self._types if name not in given]:
+        if missing := [name for name in self._model.inputs if name not in given]:
             raise ValueError(f"the inputs {missing} are missing; only {list(given)} were fed")
 
 

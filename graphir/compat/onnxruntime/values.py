@@ -103,13 +103,13 @@ class OrtValue:
         return True
 
     def is_tensor(self) -> bool:
-        return True
+        return not self.is_tensor_sequence()
 
     def is_sparse_tensor(self) -> bool:
         return False
 
     def is_tensor_sequence(self) -> bool:
-        return False
+        return isinstance(self._array, list)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self._array, dtype, copy=copy)
