@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 import transformers
+from torch._inductor import config
 
 import graphir as gi
 from benchmarks.timing import interleave
@@ -45,7 +46,7 @@ def _engines(net: Any, shapes: list[Any], inductor: bool) -> dict[str, Callable[
     modules = {"Eager": net, "torch.compile": torch.compile(net, backend=backend, dynamic=True)}
     if inductor:
         # Its strongest form on a CPU, which folds and packs the weights as graphir does.
-        modules["Inductor"] = torch.compile(net, dynamic=True, options={"freezing": True})
+        modules["Inductor"] = config.patch(freezing=True)(torch.compile(net, dynamic=True).forward)
     engines = {name: lambda x, module=module: module(**x)[0] for name, module in modules.items()}
     return engines | {"gi.compile": lambda x: model.run(x)["last_hidden_state"]}
 
