@@ -104,7 +104,9 @@ def race(case: Case, dtype: str, sizes: Mapping[str, int], path: Path) -> Result
     compile_seconds = time.process_time() - began
     ours, theirs = _least_times([lambda: model.run(feeds), peer])
     title = " ".join([case.name, dtype, *(f"{name}={size}" for name, size in sizes.items())])
-    return Result(title, ours, theirs, compile_seconds - ours, all(map(_agree, found, expected)))
+    return Result(
+        title, ours, theirs, max(compile_seconds - ours, 0), all(map(_agree, found, expected))
+    )
 
 
 def _least_times(calls: Sequence[Callable[[], object]]) -> list[float]:
