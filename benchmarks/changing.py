@@ -13,6 +13,7 @@ from pathlib import Path
 
 import attrs
 import numpy as np
+import onnx
 
 import graphir as gi
 from benchmarks import peers  # noqa: F401 (keeps them from phoning home)
@@ -41,13 +42,35 @@ def onnx_runtime(file: File, threads: int) -> Session:
 
 
 def openvino(file: File, threads: int) -> Session:
+    """It refuses a decoder whose first and later steps are the branches of an If, so it gets
+    them as two models, as its users export them."""
+    whole = onnx.load(file.path)
+    if [node.op_type for node in whole.graph.node] != ["If"]:
+        return _openvino_session(file.path, file.outputs, threads)
+    (branching,), ways = whole.graph.node, {}
+    for branch in branching.attribute:
+        graph, read = branch.g, {name for node in branch.g.node for name in node.input}
+        for output, name in zip(graph.output, branching.output, strict=True):
+            if output.name != name:
+                graph.node.append(onnx.helper.make_node("Identity", [output.name], [name]))
+                output.name = name
+        graph.input.extend(x for x in whole.graph.input if x.name in read)
+        graph.initializer.extend(x for x in whole.graph.initializer if x.name in read)
+        model = onnx.helper.make_model(graph, opset_imports=whole.opset_import)
+        ways[branch.name == "then_branch"] = _openvino_session(
+            model.SerializeToString(), None, threads
+        )
+    return lambda feeds: ways[feeds[branching.input[0]].item()](feeds)
+
+
+def _openvino_session(source: Path | bytes, outputs: Sequence[str] | None, threads: int) -> Session:
     import openvino as ov
 
     core = ov.Core()
-    model = core.read_model(file.path)
-    if file.outputs:
+    model = core.read_model(source)
+    if outputs:
         model = ov.Model(
-            [model.output(name).get_node() for name in file.outputs], model.get_parameters()
+            [model.output(name).get_node() for name in outputs], model.get_parameters()
         )
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
@@ -55,12 +78,15 @@ def openvino(file: File, threads: int) -> Session:
         "INFERENCE_PRECISION_HINT": "f32",
     }
     compiled = core.compile_model(model, "CPU", settings)
-    request, names = compiled.create_infer_request(), [x.any_name for x in compiled.outputs]
+    request, inputs = compiled.create_infer_request(), [x.any_name for x in compiled.inputs]
+    names = [x.get_node().friendly_name.removesuffix("/sink_port_0") for x in compiled.outputs]
     # A decoder's results are its next inputs, so those are copied.
     is_shared = not any(name.startswith("present") for name in names)
 
     def run(feeds: Feeds) -> dict[str, Array]:
-        results = request.infer(feeds, share_inputs=True, share_outputs=is_shared)
+        results = request.infer(
+            [feeds[name] for name in inputs], share_inputs=True, share_outputs=is_shared
+        )
         return dict(zip(names, results.values(), strict=True))
 
     return run

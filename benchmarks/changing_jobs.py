@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+import onnx
 
 from benchmarks.files import FOLDER, MINILM, MINILM_FILES, fetch
+from graphir.files import replacing
 from graphir.tensor import Array
 
 Feeds: TypeAlias = dict[str, Array]
@@ -19,7 +21,8 @@ Round: TypeAlias = Callable[[Sequence[Session]], list[Array]]
 STEPS = 24
 _WHISPER, _PIPER = "Xenova/whisper-tiny", "rhasspy/piper-voices"
 _VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-_KOKORO, _KOKORO_FRAME = "onnx-community/Kokoro-82M-v1.0-ONNX", 600
+_KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
+_VOCODER_INPUT = "/decoder/decoder/decode.3/Div_4_output_0"
 
 
 class File(NamedTuple):
@@ -52,7 +55,7 @@ def jobs(folders: Sequence[Path]) -> list[Job]:
         ),
         Job("whisper", lambda: _encoder_and_decoder(_from_whisper), _transcription),
         Job("piper", partial(_fetched, _PIPER, _VOICE), _piper_speech, 1e-2),
-        Job("kokoro", partial(_fetched, _KOKORO, "onnx/model.onnx"), _kokoro_speech, 0.25),
+        Job("kokoro", _kokoro_file, _kokoro_speech),
     ]
     found += [Job("yunet", lambda: [File(faces[0])], _pictures)] * bool(faces)
     found += [Job("t5", lambda: _encoder_and_decoder(t5[0].joinpath), _translation)] * bool(t5)
@@ -61,6 +64,18 @@ def jobs(folders: Sequence[Path]) -> list[Job]:
 
 def _fetched(repository: str, name: str) -> list[File]:
     return [File(fetch(repository, name))]
+
+
+def _kokoro_file() -> list[File]:
+    """With a made-up voice, ONNX Runtime's sound differs from itself by 60% between settings.
+    So the file gets one more output to compare: what goes into its vocoder."""
+    if not (path := FOLDER / "kokoro.onnx").exists():
+        model = onnx.load(fetch(_KOKORO, "onnx/model.onnx"))
+        model.graph.output.append(onnx.helper.make_tensor_value_info(_VOCODER_INPUT, 1, None))
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as file:
+            file.write(model.SerializeToString())
+    return [File(path)]
 
 
 def _from_whisper(name: str) -> Path:
@@ -143,10 +158,14 @@ def _piper_speech(rng: np.random.Generator) -> Round:
 
 
 def _kokoro_speech(rng: np.random.Generator) -> Round:
-    """With a made-up voice the phase is chaotic, so each frame's loudness is compared."""
     feeds = {
         "input_ids": rng.integers(16, 150, (1, rng.integers(10, 30))),
         "style": rng.standard_normal((1, 256), np.float32) / 10,
         "speed": np.ones(1, np.float32),
     }
-    return lambda sessions: [sessions[0](feeds)["waveform"].reshape(-1, _KOKORO_FRAME).std(1)]
+
+    def speak(sessions: Sequence[Session]) -> list[Array]:
+        results = sessions[0](feeds)
+        return [results[_VOCODER_INPUT].copy(), np.isfinite(results["waveform"]).astype(np.float32)]
+
+    return speak

@@ -9,6 +9,7 @@ import attrs
 import numpy as np
 
 from graphir.sizes import is_open
+from graphir.sizes.conditions import is_single
 from graphir.tensor import Array, DType, Shape, TensorInfo
 
 
@@ -107,7 +108,7 @@ class View:
         return self.with_layout(shape, strides, start * self.strides[axis])
 
     def broadcast(self, shape: Shape) -> View:
-        own = (0 if n == 1 else s for n, s in zip(self.shape, self.strides, strict=True))
+        own = (0 if is_single(n) else s for n, s in zip(self.shape, self.strides, strict=True))
         return self.with_layout(shape, (*[0] * (len(shape) - len(self.shape)), *own))
 
     def insert_axes(self, position: int, count: int = 1) -> View:

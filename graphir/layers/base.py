@@ -10,6 +10,7 @@ import numpy.typing as npt
 
 from graphir.errors import GraphError, ShapeError
 from graphir.sizes import Dim, at_least, plainest, same
+from graphir.sizes.conditions import is_single, stretches
 from graphir.tensor import DType, Quantization, Shape, TensorInfo
 
 if TYPE_CHECKING:
@@ -125,7 +126,7 @@ def check_each_axis(x: TensorInfo, **fields: tuple[object, ...]) -> None:
 
 def check_fits(shape: Shape, target: Shape) -> None:
     pairs = zip(reversed(shape), reversed(target), strict=False)
-    if len(shape) > len(target) or not all(n == 1 or same(n, wanted) for n, wanted in pairs):
+    if len(shape) > len(target) or not all(stretches(n, wanted) for n, wanted in pairs):
         raise ShapeError(f"cannot broadcast {shape} to {target}")
 
 
@@ -154,8 +155,10 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     result = []
     for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
         others = set(sizes) - {1}
-        size = plainest(others) if len(others) > 1 else next(iter(others), 1)
-        if not all(same(size, other) for other in others):
+        size = next(iter(others), 1)
+        if len(others) > 1:
+            size = plainest([each for each in others if not is_single(each)] or others)
+        if len(others) > 1 and not all(stretches(other, size) for other in others):
             raise ShapeError(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
         result.append(size)
     return tuple(result)

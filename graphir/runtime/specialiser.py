@@ -86,6 +86,7 @@ class Specialiser:
         self._read: dict[str, Sequence[str | None]] = {}
         self._cases: dict[Case, _Variant | Question] = {}
         self._latest: _Variant | None = None
+        self._reasons: dict[str, None] = {}
         self._clock = itertools.count(1)
         self._lock = fork_safe_lock()
 
@@ -96,8 +97,7 @@ class Specialiser:
     @property
     def reasons(self) -> list[str]:
         """Why some sizes or values have programs of their own."""
-        questions = (each for each in list(self._cases.values()) if isinstance(each, Question))
-        return list(dict.fromkeys(each.reason for each in questions if each.reason))
+        return [reason for reason in list(self._reasons) if reason]
 
     def program(
         self,
@@ -158,6 +158,8 @@ class Specialiser:
             question = attrs.evolve(question, values=question.values | sources)
         if (narrower := question.narrowed(case, sizes, arrays)) == case:
             raise SizeError(question.reason)
+        if narrower not in self._cases and len(self._reasons) < _QUESTIONS_KEPT:
+            self._reasons[question.reason] = None
         return narrower
 
     def signature(self, ranks: tuple[tuple[str, int], ...]) -> Signature:
@@ -279,6 +281,8 @@ class Specialiser:
     def _keep(self, case: Case, entry: _Variant | Question) -> None:
         if isinstance(entry, Question):
             self.deciding |= entry.values
+            if len(self._reasons) < _QUESTIONS_KEPT:
+                self._reasons[entry.reason] = None
         else:
             entry.used = next(self._clock)
         self._cases[case] = entry

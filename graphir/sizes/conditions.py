@@ -96,6 +96,16 @@ def plainest(sizes: Iterable[int]) -> int:
     return min(sizes, key=lambda size: (len(str(size)) * is_open(size), str(size)))
 
 
+def is_single(size: int) -> bool:
+    """Whether an axis of this size broadcasts: it is 1, or open and never more, as x[:1] is."""
+    return never_negative(1 - size) if is_open(size) else size == 1
+
+
+def stretches(size: int, wanted: int) -> bool:
+    """False if an axis of this size is sure not to broadcast to the other."""
+    return at_least(size, smaller(wanted, 1)) if is_single(size) else same(size, wanted)
+
+
 def is_positive(size: int) -> int:
     """1 or 0, as a size."""
     return smaller(larger(size, 0), 1)
