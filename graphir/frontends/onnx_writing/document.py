@@ -52,12 +52,11 @@ class Document:
         self._taken.add(name)
         return name
 
-    def constant(self, data: Array, wanted: str) -> str:
+    def constant(self, data: Array, wanted: str, home: str = "") -> str:
         """Equal small arrays, and views of the same memory, are stored once."""
         place = data.tobytes() if data.nbytes <= _SMALL_BYTES else (data.ctypes.data, data.strides)
-        if (key := (data.dtype, data.shape, place)) not in self._known:
-            self._known[key] = self.new_name(wanted)
-            self.add_constant(self._known[key], data)
+        if (key := (data.dtype, data.shape, place, home)) not in self._known:
+            self._known[key] = self.add_constant(self.new_name(wanted), data, home)
         return self._known[key]
 
     def add_constant(self, name: str, data: Array, home: str = "") -> str:

@@ -36,7 +36,9 @@ def constant(node: Node[Constant], out: Writer) -> Written:
         data = node.layer.data.transpose(order)
         compact = without_repeats(data)
         if data.nbytes - compact.nbytes <= _MOST_REPEATED_BYTES:
-            return out.document.constant(data, node.output.name)
+            # Runtimes repack codes, and seek them in the body that reads them.
+            home = out.body_name if node.layer.quantization else ""
+            return out.document.constant(data, node.output.name, home)
         return out.op("Expand", out.constant(compact), out.ints(data.shape))
 
     return OnDemand(write)

@@ -21,13 +21,13 @@ def _linear(out: Writer, operator: str, x: str, codes: TensorInfo, order: Order)
     if codes.dtype.itemsize == 2:
         out.document.opset = WIDER_OPSET
     shape = () if quantization.axis is None else (len(quantization.scales),)
-    scales = out.constant(np.reshape(quantization.scales, shape), np.float32)
+    stored = out.own_constant if out.document.is_constant(x) else out.constant
+    scales = stored(np.array(quantization.scales, np.float32).reshape(shape))
     zeros = np.resize(np.array(quantization.zero_points, codes.dtype), shape)
     axis = None if quantization.axis is None else order.index(quantization.axis)
     if codes.dtype is DType.INT32:
         return out.op(operator, x, scales, axis=axis)
-    centre = out.own_constant(zeros) if out.document.is_constant(x) else out.constant(zeros)
-    return out.op(operator, x, scales, centre, axis=axis)
+    return out.op(operator, x, scales, stored(zeros), axis=axis)
 
 
 @writes

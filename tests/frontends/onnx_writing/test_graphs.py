@@ -230,15 +230,16 @@ def test_weights_too_large_for_one_file_go_beside_it(tmp_path, monkeypatch):
     assert_close(in_runtime(path, feeds), on_ref(graph, feeds))
 
 
-def test_blocks_of_weights_inside_a_branch(tmp_path):
-    text = """(float[2, 64] x, bool flag) => (y) {
+@pytest.mark.parametrize("weights", ["int8", "int4"])
+def test_narrow_weights_inside_a_branch(weights, tmp_path):
+    text = """(float[1, 2, 64] x, bool flag) => (y) {
         y = If(flag) <
             then_branch = yes () => (p) { p = MatMul(x, w) },
             else_branch = no () => (q) { q = Neg(x) }
         >
     }"""
-    small = gi.quantize(parse(text, w=noise(64, 64)), weights="int4")
-    feeds = {"x": noise(2, 64), "flag": np.array(True)}
+    small = gi.quantize(parse(text, w=noise(64, 64)), weights=weights)
+    feeds = {"x": noise(1, 2, 64), "flag": np.array(True)}
 
     path = written(small, tmp_path)
 

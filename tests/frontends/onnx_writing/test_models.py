@@ -21,7 +21,6 @@ from tests.sampling import share
 FILES = [*sorted(SHARED.glob("models/*/*.onnx")), *sorted(SHARED.glob("models/*/*.tflite"))]
 
 
-@pytest.mark.filterwarnings("ignore:the inputs' shapes are fixed")
 @pytest.mark.parametrize("path", share(FILES, 6), ids=lambda path: path.name)
 def test_a_model_gives_the_same_answers_in_onnx_runtime(path, tmp_path):
     (case,) = cases_in(path)
