@@ -33,6 +33,8 @@ class Step(NamedTuple):
     collected: Sequence[Value] = ()
     condition: Value | None = None
     """Whether to go on. None never stops the loop."""
+    padded: Sequence[int] = ()
+    """Which of the collected tensors may differ in size between steps."""
 
 
 @attrs.frozen(kw_only=True)
@@ -89,11 +91,13 @@ def add_loop(
     """
     infos, always = [value.info for value in carried], graph.constant(np.array(True))
     new_sizes: list[int] = []
+    padded: list[int] = []
 
     def results(number: Value, *arguments: Value) -> list[Value]:
         made = step(number, arguments)
         if len(made.carried) != len(carried):
             raise ShapeError(f"a step gives {len(made.carried)} of {len(carried)} carried tensors")
+        padded[:] = made.padded
         return [made.condition or always, *made.carried, *made.collected]
 
     # Each round opens the axes along which a step changed a carried tensor.
@@ -121,6 +125,7 @@ def add_loop(
     layer = While(
         body=trace.body(trace.captures),
         carried=len(carried),
+        padded=tuple(padded),
         shapes=tuple(shapes),
         new_sizes=tuple(new_sizes),
     )

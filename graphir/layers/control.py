@@ -88,6 +88,8 @@ class While(Control):
 
     body: Graph = attrs.field(repr=False)
     carried: int
+    padded: tuple[int, ...] = ()
+    """Which collected tensors may differ in size between steps, and are padded with zeros."""
 
     @property
     def bodies(self) -> dict[str, Graph]:
@@ -106,6 +108,8 @@ class While(Control):
         self._check_fit("the carried results", outputs[1 : 1 + count], inputs[1 : 1 + count])
         results = self._results(outputs[1:])
         self._check_fit("the carried inputs", inputs[1 : 1 + count], results[:count])
+        if not all(0 <= at < len(results) - count for at in self.padded):
+            raise ShapeError(f"{self.padded} are not among its collected results")
         rows = [y.with_shape(y.shape[1:]) for y in results[count:]]
         self._check_fit("the collected results", outputs[1 + count :], rows)
         return results

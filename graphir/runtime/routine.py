@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from graphir.errors import InputError, error_context
-from graphir.limits import LARGEST_TENSOR_BYTES, MOST_STEPS_COLLECTED
+from graphir.limits import LARGEST_TENSOR_BYTES, MOST_STEPS_COLLECTED, check_tensor
 from graphir.runtime.buffers import Buffer
 from graphir.runtime.program import NO_SIZES, Runnable
 from graphir.sizes import Evaluation, Sizes
@@ -134,6 +134,7 @@ class Loop:
     body: Part
     carried: int
     collected: Sequence[TensorInfo]
+    padded: Sequence[int]
     empty_rows: Sequence[Evaluation]
     """The shape of a row of each collected tensor, if there are none."""
     bindings: Bindings
@@ -172,9 +173,16 @@ class Loop:
     def _stacked(self, at: int, rows: Sequence[Sequence[Array]], sizes: Sizes) -> Array:
         if not rows:
             return np.empty((0, *self.empty_rows[at](sizes)), self.collected[at].dtype.numpy)
-        if len(shapes := {row[at].shape for row in rows}) > 1:
+        if len(shapes := {row[at].shape for row in rows}) == 1:
+            return np.stack([row[at] for row in rows])
+        if at not in self.padded:
             raise InputError(f"its steps give tensors of shapes {sorted(shapes)[:2]} to collect")
-        return np.stack([row[at] for row in rows])
+        info = self.collected[at].with_shape((len(rows), *map(max, *shapes)))
+        check_tensor(info)
+        stacked = np.zeros(info.shape, info.dtype.numpy)
+        for step, row in enumerate(rows):
+            stacked[step][tuple(map(slice, row[at].shape))] = row[at]
+        return stacked
 
 
 def _bind(bindings: Bindings, tensors: Sequence[Array], sizes: dict[str, int]) -> None:

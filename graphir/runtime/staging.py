@@ -160,6 +160,7 @@ def _work(node: Node[Layer], part: Callable[[Graph], Part]) -> Work:
         body=part(layer.body),
         carried=layer.carried,
         collected=collected,
+        padded=layer.padded,
         empty_rows=[
             Evaluation([0 if size in layer.new_sizes else size for size in y.shape[1:]])
             for y in collected

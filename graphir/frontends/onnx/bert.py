@@ -13,6 +13,7 @@ from graphir.frontends.onnx.products import matmul
 from graphir.frontends.onnx.quantization import dequantize
 from graphir.graph import Value
 from graphir.layers import Attention, BroadcastTo, Concat, Gather, Normalize, Reduce
+from graphir.sizes import same
 from graphir.tensor import DType
 
 _MASKED = -10000.0
@@ -193,9 +194,9 @@ def _seen(op: Operator, mask: Value, k: Value) -> Value:
     if mask.info.rank != 1:
         raise ShapeError(f"a mask has 1, 2 or 3 axes, not the shape {mask.shape}")
     keys, limits = counting(op, length, 3, 4), op.cast(mask, DType.INT64)[:, None, None, None]
-    if mask.shape[0] == batch or int(mask.shape[0]) == int(batch):
+    if mask.shape[0] != 2 * batch and same(mask.shape[0], batch):
         return op.compare("less", keys, limits)
-    if int(mask.shape[0]) != 2 * int(batch):
+    if not same(mask.shape[0], 2 * batch):
         raise ShapeError(
             f"a mask for {batch} texts has their ends, and perhaps starts: {mask.info}"
         )

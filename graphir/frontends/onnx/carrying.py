@@ -6,15 +6,17 @@ layers are left unused, and it is converted again with a wider one.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple, NoReturn
 
 import attrs
 
 from graphir.errors import ShapeError
+from graphir.frontends.arranging import counted
 from graphir.frontends.onnx.tensor_sequences import (
     Held,
+    Listed,
     Packed,
     Tensors,
     conformed,
@@ -25,10 +27,12 @@ from graphir.frontends.onnx.tensor_sequences import (
 )
 from graphir.graph import Graph, Value
 from graphir.graph.bodies import Step, add_branch, add_loop
+from graphir.graph.selecting import read_count, true_positions
 from graphir.graph.sizing import symbols_made
-from graphir.layers import Concat, Input
+from graphir.layers import Compare, Gather, Input
 from graphir.sizes import symbols_of
 from graphir.sizes.dim import Symbol
+from graphir.tensor import DType
 
 
 class Turn(NamedTuple):
@@ -48,21 +52,25 @@ def branched(
     condition: Value, then: Callable[[], Sequence[Held]], otherwise: Callable[[], Sequence[Held]]
 ) -> list[Held]:
     forms = _Forms(condition.graph, [])
+    firsts: list[Held] = []
 
     def tensors_of(branch: Callable[[], Sequence[Held]]) -> list[Value]:
         results = branch()
-        forms.likes = forms.likes or list(results)
-        if len(results) != len(forms.likes):
-            raise ShapeError(f"the branches give {len(forms.likes)} and {len(results)} results")
-        return forms.tensors(results)
+        firsts[:] = firsts or results
+        if len(results) != len(firsts):
+            raise ShapeError(f"the branches give {len(firsts)} and {len(results)} results")
+        seen = [_seen_part(held, like) for held, like in zip(results, firsts, strict=True)]
+        forms.likes = forms.likes or list(seen)
+        return forms.tensors(seen)
 
     while True:
         try:
             tensors = add_branch(condition, lambda: tensors_of(then), lambda: tensors_of(otherwise))
-            return forms.rebuilt(tensors)
         except _Retry as retry:
             if retry.owner is not forms:
                 raise
+        else:
+            return list(map(_in_place_of, firsts, forms.rebuilt(tensors)))
 
 
 def looped(
@@ -117,7 +125,7 @@ class _Tail(Tensors):
     """What one step has added to a sequence that it cannot see."""
 
     give_up: Callable[[], NoReturn]
-    items: tuple[Value, ...] = ()
+    added: Tensors = attrs.Factory(lambda: Listed((), DType.FLOAT32))
 
     def length(self) -> int:
         self.give_up()
@@ -126,7 +134,43 @@ class _Tail(Tensors):
         self.give_up()
 
     def appended(self, x: Value) -> Tensors:
-        return _Tail(self.give_up, (*self.items, x))
+        return _Tail(self.give_up, self.added.appended(x))
+
+
+def _seen_part(held: Held, like: Held) -> Held:
+    """If both are tails of one sequence, what `held` adds to it. Else neither can stay a tail."""
+    if isinstance(held, _Tail) and isinstance(like, _Tail) and held.give_up is like.give_up:
+        return held.added
+    for each in like, held:
+        if isinstance(each, _Tail):
+            each.give_up()
+    return held
+
+
+def _in_place_of(like: Held, seen: Held) -> Held:
+    """Undoes `_seen_part`."""
+    if isinstance(like, _Tail) and isinstance(seen, Tensors):
+        return _Tail(like.give_up, seen)
+    return seen
+
+
+class _Rows(NamedTuple):
+    """How the steps' additions to a sequence are collected."""
+
+    ragged: frozenset[int]
+    is_counted: bool
+    """Whether the steps may add different numbers of tensors."""
+
+    def joined(self, columns: Iterator[Value]) -> Packed:
+        """From what the loop has stacked."""
+        tensors = [next(columns) for _ in range(1 + bool(self.ragged))]
+        graph, (steps, most, *_) = tensors[0].graph, tensors[0].shape
+        tensors = [x.reshape((steps * most, *x.shape[2:])) for x in tensors]
+        if self.is_counted:
+            is_real = graph.add(Compare(function="less"), counted(graph, most), next(columns))
+            positions = true_positions(is_real, read_count)
+            tensors = [graph.add(Gather(axis=0), x, positions) for x in tensors]
+        return Packed(tensors[0], self.ragged, *tensors[1:])
 
 
 class _Loop:
@@ -136,35 +180,46 @@ class _Loop:
         self._graph, self._turn, self._starts = graph, turn, starts
         likes = [x if isinstance(x, Value) else self._tail(at) for at, x in enumerate(starts)]
         self.forms = _Forms(graph, list(likes))
+        self._rows: dict[int, _Rows] = {}
+        self._collected = 0
+        """How many tensors the file's own loop collects."""
 
     def added(self, limit: Value | int | None, condition: Value | None) -> list[Held]:
         starts = self.forms.tensors(self._starts)
-        results = self.forms.rebuilt(add_loop(self._graph, self._step, starts, limit, condition))
-        for at, start in reversed(list(enumerate(self._starts))):
-            if isinstance(results[at], _Tail):
-                rows = results.pop()
-                assert isinstance(start, Tensors) and isinstance(rows, Value)
-                steps, each, *sizes = rows.shape
-                results[at] = joined(start, Packed(rows.reshape((steps * each, *sizes))))
+        tensors = add_loop(self._graph, self._step, starts, limit, condition)
+        own = len(starts) + self._collected
+        results, columns = self.forms.rebuilt(tensors[:own]), iter(tensors[own:])
+        for at, rows in self._rows.items():
+            seen = _seen_part(start := self._starts[at], start)
+            assert isinstance(seen, Tensors)
+            results[at] = _in_place_of(start, joined(seen, rows.joined(columns)))
         return results
 
     def _tail(self, at: int) -> _Tail:
         def give_up() -> NoReturn:
-            self.forms.likes[at] = self._starts[at]
+            if isinstance(start := self._starts[at], _Tail):
+                start.give_up()
+            self.forms.likes[at] = start
             raise _Retry(self.forms)
 
         return _Tail(give_up)
 
     def _step(self, number: Value, arguments: Sequence[Value]) -> Step:
         carried, collected, condition = self._turn(number, self.forms.rebuilt(arguments))
-        pairs = zip(self.forms.likes, carried, strict=True)
-        rows = [self._rows(like, held) for like, held in pairs if isinstance(like, _Tail)]
-        return Step(self.forms.tensors(carried), [*collected, *rows], condition)
+        self._rows, self._collected, columns = {}, len(collected), list(collected)
+        for at, (like, held) in enumerate(zip(self.forms.likes, carried, strict=True)):
+            if isinstance(like, _Tail):
+                added = _seen_part(held, like)
+                if not isinstance(added, Tensors) or added.is_empty:
+                    like.give_up()
+                columns += self._columns(at, added.packed())
+        padded = range(len(collected), len(columns)) if any(map(any, self._rows.values())) else ()
+        return Step(self.forms.tensors(carried), columns, condition, padded)
 
-    def _rows(self, like: _Tail, held: Held) -> Value:
-        if not isinstance(held, _Tail) or held.give_up is not like.give_up:
-            like.give_up()
-        shapes = {x.shape for x in held.items}
-        if len(shapes) != 1 or not symbols_of(*shapes.pop()) <= self.forms.known():
-            like.give_up()
-        return self._graph.add(Concat(axis=0), *(x[None] for x in held.items))
+    def _columns(self, at: int, added: Packed) -> list[Value]:
+        known = self.forms.known()
+        is_counted, *varies = (not symbols_of(size) <= known for size in added.data.shape)
+        ragged = added.ragged | {axis for axis in range(added.rank) if varies[axis]}
+        self._rows[at] = _Rows(ragged, is_counted)
+        counts = [self._graph.size_tensor([added.length()])] if is_counted else []
+        return [*tensors_in(added.with_ragged(ragged)), *counts]

@@ -18,6 +18,7 @@ from graphir.frontends.onnx.quantization import dequantize, quantize
 from graphir.frontends.onnx.windows import WindowAttributes
 from graphir.graph import Value
 from graphir.layers import Gather, Reduce
+from graphir.sizes import at_least
 from graphir.tensor import DType
 
 converts("com.microsoft.GatherND")(indexing.gather_nd)
@@ -37,7 +38,7 @@ def expand_dims(op: Operator, x: Value, axis: int) -> Value:
 def unfold(op: Operator, x: Value, *, size: int, dim: int = -1, step: int = 1) -> Value:
     """Windows along one axis, each of which becomes a new last axis."""
     axis = x.info.axis(dim)
-    if min(size, step) < 1 or size > x.shape[axis]:
+    if min(size, step) < 1 or not at_least(x.shape[axis], size):
         raise ShapeError(f"windows of {size}, {step} apart, do not fit axis {dim} of {x.shape}")
     starts = indexing.counting(op, (x.shape[axis] - size) // step + 1, 0, 2) * step
     windows = op.add(Gather(axis=axis), x, starts + indexing.counting(op, size, 1, 2))

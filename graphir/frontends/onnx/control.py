@@ -203,7 +203,7 @@ def sequence_map(op: Operator, first: Tensors, *others: Held, body: Body) -> lis
         grown = []
         for result, y in zip(results, _tensors(_results(op, body, *arguments)), strict=True):
             assert isinstance(result, Tensors)
-            grown.append(Listed((y,), y.info.dtype) if result.is_empty else result.appended(y))
+            grown.append(result.appended(y))
         return Turn(grown)
 
     results: Sequence[Held] = [Listed((), DType.FLOAT32) for _ in body.outputs]

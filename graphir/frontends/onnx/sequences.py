@@ -7,7 +7,7 @@ from graphir.frontends.onnx.tensor_sequences import Held, Listed, Packed, Tensor
 from graphir.graph import Value
 from graphir.graph.indexing import from_the_front
 from graphir.graph.selecting import true_positions
-from graphir.layers import Concat, CumSum, Gather, Reduce
+from graphir.layers import BroadcastTo, Concat, CumSum, Gather, Reduce
 from graphir.multiples import ceil_div
 from graphir.sizes import at_least, is_open, larger, same, smaller
 from graphir.tensor import DType, TensorInfo
@@ -84,10 +84,14 @@ def split(
 ) -> Tensors:
     axis = x.info.axis(axis)
     total = x.shape[axis]
-    if sizes is None:
+    # The standard ignores keepdims beside a size, but PyTorch writes unbind with a size of 1.
+    if sizes is None or (not sizes.shape and sizes.constant == 1):
         return Packed(_to_front(with_new_axis(x, axis + 1) if keepdims else x, axis))
     if not sizes.info.dtype.is_integer or sizes.info.rank > 1:
         raise FileError(f"the sizes are one integer or a list of them, not {sizes.info}")
+    if (filled := sizes.made_by(BroadcastTo)) and filled.inputs[0].info.size == 1:
+        count, (step,) = sizes.info.size, op.arithmetic.sizes(filled.inputs[0])
+        return _even_parts(x, axis, count, step)
     if sizes.shape and sizes.info.is_static:
         return Listed(tuple(parts_of(x, axis, op.arithmetic.sizes(sizes))), x.info.dtype)
     if sizes.shape:
@@ -103,13 +107,18 @@ def split(
         raise ShapeError(f"cannot split into parts of {step}")
     count = ceil_div(total, larger(step, 1))
     if count * step == total:
-        shape = (*x.shape[:axis], count, step, *x.shape[axis + 1 :])
-        return Packed(_to_front(x.reshape(shape), axis))
+        return _even_parts(x, axis, count, step)
     if not is_open(count, step):
         lengths_known = [smaller(step, total - at * step) for at in range(count)]
         return Listed(tuple(parts_of(x, axis, lengths_known)), x.info.dtype)
     lengths = op.binary("minimum", total - counted(op.graph, count) * step, step)
     return _parts(op, x, axis, lengths, smaller(larger(step, 1), total))
+
+
+def _even_parts(x: Value, axis: int, count: int, step: int) -> Packed:
+    if not (at_least(step, 0) and same(count * step, x.shape[axis])):
+        raise ShapeError(f"{count} parts of {step} do not add up to axis {axis} of {x.shape}")
+    return Packed(_to_front(x.reshape((*x.shape[:axis], count, step, *x.shape[axis + 1 :])), axis))
 
 
 def _parts(op: Operator, x: Value, axis: int, lengths: Value, longest: int) -> Packed:

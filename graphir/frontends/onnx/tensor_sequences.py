@@ -64,7 +64,7 @@ class Listed(Tensors):
         return _concatenated([Packed(x[None]) for x in self.items])
 
     def appended(self, x: Value) -> Tensors:
-        return Listed((*self.items, x), self.dtype)
+        return Listed((*self.items, x), self.dtype if self.items else x.info.dtype)
 
 
 @attrs.frozen(eq=False)

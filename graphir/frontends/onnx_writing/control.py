@@ -1,7 +1,8 @@
 """Branches, loops, sizes as tensors, and random numbers."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import onnx
 from onnx import helper
@@ -64,11 +65,41 @@ def branch(node: Node[If], out: Writer) -> Sequence[Written]:
 def loop(node: Node[While], out: Writer) -> Sequence[Written]:
     (limit, condition, *others), count = node.inputs, node.layer.carried
     number, *carried = [x.info for x in node.layer.body.inputs.values()][: 1 + count]
-    own = {out.document.new_name(f"{node.name}/argument"): info for info in (number, *carried)}
-    body = _body(out, node.layer.body, own, others[count:])
-    body.input.insert(1, described(out.document.new_name(f"{node.name}/goes_on"), _FLAG))
-    inputs = map(out.name, (limit.reshape(()), condition.reshape(()), *others[:count]))
-    return _with_sizes_read(node, out.op_with(len(node.outputs), "Loop", *inputs, body=body), out)
+    padded = [count + at for at in node.layer.padded]
+
+    def written(change: Callable[[int, str], list[onnx.NodeProto]]) -> list[str]:
+        """`change` gives the nodes that make another result of each one that is to be padded."""
+        own = {out.document.new_name(f"{node.name}/argument"): info for info in (number, *carried)}
+        body = _body(out, node.layer.body, own, others[count:])
+        body.input.insert(1, described(out.document.new_name(f"{node.name}/goes_on"), _FLAG))
+        for at in padded:
+            body.node.extend(change(at, body.output[1 + at].name))
+            body.output[1 + at].CopyFrom(onnx.ValueInfoProto(name=body.node[-1].output[0]))
+        inputs = map(out.name, (limit.reshape(()), condition.reshape(()), *others[:count]))
+        return out.op_with(len(node.outputs), "Loop", *inputs, body=body)
+
+    def step(operator: str, *inputs: str, **attributes: Any) -> onnx.NodeProto:
+        result = out.document.new_name(f"{node.name}/{operator}")
+        return helper.make_node(operator, inputs, [result], **attributes)
+
+    def grown(at: int, row: str) -> list[onnx.NodeProto]:
+        shape, (zeros, longest) = step("Shape", row), sizes[at]
+        after = step("Sub", longest, shape.output[0])
+        pads = step("Concat", zeros, after.output[0], axis=0)
+        return [shape, after, pads, step("Pad", row, pads.output[0])]
+
+    # ONNX stacks only rows of one shape, so a first run of the loop finds the largest.
+    shapes = written(lambda at, row: [step("Shape", row)]) if padded else []
+    sizes = {}
+    for at in padded:
+        rank = node.outputs[at].info.rank - 1
+        rows = out.op("Reshape", shapes[at], out.ints([-1, rank]))
+        zeros = out.ints([0] * rank)
+        sizes[at] = (
+            zeros,
+            out.op("Max", zeros, out.op("ReduceMax", rows, out.ints([0]), keepdims=0)),
+        )
+    return _with_sizes_read(node, written(grown), out)
 
 
 def _with_sizes_read(node: Node[Control], names: list[str], out: Writer) -> list[str]:

@@ -66,6 +66,22 @@ MODELS = {
             then_branch = t () => (a) {{ a = SequenceInsert(held, part) }},
             else_branch = e () => (b) {{ b = Identity(held) }}>""")
     + "y = ConcatFromSequence <axis = 0> (parts) z = SequenceLength(parts)",
+    "either": f"{ROWS} e = SequenceEmpty() rows = "
+    + loop("more", ", e", ["seq(float) held"], """row = Gather(x, i)
+        sum = ReduceSum <keepdims = 0> (row) is_up = Greater(sum, none)
+        more = If(is_up) <
+            then_branch = t () => (a) { up = Exp(row) a = SequenceInsert(held, up) },
+            else_branch = e () => (b) { down = Neg(row) b = SequenceInsert(held, down) }>""")
+    + "y = ConcatFromSequence <axis = 0> (rows) z = SequenceLength(rows)",
+    "appended inside": f"{ROWS} e = SequenceEmpty() parts = "
+    + loop("more", ", e", ["seq(float) held"], f"""{PREFIX} more = Loop(i, yes, held) <
+        body = inside (int64 j, bool go, seq(float) own) => (go2, longer) {{
+            go2 = Identity(go) scale = Cast <to = 1> (j) scaled = Mul(part, scale)
+            longer = SequenceInsert(own, scaled) }}>""")
+    + "y = ConcatFromSequence <axis = 0> (parts) z = SequenceAt(parts, last)",
+    "unbound": f"""{ROWS} rows = SplitToSequence <keepdims = 0> (x, one) y = SequenceAt(rows, last)
+        count = Unsqueeze(n, front) each = ConstantOfShape <value = int64[1] {{1}}> (count)
+        kept = SplitToSequence(x, each) z = SequenceAt(kept, one)""",
     "split and mapped": """parts = SplitToSequence(x, two)
         sums, squares = SequenceMap(parts) <
             body = each (float[m, 3] a) => (float[3] b, float[m, 3] c) {
@@ -119,10 +135,14 @@ def test_the_cpu_backend_agrees(name):
     assert_agrees(model_of(MODELS[name]), [{"x": noise(5, 3)}], "cpu_simd")
 
 
-def test_a_sequence_that_steps_only_add_to_is_not_carried():
-    graph = gi.load(model_of(MODELS["appended"]), {"x": ("n", 3)})
+@pytest.mark.parametrize("name", ["appended", "chosen", "either", "appended inside"])
+def test_a_sequence_that_steps_only_add_to_is_not_carried(name, tmp_path):
+    graph, x = gi.load(model_of(MODELS[name]), {"x": ("n", 3)}), noise(6, 3)
+    gi.save(graph, tmp_path / "written.onnx")
 
     assert [node.layer.carried for node in graph if node.layer.kind == "While"] == [0]
+    written = runtime_session(tmp_path / "written.onnx").run(None, {"x": x})
+    assert_same(list(gi.compile(graph, ["ref"])(x)), written)
 
 
 def test_a_loop_whose_tensors_change_their_rank_is_written_out():
