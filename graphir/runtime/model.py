@@ -143,7 +143,8 @@ class Model:
     @property
     def placement(self) -> dict[str, str]:
         """The backend of each layer that runs. For a dynamic model: at the latest shapes."""
-        return dict((self._latest or self._trial()).placement)
+        streamed = (course.latest for course in list(self._courses.values()))
+        return dict((self._latest or next(filter(None, streamed), None) or self._trial()).placement)
 
     def reset_state(self) -> None:
         """Puts every state back to its initial value."""

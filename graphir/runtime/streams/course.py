@@ -64,6 +64,10 @@ class Course:
         source = Specialiser(template, compiler)
         return attrs.evolve(course, source=source, stackings=compiler.stackings)
 
+    @property
+    def latest(self) -> Runnable | None:
+        return self.source if isinstance(self.source, Program) else self.source.latest
+
     @cached_property
     def usual_outputs(self) -> list[str]:
         carried = set(self.carrying.pairs.values())

@@ -75,6 +75,36 @@ def test_a_cache_of_a_fixed_size_is_written_in_place():
     np.testing.assert_equal(found["later"][0, [0, 1, 2046, 2047]], x[::2].reshape(4, 64))
 
 
+def test_a_merged_decoder_keeps_the_cache_that_its_first_step_made():
+    """As optimum writes it: later steps give an empty batch for what they leave alone."""
+    own, cross = '"past_key_values.0.decoder.key"', '"past_key_values.0.encoder.key"'
+    model = compiled(
+        f"""(int64[b, new] input_ids, float[b, 1, heard, 1] states, bool[1] use_cache_branch,
+            float[b, 1, past, 1] {own}, float[b, 1, heard, 1] {cross})
+        => (float y, float[b, 1, all, 1] "present.0.decoder.key",
+            float[b, 1, heard, 1] "present.0.encoder.key") {{
+        numbers = Cast<to = 1>(input_ids)  rows = Unsqueeze(numbers, odd)
+        y, "present.0.decoder.key", "present.0.encoder.key" = If(use_cache_branch) <
+            then_branch = later () => (total, joined, nothing) {{
+                joined = Concat<axis = 2>({own}, rows)  both = Concat<axis = 2>(joined, {cross})
+                total = ReduceSum<keepdims = 0>(both)  nothing = Identity(empty) }},
+            else_branch = first () => (sum, kept, made) {{
+                kept = Identity(rows)  made = Neg(states)  sum = ReduceSum<keepdims = 0>(rows) }}>
+        }}""",
+        odd=np.int64([1, 3]),
+        empty=np.zeros((0, 1, 1, 1), np.float32),
+    )
+    stream = model.stream()
+
+    def step(ids, state):
+        return stream.run({"input_ids": [ids], "states": np.full((1, 1, 2, 1), state)})["y"]
+
+    assert [step([1, 2], 50.0), step([4], 0.0), step([8], 0.0)] == [3, 7 - 100, 15 - 100]
+    stream.truncate(1)
+    assert step([16], 0.0) == 17 - 100
+    assert set(model.placement.values()) == {"cpu_simd"}
+
+
 @pytest.mark.parametrize(
     ("carry", "message"),
     [
