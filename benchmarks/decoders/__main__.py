@@ -21,6 +21,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=["speed"])
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--passages", type=int, default=16, help="of 256 tokens, for perplexity")
     parser.add_argument("--long", action="store_true", help="also time steps with a long cache")
     options = parser.parse_args()
     kinds = [KINDS[name] for name in options.kinds]
@@ -29,7 +30,9 @@ def main() -> None:
     if "answers" in options.parts:
         _header("File", "Perplexity", "ONNX Runtime's", "Change", "Greedy tokens alike")
         for file in (file for kind in kinds for file in kind.files):
-            _row(file, answers.compare(options.folder / file, max(options.threads)))
+            _row(
+                file, answers.compare(options.folder / file, max(options.threads), options.passages)
+            )
     if "memory" in options.parts:
         print_memory(options.folder, kinds)
 

@@ -4,7 +4,7 @@ from graphir.builder.arguments import whole
 from graphir.builder.base import BuilderBase
 from graphir.errors import ShapeError
 from graphir.graph import Operand, Value
-from graphir.layers.block_weights import BlockProduct, DequantizeBlocks
+from graphir.layers import BlockProduct, DequantizeBlocks
 
 
 class BlockWeightMethods(BuilderBase):

@@ -5,8 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from graphir.graph import Node, Value
-from graphir.layers import Dequantize, FullyConnected, Gather, MatMul, Transpose
-from graphir.layers.block_weights import BlockProduct, DequantizeBlocks
+from graphir.layers import (
+    BlockProduct,
+    Dequantize,
+    DequantizeBlocks,
+    FullyConnected,
+    Gather,
+    MatMul,
+    Transpose,
+)
 from graphir.multiples import round_up
 from graphir.rewrite import Rewriter, rule
 from graphir.tensor import Array

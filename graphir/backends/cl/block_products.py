@@ -14,8 +14,7 @@ from graphir.kernel.formula import Expr, identity
 from graphir.kernel.script import Script
 from graphir.kernel.storage import Storage
 from graphir.kernel.views import View
-from graphir.layers import FullyConnected, Layer
-from graphir.layers.block_weights import BlockProduct
+from graphir.layers import BlockProduct, FullyConnected, Layer
 from graphir.sizes import is_open
 from graphir.tensor import TensorInfo
 

@@ -4,8 +4,7 @@ import numpy as np
 
 from graphir.backends.ref.dispatch import ref_kernel
 from graphir.backends.ref.products import fully_connected
-from graphir.layers import FullyConnected
-from graphir.layers.block_weights import BlockProduct, DequantizeBlocks
+from graphir.layers import BlockProduct, DequantizeBlocks, FullyConnected
 from graphir.tensor import Array
 
 

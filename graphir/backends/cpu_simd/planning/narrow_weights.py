@@ -28,8 +28,7 @@ from graphir.kernel.embeddings import is_embedding
 from graphir.kernel.fusion import anchor_of
 from graphir.kernel.script import Move, Script
 from graphir.kernel.views import View
-from graphir.layers import Layer
-from graphir.layers.block_weights import BlockProduct
+from graphir.layers import BlockProduct, Layer
 from graphir.tensor import Array, DType
 
 

@@ -33,8 +33,7 @@ from graphir.kernel.formula import Formula, operand
 from graphir.kernel.fusion import anchor_of, as_fused
 from graphir.kernel.nest import copy
 from graphir.kernel.views import View
-from graphir.layers import FullyConnected, Layer
-from graphir.layers.block_weights import BlockProduct
+from graphir.layers import BlockProduct, FullyConnected, Layer
 from graphir.sizes import typical
 from graphir.tensor import Array, DType
 

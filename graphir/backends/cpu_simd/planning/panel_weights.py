@@ -10,7 +10,7 @@ from graphir.backends.cpu_simd.kernels.panel_layout import WeightLayout
 from graphir.backends.cpu_simd.planning.weights import WeightStore
 from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.views import View
-from graphir.layers.block_weights import BlockProduct
+from graphir.layers import BlockProduct
 from graphir.multiples import ceil_div
 from graphir.tensor import Array, DType
 
