@@ -27,6 +27,7 @@ from graphir.frontends.source import Source, SourceTemplate
 from graphir.graph import Graph
 from graphir.graph.unsettled import OpenGraph
 from graphir.sizes import is_open
+from graphir.sizes.conditions import without_assumptions
 from graphir.template import Template, ValuesNeeded
 from graphir.tensor import Array, Shape
 
@@ -117,12 +118,20 @@ def _graph_at(template: Template, shapes: dict[str, Shape], opened: dict[str, Sh
     if not (_are_static(shapes) or template.takes_symbols):
         raise OpenSizeError("the reader of this format takes no open sizes")
     try:
-        return template.specialise(shapes, {})
+        return _widest_graph(template, shapes)
     except ShapeError:
         if shapes != opened and template.takes_symbols:
             with contextlib.suppress(GraphError):
-                return template.specialise(opened, {})
+                return _widest_graph(template, opened)
         raise
+
+
+def _widest_graph(template: Template, shapes: dict[str, Shape]) -> Graph:
+    """An edited graph has no file to go back to, so it assumes as little of its sizes as it can."""
+    if not _are_static(shapes):
+        with contextlib.suppress(GraphError, ValuesNeeded), without_assumptions():
+            return template.specialise(shapes, {})
+    return template.specialise(shapes, {})
 
 
 def _are_static(shapes: Mapping[str, Shape]) -> bool:

@@ -83,7 +83,8 @@ def _packed(name: str, info: TensorInfo, given: Any) -> tuple[Array, Array]:
     shapes = np.array([x.shape for x in arrays], np.int64)
     data = np.zeros((len(arrays), *shapes.max(axis=0)), info.dtype)
     for at, x in enumerate(arrays):
-        data[at, *map(slice, x.shape)] = x
+        key: tuple[Any, ...] = at, *map(slice, x.shape)
+        data[key] = x
     return data, shapes
 
 

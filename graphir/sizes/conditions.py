@@ -6,7 +6,8 @@ depends on the call, they say yes, and note a condition that each call is checke
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -41,6 +42,7 @@ class Condition(NamedTuple):
 
 
 _noted: ContextVar[list[Condition] | None] = ContextVar("conditions", default=None)
+_may_assume = ContextVar("may_assume", default=True)
 
 
 class noting:  # noqa: N801 (used like a function; a class is several times quicker to enter)
@@ -53,6 +55,16 @@ class noting:  # noqa: N801 (used like a function; a class is several times quic
 
     def __exit__(self, *_: object) -> None:
         _noted.reset(self._token)
+
+
+@contextmanager
+def without_assumptions() -> Iterator[None]:
+    """For a graph that must be right at every size, since nothing can build it anew."""
+    token = _may_assume.set(False)
+    try:
+        yield
+    finally:
+        _may_assume.reset(token)
 
 
 def at_least(size: int, least: int) -> bool:
@@ -72,7 +84,9 @@ def assumed(excess: int) -> bool:
     """
     if never_negative(excess):
         return True
-    if _noted.get() is None or any(each.late or each.signed for each in symbols_of(excess)):
+    if _noted.get() is None or not _may_assume.get():
+        return False
+    if any(each.late or each.signed for each in symbols_of(excess)):
         return False
     return at_least(excess, 0)
 

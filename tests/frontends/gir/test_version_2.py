@@ -13,7 +13,7 @@ import pytest
 
 import graphir as gi
 from tests.frontends.gir.graphs import contents, dense, rewrite, round_trip
-from tests.frontends.onnx.files import noise, parse, save
+from tests.frontends.onnx.files import ints, noise, parse, save
 
 STORED = Path(__file__).parent / "version_2" / "sizes.gir"
 
@@ -73,6 +73,18 @@ def test_an_edited_graph_stays_open(two_inputs, tmp_path):
 
     assert contents(loaded) == contents(graph)
     assert gi.compile(loaded, ["ref"])([[1, 2, 3]], [[1]])[1].tolist() == [[-2, -3, -4]]
+
+
+def test_an_edited_graph_takes_the_small_sizes_that_its_file_takes(tmp_path):
+    text = """(float[n] x) => (float[m] y) {
+        size = Shape(x) margin = Sub(size, three) pads = Concat <axis = 0> (margin, margin)
+        padded = Pad(x, pads) y = Slice(padded, one, size) }"""
+    graph = gi.load(parse(text, three=ints(3), one=ints(1)))
+    graph.add_node(gi.layers.Output(name="z"), graph.inputs["x"])
+
+    model = gi.compile(round_trip(graph, tmp_path), ["ref"])
+
+    assert [model(x)[0].tolist() for x in ([1, 2], [1, 2, 3, 4])] == [[], [1, 2, 3]]
 
 
 @pytest.mark.parametrize(
