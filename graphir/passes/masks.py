@@ -96,8 +96,8 @@ def mask_as_band(node: Node[Attention], edit: Rewriter) -> Value | None:
     if len(rest) == len(terms) and _extent(masks) == _extent(limits):
         return None
     mask = [functools.reduce(_both, masks)] if masks else []
-    window = min(windows, default=None)
-    return edit.add(attrs.evolve(layer, causal=causal, window=window), q, k, v, *mask)
+    banded = attrs.evolve(layer, causal=causal, window=min(windows, default=None))
+    return edit.add(banded, q, k, v, *mask)
 
 
 def _absorbs(number: float, mask: Value) -> bool:
