@@ -32,7 +32,7 @@ class _DynamicCodes(Standalone):
     """x, the codes, the scale and the zero point."""
 
     def tasks(self, threads: int) -> list[Task]:
-        x, codes, *parameters = self.views
+        x, codes, scale, zero = self.views
         shares = shared_out(Span(0, x.size), x.size // _ELEMENTS_PER_CYCLE, threads)
         ranges = View.new((len(shares), RANGE_WORDS), DType.INT32)
         finding: Task = []
@@ -41,6 +41,6 @@ class _DynamicCodes(Standalone):
             mine = Place.of(x, share.start), length(share)
             finding.append([Call(RangeKernel(), (*mine, Place.of(ranges, number * RANGE_WORDS)))])
             others = Place.of(codes, share.start), Place.of(ranges), len(shares)
-            written = *map(Place.of, parameters), int(not number)
+            written = Place.of(scale), Place.of(zero), int(not number)
             coding.append([Call(CodesKernel(), (*mine, *others, *written))])
         return [finding, coding]
