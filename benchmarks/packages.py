@@ -131,7 +131,7 @@ def agree(ours: Any, theirs: Any) -> bool:
     """Texts are equal, and arrays are within a hundredth of their range."""
     if not isinstance(theirs, np.ndarray):
         return bool(ours == theirs)
-    return ours.shape == theirs.shape and abs(ours - theirs).max() <= 0.01 * abs(theirs).max()
+    return bool(ours.shape == theirs.shape and abs(ours - theirs).max() <= abs(theirs).max() / 100)
 
 
 def race(package: str, threads: int, rounds: int) -> float:

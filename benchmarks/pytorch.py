@@ -21,7 +21,7 @@ from benchmarks.timing import interleave
 from graphir.compat.pytorch import backend
 
 # Each model's name on the hub, and the shapes of its input.
-MODELS = {
+MODELS: dict[str, tuple[str, list[tuple[int, ...]]]] = {
     "ResNet-50": ("microsoft/resnet-50", [(2, 3, 160, 192), (1, 3, 224, 224), (4, 3, 224, 224)]),
     "DistilBERT": ("distilbert/distilbert-base-uncased", [(2, 50), (1, 16), (1, 128), (8, 64)]),
     "ViT-B/16": ("google/vit-base-patch16-224", [(2, 3, 224, 224), (1, 3, 224, 224)]),
