@@ -2,10 +2,12 @@
 
 import pickle
 
+import attrs
 import numpy as np
 import pytest
 
 import graphir as gi
+from graphir.sizes import at_least
 from tests.frontends.gir.graphs import contents, round_trip
 from tests.frontends.onnx.files import noise
 from tests.open_sizes import fixed_because
@@ -136,6 +138,28 @@ def test_the_cpu_backend_gives_the_same(name):
     model, x = gi.compile(built(function), ["cpu_simd"], threads=1), noise(2, 3, 4)
 
     np.testing.assert_allclose(model(x), in_numpy(x, 3), 1e-5, 1e-5)
+
+
+@attrs.frozen(kw_only=True)
+class Differences(gi.layers.Custom):
+    def infer(self, x):
+        if not at_least(x.shape[1], 1):
+            raise gi.ShapeError("needs a row")
+        return (x.with_shape((x.shape[0], x.shape[1] - 1, x.shape[2])),)
+
+    def compute(self, x):
+        return np.diff(x, axis=1)
+
+
+@pytest.mark.parametrize("is_marked", [False, True])
+def test_a_layer_of_ones_own_keeps_sizes_open_if_it_says_so(is_marked):
+    kind = type("Own", (Differences,), {"__module__": __name__})
+    kind = gi.passes.takes_symbols(kind) if is_marked else kind
+    model = gi.compile(built(lambda b, x, n: b.layer(kind(), x)), ["ref"])
+
+    for x in noise(2, 3, 4), noise(3, 5, 4):
+        np.testing.assert_array_equal(model(x), np.diff(x, axis=1))
+    assert bool(fixed_because(model)) != is_marked
 
 
 def test_a_loop_of_no_steps_gives_back_what_it_got():

@@ -20,10 +20,11 @@ from graphir.frontends.gir.sizes import SizeReader
 from graphir.frontends.graph_template import GraphTemplate
 from graphir.frontends.source import Source
 from graphir.graph import Graph, Node
-from graphir.graph.sizing import symbols_made, symbols_needed
-from graphir.layers import Layer
+from graphir.graph.sizing import free_symbols, symbols_made, symbols_needed
+from graphir.layers import Layer, While
+from graphir.layers.control import Control
 from graphir.limits import check_nesting
-from graphir.sizes import Condition, same_shape
+from graphir.sizes import Condition, as_symbol, same_shape, symbols_of
 from graphir.sizes.dim import Symbol
 from graphir.template import Template
 from graphir.tensor import Array, DType, Shape
@@ -121,12 +122,26 @@ def _graph(
             raise FileError(
                 f"{where} gives a value to size {min(early)!r}, which is in use already"
             )
+        if isinstance(layer, Control) and (unset := _sizes_without_values(layer)):
+            raise FileError(f"{where} gives no value to its size {min(unset).name!r}")
         used |= symbols_needed(node) | symbols_made(node)
         node.origins, node.hint = stored.origins, stored.hint
         for value, output in zip(node.outputs, stored.outputs, strict=True):
             value.label = output.label
         nodes.append(node)
     return graph
+
+
+def _sizes_without_values(layer: Control) -> frozenset[Symbol]:
+    """Its new sizes come from its results' shapes. A body sees only those of carried tensors."""
+
+    def told_by(shapes: Sequence[Shape]) -> set[Symbol | None]:
+        return {as_symbol(size) for shape in shapes for size in shape}
+
+    made = symbols_of(*layer.new_sizes)
+    inside = made & frozenset().union(*map(free_symbols, layer.bodies.values()))
+    carried = layer.shapes[: layer.carried] if isinstance(layer, While) else ()
+    return (made - told_by(layer.shapes)) | (inside - told_by(carried))
 
 
 @contextmanager

@@ -159,6 +159,7 @@ def rename_all(description):
         (doubling("//"), "far longer"),
         (nested_deeply, "nest over"),
         (lambda d: node(d, "ReadSizes").update(fields={"new_sizes": [7]}), "no input has size"),
+        (lambda d: node(d, "While")["fields"].update(shapes=[[{"size": 0}]]), "gives no value"),
         (lambda d: node(d, "While")["fields"].update(carried=5), "too few inputs"),
         (lambda d: node(d, "While")["fields"]["body"]["nodes"].pop(), "too few inputs"),
         (lambda d: node(d, "While")["fields"].update(body=1), "is not of type Graph"),

@@ -153,6 +153,17 @@ def test_a_loop_whose_tensors_change_their_rank_is_written_out():
     assert gi.compile(model_of(text), ["ref"])(noise(4, 3))[0].shape == (1, 1, 4, 3)
 
 
+def test_a_scan_that_spells_out_a_recurrent_layer_becomes_one():
+    text = """(float[2, 4] h, float[n, 2, 3] x) => (last, y) { last, y = Scan(h, x) <
+        num_scan_inputs = 1, body = step (float[2, 4] a, float[2, 3] row) => (b, c) {
+            own = Gemm(row, w, bias) past = MatMul(a, r) sum = Add(past, own) b = Tanh(sum)
+            c = Identity(b) }> }"""
+    model = parse(text, w=noise(3, 4), r=noise(4, 4), bias=noise(4))
+
+    assert_agrees(model, [{"h": noise(2, 4), "x": noise(n, 2, 3)} for n in (1, 6)])
+    assert {node.layer.kind for node in gi.load(model)} & {"Rnn", "While"} == {"Rnn"}
+
+
 def test_scan_with_a_length_for_each_sample():
     text = """(int64[b] lengths, float[b, 2] h, float[b, t, 2] x) => (y, z) {
         y, z = Scan(lengths, h, x) <num_scan_inputs = 1, directions = [1],
