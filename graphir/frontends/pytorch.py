@@ -33,15 +33,26 @@ def is_program(model: object) -> bool:
 
 def load_archive(data: bytes | memoryview) -> Any:
     """The program in a .pt2 file. PyTorch unpickles parts of it, so the file can run code."""
-    torch = _torch()
+    torch, logger = _torch(), logging.getLogger("torch.export")
+    causes: list[BaseException] = []
+
+    # PyTorch logs the real fault, tries an older format, and raises that one's error.
+    def withhold(record: logging.LogRecord) -> bool:
+        if record.exc_info and record.exc_info[1]:
+            causes.append(record.exc_info[1])
+        return False
+
+    logger.addFilter(withhold)
     try:
-        with _quiet():
+        with warnings.catch_warnings(action="ignore"):
             return torch.export.load(io.BytesIO(data))
     except Exception as error:
         raise FileError(
-            f"PyTorch cannot load it ({_cause(error)}); import the packages that define its "
-            "types and operators first, or export it again"
+            f"PyTorch cannot load it ({_cause([*causes, error][0])}); import the packages that "
+            "define its types and operators first, or export it again"
         ) from error
+    finally:
+        logger.removeFilter(withhold)
 
 
 def as_onnx(program: Any) -> tuple[bytes, dict[str, Array]]:
@@ -80,7 +91,7 @@ def _torch() -> Any:
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """PyTorch warns of its own internals, and logs errors that it then raises."""
+    """PyTorch's exporter warns of its own internals."""
     loggers = [
         logging.getLogger(name) for name in ("torch.onnx", "torch.export", "onnxscript", "onnx_ir")
     ]
