@@ -23,6 +23,7 @@ from graphir.frontends.onnx import (  # noqa: F401 (importing registers the conv
     random,
     recurrent,
     reduction,
+    regions,
     resize,
     retired,
     rotary,

@@ -10,7 +10,6 @@ from graphir.frontends.onnx import (
     integer_products,
     movement,
     recurrent,
-    regions,  # noqa: F401 (importing registers the converters)
     sampling,
 )
 from graphir.frontends.onnx.converting import Ints, Operator, Results, converts
