@@ -33,6 +33,13 @@ def is_program(model: object) -> bool:
 
 def load_archive(data: bytes | memoryview) -> Any:
     """The program in a .pt2 file. PyTorch unpickles parts of it, so the file can run code."""
+    import zipfile  # Every program imports this module, and few need that one.
+
+    try:
+        zipfile.ZipFile(file := io.BytesIO(data)).close()
+    except (zipfile.BadZipFile, NotImplementedError, ValueError):
+        raise FileError("is truncated or damaged; download or export it again") from None
+    file.seek(0)
     torch, logger = _torch(), logging.getLogger("torch.export")
     causes: list[BaseException] = []
 
@@ -45,7 +52,7 @@ def load_archive(data: bytes | memoryview) -> Any:
     logger.addFilter(withhold)
     try:
         with warnings.catch_warnings(action="ignore"):
-            return torch.export.load(io.BytesIO(data))
+            return torch.export.load(file)
     except Exception as error:
         raise FileError(
             f"PyTorch cannot load it ({_cause([*causes, error][0])}); import the packages that "

@@ -103,7 +103,7 @@ def test_only_a_file_called_pt2_is_unpickled(program, net, tmp_path):
     for disguised in tmp_path / "net.onnx", data, io.BytesIO(data):
         with pytest.raises(gi.FileError, match=r"can run code.*\.pt2"):
             gi.compile(disguised)
-    with pytest.raises(gi.FileError, match=r"cut\.pt2: PyTorch cannot load it.*zip"):
+    with pytest.raises(gi.FileError, match=r"cut\.pt2: is truncated"):
         gi.compile(tmp_path / "cut.pt2")
 
 
