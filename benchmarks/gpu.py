@@ -24,9 +24,11 @@ from benchmarks.timing import interleave
 from graphir.backends.cl import ClBackend
 from graphir.tensor import Array
 
-MODELS = ("ResNet-50", "MobileNetV2", "ConvNeXt-tiny", "ViT-base", "BERT-base")
-UNTUNED_MODELS = ("EfficientNet-B0", "Swin-tiny", "GPT-2")
-"""The cost model was not fitted to these."""
+GROUPS = {
+    "tuned on": ("ResNet-50", "MobileNetV2", "ConvNeXt-tiny", "ViT-base", "BERT-base"),
+    "whose launches were studied": ("EfficientNet-B0", "Swin-tiny", "GPT-2"),
+    "never looked at": ("Mixer-base", "Inception-v3", "DistilBERT"),
+}
 BATCHES = (1, 32)
 TOLERANCE = 1e-2
 """The largest error against PyTorch's float32 result, as a share of that result's norm."""
@@ -132,12 +134,12 @@ def main(
     tuning_level: Annotated[int, typer.Option(min=0, max=3, help="0 keeps the default tiles.")] = 0,
     folder: Annotated[Path | None, typer.Option(help="Keeps the exported files.")] = None,
 ) -> None:
-    models = models or [*MODELS, *UNTUNED_MODELS]
+    models = models or [*itertools.chain(*GROUPS.values())]
     with tempfile.TemporaryDirectory() as temporary:
         outcomes = race(models, folder or Path(temporary), seconds, tuning_level)
     print(*{each.devices for each in outcomes.values()})
-    for title, is_tuned in (("tuned on", True), ("not tuned on", False)):
-        ratios = [x.ratio for (name, _), x in outcomes.items() if (name in MODELS) == is_tuned]
+    for title, group in GROUPS.items():
+        ratios = [each.ratio for (name, _), each in outcomes.items() if name in group]
         if ratios:
             print(
                 f"PyTorch's time over graphir's, in {len(ratios)} cases {title}: "

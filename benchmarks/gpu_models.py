@@ -13,14 +13,16 @@ IMAGE_MODELS = {
     "ViT-base": "vit_base_patch16_224",
     "EfficientNet-B0": "efficientnet_b0",
     "Swin-tiny": "swin_tiny_patch4_window7_224",
+    "Mixer-base": "mixer_b16_224",
+    "Inception-v3": "inception_v3",
 }
 """Their names in timm."""
-TEXT_MODELS = {"BERT-base": "bert", "GPT-2": "gpt2"}
+TEXT_MODELS = {"BERT-base": "bert", "GPT-2": "gpt2", "DistilBERT": "distilbert"}
 """Their kinds in transformers."""
 _TOKENS = 128
 
 
-class _Encoder(torch.nn.Module):
+class _Encoder(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, kind: str) -> None:
         import transformers
 
@@ -42,15 +44,16 @@ def network(name: str, batch: int) -> tuple[Any, tuple[Any, ...]]:
     import timm
 
     module = timm.create_model(IMAGE_MODELS.get(name, name)).eval()
-    _enliven(module)
+    with torch.no_grad():
+        _enliven(module)
     return module, (torch.randn(batch, *module.default_cfg["input_size"]),)
 
 
-def export(module: Any, inputs: tuple[Any, ...], path: Path) -> None:
-    torch.onnx.export(module, inputs, path, dynamo=True, verbose=False)
+def export(module: Any, inputs: tuple[Any, ...], path: Path, has_open_batch: bool = False) -> None:
+    sizes = tuple({0: "batch"} for _ in inputs) if has_open_batch else None
+    torch.onnx.export(module, inputs, path, dynamic_shapes=sizes, dynamo=True, verbose=False)
 
 
-@torch.no_grad()
 def _enliven(module: Any) -> None:
     """Untrained, a residual branch has a gain of 0, which would hide any error in it."""
     for name, weights in module.named_parameters():

@@ -78,7 +78,7 @@ def main(
         "graphir, float32": on_graphir(gi.compile(path, [backend])),
         "graphir, float16": on_graphir(gi.compile(path, [backend], precision="float16")),
     }
-    expected = on_graphir(gi.compile(path))()(ids[:, : prompt + 1])
+    expected = on_graphir(gi.compile(path, threads=2))()(ids[:, : prompt + 1])
     for name, start in engines.items():
         (step := start())(ids[:, :prompt])
         error = np.linalg.norm(step(ids[:, [prompt]]) - expected) / np.linalg.norm(expected)

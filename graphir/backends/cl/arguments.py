@@ -60,14 +60,12 @@ class Arguments:
             words += launch.sizes
             homes += [-1] * len(launch.sizes)
             self._ends.append(len(words))
+        self.places_parameters = [max(each) + 1 for each in self.buffers]
         self.length, self._homes = len(words), np.array(homes, int)
         self._owners = np.repeat(np.arange(len(launches)), np.diff(self._ends))
         counts = {view.size for launch in launches for view in launch.views if is_open(view.size)}
         self._numbers = [*words, *(launch.global_size[0] for launch in launches), *counts]
         self._evaluate = Evaluation(self._numbers) if is_open(*self._numbers) else None
-
-    def places_parameter(self, number: int) -> int:
-        return max(self.buffers[number]) + 1
 
     def at(self, sizes: Sizes) -> tuple[Array, list[int]]:
         """The words, if each handle started its buffer; and each launch's global size."""
@@ -96,4 +94,4 @@ class Arguments:
         """The launches whose `places` differ, with that parameter's position and its value."""
         for number in np.unique(self._owners[old != new]).tolist():
             own = new[self._ends[number] : self._ends[number + 1]]
-            yield number, self.places_parameter(number), own
+            yield number, self.places_parameters[number], own

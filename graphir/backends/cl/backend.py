@@ -15,7 +15,6 @@ from graphir.backends.cl.inspection import inspected
 from graphir.backends.cl.launch import Launch
 from graphir.backends.cl.lowering import lower, why_not_lowered
 from graphir.backends.cl.plan import Plan
-from graphir.backends.cl.warming import warmed
 from graphir.backends.handles import TensorHandleFactory
 from graphir.graph import Node
 from graphir.kernel.storage import Storage
@@ -75,9 +74,7 @@ class ClBackend(Backend):
             layers = [plan.layers[launch] for launch in launches]
             if not device.has_float64:
                 _hand_back_float64(partition, launches, layers)
-            executable = Executable(
-                warmed(self._tuner.tuned(launches), device), ports, device, constants
-            )
+            executable = Executable(self._tuner.tuned(launches), ports, device, constants)
             if device.largest_group == 1 or executable.fits():
                 break
             device = device.with_smaller_groups

@@ -14,7 +14,7 @@ from graphir.backends.cl.constants import Constants
 from graphir.backends.cl.device import Device
 from graphir.backends.cl.launch import Launch
 from graphir.backends.cl.memory import DeviceHandle, device_errors
-from graphir.backends.cl.native_loop import native_loop
+from graphir.backends.cl.native_loop import native_loop, set_bytes
 from graphir.backends.cl.program import program_source
 from graphir.errors import InputError
 from graphir.kernel.views import Buffer
@@ -100,10 +100,10 @@ class Run:
             self._follow()
             fallible, rest = self._parts
             fallible.enqueue()
-            known = cl.enqueue_marker(self._queue) if self._faults else None
+            read = self._faults.start_reading(self._queue) if self._faults else None
             rest.enqueue()
-            if self._faults and known:
-                self._faults.check(known)
+            if self._faults and read:
+                self._faults.check(read)
 
     def on(self, queue: cl.CommandQueue) -> list[cl.Event]:
         """Runs to the end on another queue, and returns the event of each launch."""
@@ -113,8 +113,8 @@ class Run:
             calls = (call for part in self._parts for call in part.calls)
             events = [cl.enqueue_nd_range_kernel(queue, *call) for call in calls]
             queue.finish()
-            if self._faults and events:
-                self._faults.check(events[-1])
+            if self._faults:
+                self._faults.check(self._faults.start_reading(queue))
         return events
 
     def _follow(self) -> None:
@@ -136,7 +136,7 @@ class Run:
                     self._kernels[number].set_arg(parameter, handle.buffer)
         words = arguments.placed(self._relative, [offset for _, offset in places])
         for number, parameter, own in arguments.changes(self._words, words):
-            self._kernels[number].set_arg(parameter, own)
+            set_bytes(self._kernels[number], parameter, own)
         idle = arguments.idle(words, [buffer for buffer, _ in places])
         self._resize([0 if at in idle else size for at, size in enumerate(self._planned_sizes)])
         # While a handle lives, no other buffer can have the same address.
@@ -171,20 +171,18 @@ class _Faults:
         self._launches, self._device = executable.launches, executable.device
         self._word = self._device.memory.allocate(TensorInfo((), DType.INT32))
         self._word.copy_in(_NO_FAULT)
-        self._queue = cl.CommandQueue(self._device.context, self._device.cl)
+        self._number = self._device.memory.pinned(_NO_FAULT)
         for number, (kernel, launch) in enumerate(zip(kernels, self._launches, strict=True)):
             if launch.fault is not None:
-                places = executable.arguments.places_parameter(number)
+                places = executable.arguments.places_parameters[number]
                 kernel.set_arg(places + 1, self._word.buffer)
                 kernel.set_arg(places + 2, np.int32(number))
 
-    def check(self, known: cl.Event) -> None:
-        """Reads it beside the later kernels, which need not wait for that."""
-        number = np.empty(1, np.int32)
-        self._device.queue.flush()
-        cl.enqueue_copy(
-            self._queue, number, self._word.buffer, wait_for=[known], is_blocking=False
-        ).wait()
-        if number != _NO_FAULT:
+    def start_reading(self, queue: cl.CommandQueue) -> cl.Event:
+        return cl.enqueue_copy(queue, self._number, self._word.buffer, is_blocking=False)
+
+    def check(self, read: cl.Event) -> None:
+        read.wait()
+        if (number := self._number.item()) != _NO_FAULT:
             self._word.copy_in(_NO_FAULT)
-            raise InputError(self._launches[number[0]].fault)
+            raise InputError(self._launches[number].fault)

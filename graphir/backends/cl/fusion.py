@@ -3,13 +3,13 @@
 from graphir.graph import Node, Value
 from graphir.kernel.fusion import Fused, anchor_of, epilogue_fusion
 from graphir.layers import Attention, Elementwise, Layer, Normalize, Pool, Reshape, Softmax
-from graphir.layers.products import Product
+from graphir.layers.products import CodeProduct, Product
 from graphir.rewrite import Rewriter, rule
 from graphir.tensor import Shape
 
 
 def _takes_epilogue(layer: Layer) -> bool:
-    kinds = Product | Pool | Attention | Normalize | Softmax
+    kinds = Product | CodeProduct | Pool | Attention | Normalize | Softmax
     return isinstance(layer, kinds) or layer.kind == "reduce_mean"
 
 

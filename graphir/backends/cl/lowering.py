@@ -7,6 +7,7 @@ import attrs
 
 from graphir.backends.cl import heavy
 from graphir.backends.cl.block_products import lower_block_product
+from graphir.backends.cl.code_products import lower_code_product, takes_code_product
 from graphir.backends.cl.device import Device
 from graphir.backends.cl.epilogue import Epilogue
 from graphir.backends.cl.launch import MOST_ELEMENTS
@@ -24,10 +25,23 @@ from graphir.kernel.nest import copy
 from graphir.kernel.recurrent import describe_recurrence, has_recurrence
 from graphir.kernel.storage import Storage
 from graphir.kernel.views import View
-from graphir.layers import Attention, Layer, Normalize, Pool, Reduce, Softmax, Transpose
+from graphir.layers import (
+    Attention,
+    Cast,
+    Concat,
+    Layer,
+    Normalize,
+    Pad,
+    Pool,
+    Reduce,
+    Reshape,
+    Slice,
+    Softmax,
+    Transpose,
+)
 from graphir.layers.block_weights import BlockProduct
 from graphir.layers.caching import Reuse
-from graphir.layers.products import Product
+from graphir.layers.products import CodeProduct, Product
 from graphir.sizes import is_open
 from graphir.tensor import DType
 
@@ -41,6 +55,9 @@ def why_not_lowered(node: Node[Layer], device: Device) -> str | None:
     layer, infos = node.layer, [x.info for x in node.inputs]
     if heavy.takes(layer, infos, device) or takes_rows(layer, infos) or has_recurrence(node):
         return None
+    if isinstance(layer, CodeProduct):
+        takes = takes_code_product(layer, node.inputs, device)
+        return None if takes else "multiplies codes only on a GPU, by constant weights"
     return None if isinstance(layer, BlockProduct | Reuse) else why_not_described(node)
 
 
@@ -49,11 +66,20 @@ def lower(node: Node[Layer], storage: Storage, plan: Plan) -> None:
         lower_recurrence(describe_recurrence(node, storage), plan)
     elif isinstance(node.layer, BlockProduct):
         lower_block_product(node.layer, node, storage, plan)
+    elif isinstance(node.layer, Cast) and node.layer.dtype is node.inputs[0].info.dtype:
+        plan.add(*storage.alias(node.output, storage.read(*node.inputs)))
     elif isinstance(node.layer, Reuse):
         move = copy(storage.write(node.output), storage.read(*node.inputs))
         plan.add(*(attrs.evolve(x, is_copy=True) for x in nest_launches(move, plan.device)))
+    elif isinstance(node.layer, Concat | Slice) or _is_constant_pad(node.layer):
+        for nest in describe(node, storage, plan.options.exact):
+            plan.add_part(nest)
     elif not (len(node.outputs) == 1 and _lower_by_hand(node, storage, plan)):
         plan.add(*describe(node, storage, plan.options.exact))
+
+
+def _is_constant_pad(layer: Layer) -> bool:
+    return isinstance(layer, Pad) and layer.mode == "constant"
 
 
 def _lower_by_hand(node: Node[Layer], storage: Storage, plan: Plan) -> bool:
@@ -68,6 +94,8 @@ def _lower_by_hand(node: Node[Layer], storage: Storage, plan: Plan) -> bool:
         kernel = partial(heavy.lower, layer)
     elif isinstance(layer, Product) and takes_product(layer, infos):
         kernel = partial(lower_product, layer, infos)
+    elif isinstance(layer, CodeProduct):
+        kernel = partial(lower_code_product, layer)
     elif isinstance(layer, Pool) and takes_pool(layer, *infos):
         kernel = partial(lower_pool, layer, infos[0])
     elif isinstance(layer, Reduce) and takes_mean(layer, *infos):
@@ -89,9 +117,12 @@ def _lower_by_hand(node: Node[Layer], storage: Storage, plan: Plan) -> bool:
 def _as_next_wanted(value: Value) -> View | None:
     """Room in which the heads lie side by side, if the next layer would put them so."""
     user = value.sole_user
+    if user is not None and isinstance(user.layer, Reshape):
+        room = _as_next_wanted(user.output)
+        return room and room.reshape(value.shape)
     if user is None or not isinstance(user.layer, Transpose):
         return None
     perm = user.layer.perm
-    if perm[-1] != len(perm) - 1:
+    if not perm or perm[-1] != len(perm) - 1:
         return None
     return View.like(user.output.info).transpose([perm.index(axis) for axis in range(len(perm))])

@@ -21,6 +21,8 @@ ALIGNMENT = 64
 """Every tensor starts at a multiple of this many bytes, which suits the widest vector."""
 
 _forked = threading.Event()
+# pyopencl's annotation leaves out the event that this returns.
+_enqueue_map: Callable[..., tuple[Any, cl.Event]] = cl.enqueue_map_buffer  # type: ignore[assignment]
 
 
 @contextmanager
@@ -64,10 +66,8 @@ class DeviceHandle(TensorHandle):
             yield np.empty(info.shape, info.dtype.numpy)
             return
         flags = cl.map_flags.READ | cl.map_flags.WRITE
-        # pyopencl's annotation leaves out the event that this returns.
-        enqueue_map: Callable[..., tuple[Any, cl.Event]] = cl.enqueue_map_buffer  # type: ignore[assignment]
         with device_errors("mapping a tensor"):
-            data, _ = enqueue_map(
+            data, _ = _enqueue_map(
                 self.queue, self.buffer, flags, self.offset, (info.nbytes,), np.uint8
             )
         try:
@@ -141,6 +141,16 @@ class DeviceMemory(TensorHandleFactory):
             buffer = cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, max(info.nbytes, 1))
             self._allocated.add(handle := DeviceHandle(self._queue, buffer, 0, info))
         return handle
+
+    def pinned(self, like: Array) -> Array:
+        """A flat host array that a GPU can copy to by itself, with no help from a thread."""
+        if self._shares_host_memory:
+            return np.empty(like.size, like.dtype)
+        buffer = cl.Buffer(self._queue.context, cl.mem_flags.ALLOC_HOST_PTR, like.nbytes)
+        flags = cl.map_flags.READ | cl.map_flags.WRITE
+        array: Array
+        array, _ = _enqueue_map(self._queue, buffer, flags, 0, (like.size,), like.dtype)
+        return array
 
     def import_array(self, array: Array, info: TensorInfo) -> DeviceHandle | None:
         fits = array.flags.c_contiguous and 0 < array.nbytes <= self.largest_buffer

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from graphir.tensor import Shape
+from graphir.tensor import Array, Shape
 
 # A row of the table: the kernel, the number of axes, three global sizes and three local sizes.
 _LOOP = """
@@ -53,7 +53,7 @@ def native_loop(
     Leave the others to pyopencl, which raises the right error. The queue and the kernels must
     outlive the function.
     """
-    if (enqueue := _enqueue_function()) is None:
+    if (enqueue := _driver_function("clEnqueueNDRangeKernel")) is None:
         return lambda: 0
     rows = [
         (kernel.int_ptr, len(total), *(*total, 1, 1)[:3], *(*group, 1, 1)[:3])
@@ -66,14 +66,28 @@ def native_loop(
     return lambda: int(loop(*arguments))
 
 
+def set_bytes(kernel: cl.Kernel, position: int, data: Array) -> None:
+    """`set_arg`, which takes over 10 microseconds to find out that it was given an array."""
+    setter = _setter()
+    if setter is None or setter(kernel.int_ptr, position, data.nbytes, data.tobytes()):
+        kernel.set_arg(position, data)
+
+
 @cache
-def _enqueue_function() -> ctypes.c_void_p | None:
+def _setter() -> Callable[[int, int, int, bytes], int] | None:
+    function = _driver_function("clSetKernelArg")
+    kinds = ctypes.c_int32, _POINTER, ctypes.c_uint32, ctypes.c_size_t, ctypes.c_char_p
+    return ctypes.CFUNCTYPE(*kinds)(function.value) if function and function.value else None
+
+
+@cache
+def _driver_function(name: str) -> ctypes.c_void_p | None:
     """That of the very library that pyopencl is linked to, where the system can look it up."""
     if ctypes.sizeof(_POINTER) != 8:
         return None
     try:
         library = ctypes.CDLL(sys.modules[cl.Kernel.__module__].__file__)
-        return ctypes.cast(library.clEnqueueNDRangeKernel, _POINTER)
+        return ctypes.cast(library[name], _POINTER)
     except (OSError, AttributeError):
         return None
 

@@ -34,9 +34,8 @@ _LONGEST_VECTORISED = 24
 def nest_launches(nest: Nest, device: Device) -> list[Launch]:
     if nest.reduce is not None:
         return reduction_launches(nest, Epilogue(nest.output, identity(nest.output.dtype)), device)
-    nest = _on_raw_bits(nest)
     walk = _Walk(nest, [nest.output])
-    return [] if 0 in (walk.results, walk.steps) else [_mapping(walk, device)]
+    return [] if 0 in (walk.results, walk.steps) else [side_by_side([nest], device)]
 
 
 def _on_raw_bits(nest: Nest) -> Nest:
@@ -115,16 +114,28 @@ def _new_code(device: Device) -> Code:
     return Code(1 << min(_GROUP, device.largest_group).bit_length() - 1, device.has_ptx)
 
 
-def _mapping(walk: _Walk, device: Device) -> Launch:
-    """Each work-item stores a short vector, or walks the ordered axes."""
-    code, width = _new_code(device), _mapping_width(walk)
-    (*place, run), groups = code.spread([*walk.outer[:-1], walk.outer[-1] // width])
+def side_by_side(nests: Sequence[Nest], device: Device) -> Launch:
+    """One launch for nests that do not reduce, and of which none depends on another."""
+    code, groups = _new_code(device), 0
+    for nest in map(_on_raw_bits, nests):
+        walk = _Walk(nest, [nest.output])
+        width = _mapping_width(walk)
+        grid = [*walk.outer[:-1], walk.outer[-1] // width]
+        flat = (code.group - groups) * code.items + code.item
+        with code.when(flat.is_within(math.prod(grid))):
+            *place, run = code.unravel(code.fixed(flat), grid)
+            _map(code, walk, [*place, run * width], width)
+        groups += ceil_div(math.prod(grid), code.items)
+    return code.launch("map", groups, fault=nests[0].fault or None)
+
+
+def _map(code: Code, walk: _Walk, place: Sequence[Term], width: int) -> None:
+    """A work-item stores a short vector, or walks the ordered axes."""
     for step in code.loop(0, walk.steps) if walk.inner else [code.term(0)]:
-        index = [*code.unravel(step, walk.inner), *place, run * width]
+        index = [*code.unravel(step, walk.inner), *place]
         results, output = walk.compute(code, index, width, code.write(walk.ends[0], "y"))
         assert output is not None
         output.store(index, results)
-    return code.launch("map", groups, fault=walk.nest.fault or None)
 
 
 def _mapping_width(walk: _Walk) -> int:

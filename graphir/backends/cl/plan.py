@@ -1,15 +1,16 @@
 """The launches of a partition, as they are collected."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import attrs
 
 from graphir.backends.base import Options
+from graphir.backends.cl.bottlenecks import Bottleneck
 from graphir.backends.cl.device import Device
 from graphir.backends.cl.epilogue import Epilogue
 from graphir.backends.cl.launch import Launch
-from graphir.backends.cl.nests import nest_launches, reduction_launches
+from graphir.backends.cl.nests import nest_launches, reduction_launches, side_by_side
 from graphir.backends.cl.norms import Norm
 from graphir.kernel.describe import reshaped
 from graphir.kernel.formula import Formula, operand
@@ -17,6 +18,7 @@ from graphir.kernel.nest import Nest, compute, copy
 from graphir.kernel.views import COUNTING, Buffer, View
 from graphir.tensor import DType, Shape
 
+_MOST_PARTS = 8
 _NARROWING = Formula.of(operand(0).cast(DType.FLOAT16))
 _WIDENING = Formula.of(operand(0, DType.FLOAT16).cast(DType.FLOAT32))
 
@@ -37,6 +39,9 @@ class Plan:
     layers: dict[Launch, str] = attrs.Factory(dict)
     norms: dict[Buffer, Norm] = attrs.Factory(dict)
     """The buffers that hold nothing but the result of a norm."""
+    bottlenecks: dict[Buffer, Bottleneck] = attrs.Factory(dict)
+    """The small products that made these buffers, which another may take into its own launch."""
+    _parts: tuple[Launch | None, Sequence[Nest]] = (None, ())
     _maps: dict[Buffer, tuple[Nest, Launch]] = attrs.Factory(dict)
 
     def add(self, *work: Launch | Nest) -> None:
@@ -49,6 +54,28 @@ class Plan:
                 self._maps.pop(view.buffer, None)
             if isinstance(each, Nest) and new and _is_plain_map(each):
                 self._maps[each.output.buffer] = each, new[0]
+
+    def add_part(self, nest: Nest) -> None:
+        """A nest that fills a part of a buffer shares a launch with those of the parts before."""
+        last, parts = self._parts
+        buffer = nest.output.buffer
+        if (
+            nest.output.size == 0
+            or nest.lookups
+            or nest.reduce
+            or any(x.buffer is buffer for x in nest.operands)
+        ):
+            self.add(nest)
+            return
+        has_room = last in self.launches[-1:] and len(parts) < _MOST_PARTS
+        if has_room and parts[0].output.buffer is buffer:
+            parts = [*parts, self._with_casts_inside(nest)]
+            self.launches.pop()
+            self.add(side_by_side(parts, self.device))
+        else:
+            parts = [self._with_casts_inside(nest)]
+            self.add(*parts)
+        self._parts = self.launches[-1], parts
 
     def needed(self, ports: Iterable[Buffer]) -> list[Launch]:
         """The launches that lead to these buffers."""

@@ -56,13 +56,24 @@ def build(queue: cl.CommandQueue, identity: str, options: Sequence[str], source:
         program = _built(cl.Program(queue.context, source), queue, options)
         binary = program.binaries[program.devices.index(queue.device)]
         if HOPPER_ONLY in source:
-            binary = re.sub(rb"\.target sm_90\b", b".target sm_90a", binary)
-            binary = binary.replace(HOPPER_ONLY.encode(), b"")
+            binary = _for_hopper(binary)
             program = _built(cl.Program(queue.context, [queue.device], [binary]), queue, options)
     except cl.Error as error:
         raise BackendError(f"cannot build an OpenCL program: {error}") from None
     cache.write(key, binary)
     return program
+
+
+def _for_hopper(ptx: bytes) -> bytes:
+    head, *kernels = ptx.replace(HOPPER_ONLY.encode(), b"").split(b".entry")
+    # This directive belongs ahead of its kernel's body.
+    moved = (
+        re.sub(rb"(?s)(\n\{.*?)(\.minnctapersm \d+)", rb"\n\2\1", x, count=1)
+        if b".minnctapersm" in x
+        else x
+        for x in kernels
+    )
+    return b".entry".join([re.sub(rb"\.target sm_90\b", b".target sm_90a", head), *moved])
 
 
 def _built(program: cl.Program, queue: cl.CommandQueue, options: Sequence[str]) -> cl.Program:

@@ -64,6 +64,14 @@ def multiply_fragments(
     _emit(sums[0].code, text, sums, [*left, *right], touches_memory=False)
 
 
+def allow_registers(code: Code, groups: int) -> None:
+    """As many as leave room for so many groups on a compute unit.
+
+    Unasked, the assembler keeps to very few, and so waits for one load before it starts the next.
+    """
+    _emit(code, f"{HOPPER_ONLY}.minnctapersm {groups}")
+
+
 def publish_to_warpgroups(code: Code) -> None:
     """Goes between a write to local memory and the barrier after which `wgmma` reads it."""
     _emit(code, f"{HOPPER_ONLY}fence.proxy.async.shared::cta;")

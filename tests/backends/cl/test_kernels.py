@@ -85,3 +85,14 @@ def test_the_first_bad_index_is_named_and_the_model_goes_on():
 @pytest.mark.parametrize("seed", range(6))
 def test_random_graphs(seed):
     assert_matches_ref("cl", *random_graph(seed))
+
+
+def test_the_parts_of_a_roll_or_a_pad_share_a_launch(launches):
+    b, data = gi.GraphBuilder(), np.arange(3 * 300, dtype=np.float32).reshape(3, 300)
+    x = b.input("x", data.shape)
+    b.output("rolled", b.concat([x[:, 7:], x[:, :7]], axis=1))
+    b.output("padded", b.pad(x, ((1, 2), (0, 3)), value=5))
+    rolled, padded = gi.compile(b.build(), ["cl"])(data)
+    np.testing.assert_array_equal(rolled, np.roll(data, -7, 1))
+    np.testing.assert_array_equal(padded, np.pad(data, ((1, 2), (0, 3)), constant_values=5))
+    assert len(launches) == 2

@@ -99,9 +99,12 @@ def test_a_transformer_takes_few_launches(launches, precision, norm_first, each_
 
 
 @pytest.mark.parametrize("precision", TOLERANCES)
-def test_a_cnn(precision):
+def test_a_cnn(gpu, launches, precision):
     graph = cnn(2, 19, 22)
-    check(gi.compile(graph, ["cl"], precision=precision), graph, picture(2, 19, 22), precision)
+    check(gi.compile(graph, [gpu], precision=precision), graph, picture(2, 19, 22), precision)
+    names = [launch.name for launch in launches]
+    squeeze = names.index("reduce")
+    assert names[squeeze + 1 : squeeze + 4] == ["bottleneck", "conv", "reduce"]
 
 
 @pytest.mark.parametrize(

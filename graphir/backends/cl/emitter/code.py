@@ -144,7 +144,8 @@ class Code:
         kind = next((x.kind for x in (then, otherwise) if isinstance(x, Term)), "float")
         yes, no = self.term(then, kind), self.term(otherwise, kind)
         if isinstance(test, Term):
-            return Term(self, kind, f"({test} ? {yes} : {no})")
+            # C would make an int of anything narrower.
+            return Term(self, kind, f"(({kind})({test} ? {yes} : {no}))")
         return yes if test else no
 
     def is_inside(self, index: Term, size: Index, step: int) -> Test:

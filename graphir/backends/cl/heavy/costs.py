@@ -34,6 +34,8 @@ class Work:
     loads_per_chunk: int
     """More than 1 where the left operand's channels do not come in whole vectors."""
     has_windows: bool
+    is_fetched: bool
+    """Whether that passes through registers, and so is only ever one step ahead."""
     by_depth: bool
     """Whether the depth runs along the right operand's rows in memory."""
     formula: int
@@ -42,7 +44,7 @@ class Work:
 
 
 class Costs(NamedTuple):
-    """In cycles of an H100."""
+    """In cycles. They are fitted to rank tiles, so one may stand in for another."""
 
     block: float
     """A warp's instructions for one product of blocks."""
@@ -68,8 +70,6 @@ class Costs(NamedTuple):
     """The instructions that add a chunk to its row's sums."""
     instruction: float
     """One more instruction of the epilogue, for each result."""
-    overlap: float
-    """The share of its start that a group pays for each further tile, if it stays for them."""
     stage: float
     """Starting the copies of one more step ahead."""
     drain: float
@@ -78,50 +78,67 @@ class Costs(NamedTuple):
     """For each byte of the tensors, of those that fall to a compute unit."""
 
 
+# For float32 these are fitted to ResNet-50 and MobileNetV2 on an H200.
 ON_ITEMS = Costs(
-    21, 0.4, 0.7, 4, 28, 0.6, 0.036, 1.1, 410, 0.84, 0.054, 0.074, 3500, 0, 0, 1, 0, 0, 0
+    block=21,
+    read=0.4,
+    copy=0.7,
+    window_load=4,
+    step=28,
+    local_read=0.6,
+    byte=0.036,
+    row=1.1,
+    latency=410,
+    stall=0.84,
+    result=0.054,
+    spilled_sum=0.074,
+    launch=3500,
+    statistic=0,
+    instruction=0,
+    stage=0,
+    drain=0,
+    traffic=0,
 )
+# These are to every product of six CNNs and transformers, at batches from 1 to 32, on an H100.
 ON_WARPS = Costs(
-    block=8.9,
-    read=1.6,
+    block=9.1,
+    read=3.2,
     copy=1.3,
-    window_load=22,
-    step=41,
-    local_read=5.2,
-    byte=0.02,
-    row=0.53,
-    latency=820,
-    stall=0.95,
-    result=0.0075,
+    window_load=31,
+    step=39,
+    local_read=4.4,
+    byte=0.022,
+    row=0.42,
+    latency=840,
+    stall=0.83,
+    result=0.0037,
     spilled_sum=0.14,
-    launch=5400,
-    statistic=61,
-    instruction=0.00085,
-    overlap=1,
-    stage=110,
-    drain=0.022,
-    traffic=0.086,
+    launch=5100,
+    statistic=52,
+    instruction=0.0018,
+    stage=130,
+    drain=0.024,
+    traffic=0.093,
 )
 ON_WARPGROUPS = Costs(
-    block=0.39,
-    read=0.002,
-    copy=11,
-    window_load=33,
-    step=130,
+    block=0.27,
+    read=0.004,
+    copy=7.8,
+    window_load=48,
+    step=77,
     local_read=4.2,
-    byte=0.017,
-    row=0.34,
+    byte=0.013,
+    row=1.4,
     latency=2400,
-    stall=0.13,
+    stall=0.078,
     result=0.15,
-    spilled_sum=0.002,
-    launch=2400,
-    statistic=55,
-    instruction=0.0023,
-    overlap=1.4,
-    stage=660,
-    drain=0.0069,
-    traffic=0.078,
+    spilled_sum=0.004,
+    launch=2300,
+    statistic=59,
+    instruction=0.0029,
+    stage=580,
+    drain=0.004,
+    traffic=0.079,
 )
 
 
@@ -137,6 +154,11 @@ class Table(NamedTuple):
     high: Array
     wide: Array
     is_warpgroups: Array
+
+    @property
+    def ahead(self) -> Array:
+        """The steps by which the copies lead the products."""
+        return np.asarray(np.maximum(self.stages - 1 - self.is_warpgroups, 1))
 
     @staticmethod
     def of(tiles: Sequence[Tile], by: Multiplier, has_warpgroups: bool) -> Table:
@@ -165,66 +187,59 @@ def _tabulated(multiplier: Multiplier, device: Device, by_depth: bool) -> tuple[
 
 
 def _estimate(tile: Table, work: Work, units: int, usual: Costs, warpgroups: Costs) -> Array:
-    """The longer of the busiest unit's work and the waits that its groups cannot hide."""
-    by = work.multiplier
+    """The longest of the busiest unit's work, the waits that it cannot hide, and memory's time."""
     cost = Costs._make(np.where(tile.is_warpgroups, np.vstack(warpgroups), np.vstack(usual)))
-    block_rows, block_columns, block_depth = by.block
     groups = work.batch * np.ceil(work.rows / tile.rows) * np.ceil(work.columns / tile.columns)
-    steps, warps = np.ceil(work.depth / tile.depth), tile.items / _WARP
-
-    turns = tile.depth / (tile.slices * block_depth)
-    right = np.where(tile.is_warpgroups, tile.high / 4, 1 if by.is_warps else 4)
-    reads = turns * (tile.high + tile.wide * right)
-    line_bytes = tile.depth * by.held.itemsize
-    copies = (
-        tile.rows + tile.columns
-    ) * cost.copy + tile.rows * work.has_statistic * cost.statistic
-    copies += tile.rows * work.loads_per_chunk * work.has_windows * cost.window_load
-    instructions = turns * tile.high * tile.wide * cost.block + reads * cost.read + cost.step
-    instructions += copies * line_bytes / 16 / tile.items
-    step = _slowest(
-        instructions * warps / _SCHEDULERS,
-        reads * warps * cost.local_read,
-        (tile.rows + tile.columns) * line_bytes * cost.byte + (tile.rows + tile.depth) * cost.row,
-    )
+    each, steps = np.ceil(groups / units), np.ceil(work.depth / tile.depth)
+    step, wait = _step(tile, work, cost)
     result = cost.result + work.formula * cost.instruction + tile.slices * cost.spilled_sum
     finish = tile.rows * tile.columns * result
 
-    sums = tile.high * tile.wide * block_rows * block_columns / by.items
+    start = cost.launch + np.minimum(tile.ahead, steps) * cost.stage
+    alone = start + steps * wait + finish * _SCHEDULERS * _WARP / tile.items
+    waves = np.ceil(each / _residents(tile, work.multiplier, steps))
+    inputs = work.rows * work.depth / (1 + 3 * work.has_windows) + work.columns * work.depth
+    moved = work.batch * (inputs + work.rows * work.columns) * work.multiplier.held.itemsize
+    return _slowest(each * (steps * step + finish), waves * alone, moved * cost.traffic / units)
+
+
+def _step(tile: Table, work: Work, cost: Costs) -> tuple[Array, Array]:
+    """What one step takes of a compute unit, and how long it lasts if its group is alone there."""
+    by, warps = work.multiplier, tile.items / _WARP
+    turns, line_bytes = tile.depth / (tile.slices * by.block[2]), tile.depth * by.held.itemsize
+    step_bytes = (tile.rows + tile.columns) * line_bytes
+    right = np.where(tile.is_warpgroups, tile.high / 4, 1 if by.is_warps else 4)
+    reads = turns * (tile.high + tile.wide * right)
+    extra = work.loads_per_chunk * work.has_windows * cost.window_load
+    extra += work.has_statistic * cost.statistic
+    copies = (step_bytes * cost.copy + tile.rows * line_bytes * extra) / 16 / tile.items
+    instructions = (
+        turns * tile.high * tile.wide * cost.block + reads * cost.read + copies + cost.step
+    )
+    step = _slowest(
+        instructions * warps / _SCHEDULERS,
+        reads * warps * cost.local_read,
+        step_bytes * cost.byte + (tile.rows + tile.depth) * cost.row,
+    )
+    latency = cost.latency / np.where(work.is_fetched * by.is_warps, 1, tile.ahead)
+    # Warpgroups go on multiplying while they wait, unless they have only two slots.
+    latency = np.where(
+        tile.stages > 2,
+        latency * 0.6**tile.is_warpgroups,
+        latency + tile.is_warpgroups * step_bytes * cost.drain,
+    )
+    return step, _slowest(instructions * cost.stall, latency)
+
+
+def _residents(tile: Table, by: Multiplier, steps: Array) -> Array:
+    """The groups that a compute unit has registers and local memory for."""
+    sums = tile.rows * tile.columns * tile.slices / tile.items
     registers = np.minimum(np.where(tile.is_warpgroups, 1, 1.5) * sums + 48, 255) * tile.items
-    local_bytes = np.minimum(tile.stages, steps) * (tile.rows + tile.columns) * line_bytes + 2048
-    resident = np.minimum(_REGISTERS // registers, _LOCAL_BYTES // local_bytes)
-    ahead = np.maximum(tile.stages - 1 - tile.is_warpgroups, 1)
-    # With one spare slot, warpgroups must finish a step before the next copies can start.
-    latency = cost.latency / ahead * np.where(tile.is_warpgroups * (tile.stages > 2), 0.6, 1)
-    latency += (
-        tile.is_warpgroups
-        * (tile.stages == 2)
-        * line_bytes
-        * (tile.rows + tile.columns)
-        * cost.drain
-    )
-    wait = _slowest(instructions * cost.stall, latency)
-    each = np.ceil(groups / units)
-    waves, stays = np.ceil(each / resident), (resident == 1) * (tile.slices == 1)
-    starts = (cost.launch + np.minimum(ahead, steps) * cost.stage) * (
-        waves - stays * (waves - 1) * (1 - cost.overlap)
-    )
-    waits = starts + waves * (steps * wait + finish * _SCHEDULERS / warps)
-    moved = work.batch * (
-        work.rows * (work.columns + work.depth / (1 + 3 * work.has_windows))
-        + work.columns * work.depth
-    )
-    return _slowest(
-        each * (steps * step + finish), waits, moved * by.held.itemsize * cost.traffic / units
-    )
+    step_bytes = (tile.rows + tile.columns) * tile.depth * by.held.itemsize
+    local_bytes = np.minimum(tile.stages, steps) * step_bytes + 2048
+    return np.asarray(np.minimum(_REGISTERS // registers, _LOCAL_BYTES // local_bytes))
 
 
-def _slowest(*times: Array) -> Array:
+def _slowest(*times: Array | float) -> Array:
     """A little over the maximum, since things that could overlap do not quite."""
     return np.asarray(np.sqrt(sum(each**2 for each in times)))
-
-
-def estimate(table: Table, work: Work, units: int) -> Array:
-    costs = (ON_WARPS, ON_WARPGROUPS) if work.multiplier.is_warps else (ON_ITEMS, ON_ITEMS)
-    return _estimate(table, work, units, *costs)

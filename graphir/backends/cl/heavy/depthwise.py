@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import attrs
 
+from graphir.backends.cl import ptx
 from graphir.backends.cl.device import Device
 from graphir.backends.cl.emitter import Code, Index, Term, all_of, vector_width
 from graphir.backends.cl.epilogue import Ending, Epilogue
+from graphir.backends.cl.heavy import trials
 from graphir.backends.cl.launch import Launch
 from graphir.backends.cl.windows import Slide
 from graphir.kernel.views import View
@@ -18,6 +20,7 @@ from graphir.sizes import typical
 
 _MOST_TAPS_ACROSS = 16
 _MOST_SUMS = 128
+_RESIDENT_GROUPS = 4
 # With more products of vectors than this, the rows of the window are a loop.
 _MOST_UNROLLED_PRODUCTS = 200
 
@@ -56,6 +59,8 @@ class Depthwise:
     def launch(self, block: Block) -> Launch:
         """Each input pixel is loaded once, and added to every output whose window holds it."""
         code = Code(min(128, self.device.largest_group), self.device.has_ptx)
+        if trials.has_warpgroups(self.device):
+            ptx.allow_registers(code, _RESIDENT_GROUPS if math.prod(block) <= 64 else 2)
         grid, width = self._grid(block), block.channels
         (image, top, left, channel), groups = code.spread(grid)
         top, left, channel = top * block.rows, left * block.columns, channel * width

@@ -8,6 +8,7 @@ from functools import partial
 import attrs
 import numpy as np
 
+from graphir.backends.cl.bottlenecks import Bottleneck
 from graphir.backends.cl.device import Device
 from graphir.backends.cl.epilogue import Epilogue
 from graphir.backends.cl.heavy import attention
@@ -22,7 +23,8 @@ from graphir.backends.cl.heavy.winograd import Winograd, transform_weights
 from graphir.backends.cl.norms import Norm
 from graphir.backends.cl.plan import Plan, is_whole
 from graphir.backends.cl.windows import Phase, Slide, phases, slides
-from graphir.kernel.formula import identity, operand
+from graphir.kernel.casts import convert, widen
+from graphir.kernel.formula import Formula, identity, operand
 from graphir.kernel.views import View
 from graphir.layers import Attention, Conv, FullyConnected, Layer, MatMul, TransposeConv
 from graphir.sizes import is_open
@@ -133,6 +135,16 @@ class _Lowering:
 
     def _multiply(self, a: Matrix, b: View, to: Epilogue) -> None:
         device, known = self.plan.device, b.constant
+        is_plain = not a.slides and a.view.buffer not in self.plan.norms
+        if (
+            (first := self.plan.bottlenecks.get(a.view.buffer))
+            and is_plain
+            and first.can_feed(a.view, b, to)
+        ):
+            self.plan.add(first.feeding(b, to, device))
+            return
+        if is_plain and (bottleneck := Bottleneck.of(a.view, b, to, device)):
+            self.plan.bottlenecks[to.output.buffer] = bottleneck
         statistic: Statistic | None = CodeSum(self.x_zero) if self.w_zero else None
         if known is not None:
             norm = self._norm_to_fold(a, known)
@@ -190,11 +202,32 @@ class _Lowering:
         shape = (groups, weights.size // outputs, outputs // groups)
         known = filters.constant
         b = plan.reshape(filters, shape) if known is None else View.of(known.reshape(shape))
+        if groups == 1 and all(s.is_identity for s in slides) and (gated := _gated(x, plan)):
+            self._multiply(gated, b, to.map(lambda view: view.insert_axes(0)))
+            return
         x = _groups_first(x, groups)
         pixels = x.reshape((groups, math.prod(x.shape[1:-1]), x.shape[-1]))
         is_pointwise = all(slide.is_identity for slide in slides)
         a = Matrix(pixels) if pixels and is_pointwise else Matrix(x, slides)
         self._multiply(a, b, to.map(lambda view: _groups_first(view, groups)))
+
+
+def _gated(x: View, plan: Plan) -> Matrix | None:
+    """The pixels of x, if that is a tensor times a factor for each image and channel."""
+    made, images, pixels = plan.recipe(x), x.shape[0], math.prod(x.shape[1:-1])
+    if made is None or not x.dtype.is_float or made.formula != _product_of_two(x.dtype):
+        return None
+    plain, gate = (view.reshape((1, images, pixels, x.shape[-1])) for view in made.operands)
+    if not (plain and gate) or (plain.strides[2] == 0) == (gate.strides[2] == 0):
+        return None
+    each = Slide(size=pixels, outputs=pixels, taps=1, start=0, stride=1, dilation=1)
+    return (
+        Matrix(plain, (each,), gate=gate) if plain.strides[2] else Matrix(gate, (each,), gate=plain)
+    )
+
+
+def _product_of_two(dtype: DType) -> Formula:
+    return Formula.of(convert(widen(operand(0, dtype)) * widen(operand(1, dtype)), dtype))
 
 
 def _packed(weights: Array, by_depth: bool) -> View:

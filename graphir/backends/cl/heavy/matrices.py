@@ -43,6 +43,17 @@ class Matrix:
     slides: tuple[Slide, ...] = ()
     filler: int = 0
     """What stands for padding, and for the columns past the last."""
+    gate: View | None = None
+    """Of the view's shape. Each float is multiplied by its own in this, as it is read."""
+
+    def map(self, change: Callable[[View], View]) -> "Matrix":
+        return attrs.evolve(self, view=change(self.view), gate=self.gate and change(self.gate))
+
+    def can_be_copied_as(self, held: DType) -> bool:
+        """Whether its bits can go to a tile of that type as they are, a word or more at a time."""
+        itemsize = self.view.dtype.itemsize
+        is_same = itemsize == held.itemsize and self.gate is None
+        return is_same and vector_width(self.view, CHUNK_BYTES) * itemsize >= 4
 
     @property
     def batch(self) -> Shape:
@@ -126,6 +137,8 @@ class _Chunk(NamedTuple):
     is_due: Test
     pieces: list[tuple[Term, Test]]
     """The offset of each, and whether it is there."""
+    row: Term
+    column: Term
 
 
 @attrs.define
@@ -152,8 +165,7 @@ class Stage:
     @property
     def is_async(self) -> bool:
         """Whether `start_copy` will do. Otherwise a tile must be fetched through registers."""
-        itemsize = self.matrix.view.dtype.itemsize
-        return self._code.has_ptx and itemsize == self.held.itemsize and self._width * itemsize >= 4
+        return self._code.has_ptx and self.matrix.can_be_copied_as(self.held)
 
     def start_copy(self, slot: Index, top: Term, left: Term, is_due: Test = True) -> None:
         code, view, size = self._code, self.matrix.view, self._width * self.held.itemsize
@@ -193,7 +205,8 @@ class Stage:
 
     @property
     def _width(self) -> int:
-        return vector_width(self.matrix.view, self._lanes)
+        views = filter(None, (self.matrix.view, self.matrix.gate))
+        return min(vector_width(view, self._lanes) for view in views)
 
     def _chunks(self, slot: Index, top: Term, left: Term, is_due: Test) -> Iterator[_Chunk]:
         code, matrix, slots, lanes = self._code, self.matrix, self.slots, self._lanes
@@ -213,7 +226,9 @@ class Stage:
                 in_columns = code.is_inside(column, matrix.columns, slots.across * lanes)
                 pieces.append((offset, all_of([is_there, in_rows, in_columns])))
             is_chunk = first + code.items <= count or code.item < count - first
-            yield _Chunk(slots.chunk(slot, r, c), all_of([is_due, is_chunk]), pieces)
+            yield _Chunk(
+                slots.chunk(slot, r, c), all_of([is_due, is_chunk]), pieces, row, left + c * lanes
+            )
 
     def _place(self, first: int) -> tuple[Term, Term]:
         """Neighbouring work-items take the chunks that are closest in memory."""
@@ -230,9 +245,17 @@ class Stage:
     def _read(self, chunk: _Chunk) -> Term:
         code, width, dtype = self._code, self._width, self.matrix.view.dtype
         pieces = []
-        for offset, is_there in chunk.pieces:
+        for at, (offset, is_there) in enumerate(chunk.pieces):
             is_read = all_of([chunk.is_due, is_there])
-            if DType.FLOAT32 in (dtype, self.held):
+            if self.matrix.gate is not None:
+                gate = code.read(self.matrix.gate, "gate")
+                place, _ = self.matrix.locate(
+                    gate, self.batch, chunk.row, chunk.column + at * width
+                )
+                pieces.append(
+                    self._tensor.load(offset, width, is_read) * gate.load(place, width, is_read)
+                )
+            elif DType.FLOAT32 in (dtype, self.held):
                 pieces.append(self._tensor.load(offset, width, is_read))
             elif filler := self.matrix.filler % 256:
                 bits = self._tensor.bits(offset, width)

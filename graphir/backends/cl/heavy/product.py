@@ -5,8 +5,11 @@ made small, and slices of the group share the depth. So a split sum needs no sec
 its order is fixed.
 """
 
+from __future__ import annotations
+
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
 
 import attrs
 
@@ -20,11 +23,11 @@ from graphir.backends.cl.heavy.matrices import CHUNK, CHUNK_BYTES, Matrix, Slots
 from graphir.backends.cl.heavy.multipliers import ITEMS, Multiplier, multiplier_for
 from graphir.backends.cl.heavy.pipeline import Feed, Pipeline
 from graphir.backends.cl.heavy.results import Corner, Results
-from graphir.backends.cl.heavy.row_sums import RowSums, Statistic
+from graphir.backends.cl.heavy.row_sums import Moments, RowSums, Statistic
 from graphir.backends.cl.heavy.sums import CodeItemSums, ItemSums, Sums, WarpgroupSums, WarpSums
 from graphir.backends.cl.heavy.tiles import Tile
 from graphir.backends.cl.launch import Launch
-from graphir.kernel.views import View
+from graphir.kernel.views import Buffer, View
 from graphir.multiples import ceil_div
 from graphir.sizes import is_open, never_negative, smaller, typical
 from graphir.tensor import DType
@@ -61,6 +64,7 @@ class Product:
             depth=typical(self.a.columns),
             loads_per_chunk=lanes // vector_width(self.a.view, lanes),
             has_windows=bool(self.a.slides),
+            is_fetched=not self.a.can_be_copied_as(self.multiplier.held),
             by_depth=self.by_depth,
             formula=self.to.formula.cost,
             has_statistic=self.statistic is not None,
@@ -70,7 +74,23 @@ class Product:
         return ranked_tiles(self.work, self.device)
 
     def launch(self, tile: Tile) -> Launch:
-        return _Kernel(self, tile).launch(self.band.holds(self.a.rows) if self.band else 1)
+        """A model repeats its blocks, so each kernel is emitted once, on stand-ins for buffers."""
+        stand_ins: dict[Buffer, Buffer] = {}
+
+        def anonymous(view: View) -> View:
+            buffer = stand_ins.setdefault(view.buffer, _stand_in(len(stand_ins)))
+            return attrs.evolve(view, buffer=buffer)
+
+        launch = _emitted(self.map(anonymous), tile)
+        own = {stand_in: buffer for buffer, stand_in in stand_ins.items()}
+        return launch.map(lambda view: attrs.evolve(view, buffer=own.get(view.buffer, view.buffer)))
+
+    def map(self, change: Callable[[View], View]) -> Product:
+        statistic = self.statistic
+        if isinstance(statistic, Moments) and statistic.output:
+            statistic = attrs.evolve(statistic, output=change(statistic.output))
+        a, b, to = self.a.map(change), change(self.b), self.to.map(change)
+        return attrs.evolve(self, a=a, b=b, to=to, statistic=statistic)
 
     @property
     def multiplier(self) -> Multiplier:
@@ -90,6 +110,16 @@ class Product:
     def by_depth(self) -> bool:
         """Whether b is read transposed, so that the depth runs along the rows of both tiles."""
         return self.multiplier is not ITEMS and self.b.strides[-2] == 1
+
+
+@cache
+def _stand_in(number: int) -> Buffer:
+    return Buffer(0)
+
+
+@lru_cache(maxsize=64)
+def _emitted(product: Product, tile: Tile) -> Launch:
+    return _Kernel(product, tile).launch(product.band.holds(product.a.rows) if product.band else 1)
 
 
 class _Kernel:

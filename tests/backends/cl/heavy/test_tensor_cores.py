@@ -8,6 +8,7 @@ from graphir import layers
 from graphir.backends.cl.heavy import product, stems
 from graphir.backends.cl.heavy.product import Product
 from graphir.backends.cl.heavy.tiles import Tile
+from graphir.layers.products import CodeProduct
 from graphir.testing import assert_close
 from graphir.testing.case import Bias, Case, Data, Weights
 from graphir.testing.layer_cases import window
@@ -100,3 +101,26 @@ def test_codes_without_tensor_cores_give_the_bits_of_ref(gpu, use, launches, kin
     gpu._device.has_ptx = False
     use(Tile(rows=16, columns=16, depth=64, down=8, across=4, slices=2, stages=2))
     check_codes(gpu, launches, kind, *case)
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape", "weights", "is_zero_fed"),
+    [(*CONVOLUTION, False), (layers.MatMul(), (2, 5, 40), (40, 9), True)],
+)
+def test_codes_that_give_floats_stay_integers(
+    gpu, use, launches, layer, shape, weights, is_zero_fed
+):
+    use(Tile(rows=16, columns=16, depth=64, down=8, across=4, slices=2, stages=2))
+    gpu._device.has_ptx = False
+    b, rng = gi.GraphBuilder(), np.random.default_rng(0)
+    feeds = {"x": rng.integers(0, 256, shape, np.uint8), "zero": np.array(201, np.uint8)}
+    x, fed = (b.input(name, each.shape, "uint8") for name, each in feeds.items())
+    w, w_zero = (
+        b.constant(rng.integers(0, 256, weights, np.uint8)),
+        b.constant(np.array(99, np.uint8)),
+    )
+    zero = fed if is_zero_fed else b.constant(feeds["zero"])
+    b.output("y", b.layer(CodeProduct(product=layer), x, w, w_zero, zero) * 0.5)
+    found, wanted = (gi.compile(b.build(), [each]).run(feeds) for each in (gpu, "ref"))
+    np.testing.assert_equal(found, wanted)
+    assert [" uint8 on " in launch.job.key for launch in launches] == [True]

@@ -108,13 +108,22 @@ class WarpAttention:
             queries, cut.warps * 16
         )
         steps, breadth = ceil_div(typical(heads.keys), cut.keys), heads.depth + heads.features
-        copies = cut.keys * breadth / 16 / cut.warps
+        # A float32 cache passes through registers, so more warps are worth having just to read it.
+        copies = cut.keys * breadth / (64 if heads.k.dtype is _HALF else 4) / cut.warps
         warp = steps * (cut.keys * (4 + breadth / 32) + copies + 100) + 200
         registers = (cut.keys + heads.features) // 2 + 60
-        resident = max(65536 // (registers * cut.warps * ptx.WARP), 1)
+        resident = (
+            min(65536 // (registers * cut.warps * ptx.WARP), 56_000 // (cut.keys * breadth)) or 1
+        )
         each = ceil_div(groups, self.device.compute_units)
         alone = 2 * warp + 1500 + 300 * steps
-        return math.hypot(each * cut.warps * warp / 4, ceil_div(each, resident) * alone)
+        # Every group reads all the keys and values.
+        reading = each * steps * cut.keys * breadth / 16
+        return math.hypot(
+            each * cut.warps * warp / 4 * (1 + 1 / (4 * resident)),
+            reading,
+            ceil_div(each, resident) * alone,
+        )
 
 
 def _chunks(length: int) -> int:
