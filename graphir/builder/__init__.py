@@ -5,6 +5,7 @@ from graphir.builder.control import ControlMethods
 from graphir.builder.conversion import ConversionMethods
 from graphir.builder.detection import DetectionMethods
 from graphir.builder.elementwise import ElementwiseMethods
+from graphir.builder.including import IncludingMethods
 from graphir.builder.indexing import IndexingMethods
 from graphir.builder.movement import MovementMethods
 from graphir.builder.normalization import NormalizationMethods
@@ -20,6 +21,7 @@ class GraphBuilder(
     ConversionMethods,
     DetectionMethods,
     ElementwiseMethods,
+    IncludingMethods,
     IndexingMethods,
     MovementMethods,
     NormalizationMethods,

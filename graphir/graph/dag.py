@@ -13,6 +13,7 @@ import networkx as nx
 import numpy as np
 
 from graphir.errors import GraphError, ShapeError, error_context
+from graphir.graph.cutting import Ends, cut, find_tensor
 from graphir.graph.inference import inferred, with_tuples
 from graphir.graph.node import L, Node, Operand, Value
 from graphir.graph.order import Ranks, ancestors_first
@@ -117,6 +118,18 @@ class Graph:
                 update = self._ports.get((False, node.layer.name))
                 pairs[node.layer.name] = node.output, update.inputs[0] if update else node.output
         return pairs
+
+    def tensor(self, name: str) -> Value:
+        """An input, an output, or an inner tensor by its name in the file or by its layer's."""
+        return find_tensor(self, name)
+
+    def cut(self, *, inputs: Ends = (), outputs: Ends | None = None) -> Graph:
+        """A new graph of only the layers that `outputs` need, in which `inputs` are fed.
+
+        Each is a list of tensors or their names, or a dict of them by new names. The graph's own
+        inputs come after the new ones, as far as they are still needed.
+        """
+        return cut(self, inputs, outputs)
 
     def add(self, layer: Layer, *inputs: Value, name: str | None = None) -> Value:
         """Adds a layer that has one output, and returns that."""

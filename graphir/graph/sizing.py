@@ -49,6 +49,15 @@ def free_symbols(graph: Graph) -> frozenset[Symbol]:
     return used.difference(*map(symbols_made, graph.dag))
 
 
+def every_size(graph: Graph) -> Iterator[int]:
+    """The sizes of all its tensors, and the open ones in its layers' fields, in order."""
+    for node in graph:
+        yield from (size for value in node.outputs for size in value.shape)
+        yield from _sizes_in(node.layer)
+        for body in node.layer.bodies.values() if isinstance(node.layer, Control) else ():
+            yield from every_size(body)
+
+
 def needed_for(
     roots: Iterable[Node[Layer]],
     sizings: Iterable[Node[Layer]],
@@ -99,7 +108,8 @@ def with_sizes(setting: Any, sizes: Mapping[str, int]) -> Any:
         return tuple(with_sizes(each, sizes) for each in setting)
     if isinstance(setting, Control):
         bodies: dict[str, Any] = {n: resized(body, sizes) for n, body in setting.bodies.items()}
-        return attrs.evolve(setting, shapes=with_sizes(setting.shapes, sizes), **bodies)
+        shapes, new_sizes = with_sizes((setting.shapes, setting.new_sizes), sizes)
+        return attrs.evolve(setting, shapes=shapes, new_sizes=new_sizes, **bodies)
     if isinstance(setting, Layer | TensorInfo) and any(_sizes_in(setting)):
         fields = (field for field in attrs.fields(type(setting)) if field.init)
         changes = {f.alias: with_sizes(getattr(setting, f.name), sizes) for f in fields}
