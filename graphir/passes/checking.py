@@ -4,7 +4,6 @@ import bisect
 from collections import deque
 from collections.abc import Iterable, Mapping
 from itertools import islice
-from typing import Any
 
 import attrs
 import networkx as nx
@@ -15,8 +14,10 @@ from graphir.closeness import TOLERANCES, mismatch
 from graphir.errors import GraphError, InputError, error_context
 from graphir.graph import Graph, Value
 from graphir.graph.inference import check_types
-from graphir.passes.evaluation import every_tensor
-from graphir.rewrite import Pass, RewritePass, rewrites, run_pass
+from graphir.passes.feeds import fitting_sizes, given_for, made_up_feed
+from graphir.passes.interpreter import every_tensor
+from graphir.rewrite import Pass, RewritePass, is_ready_for_symbols, rewrites, run_pass
+from graphir.sizes import Sizes
 from graphir.tensor import Array, TensorInfo
 
 # A pass may regroup the arithmetic of several layers, where a kernel has only its own.
@@ -44,6 +45,10 @@ class _Checked:
 
     def __repr__(self) -> str:
         return f"<checked {self.inner!r}>"
+
+    @property
+    def takes_symbols(self) -> bool:
+        return is_ready_for_symbols(self.inner)
 
     def __call__(self, graph: Graph) -> None:
         before = _Baseline.of(graph.copy(), self.inputs)
@@ -76,22 +81,26 @@ class _Baseline:
 
     graph: Graph
     feed: Mapping[str, Array]
+    sizes: Sizes
     tensors: Mapping[tuple[str, TensorInfo], Array]
     results: Mapping[str, Array]
 
     @staticmethod
     def of(graph: Graph, given: Mapping[str, npt.ArrayLike]) -> "_Baseline":
+        given = given_for(graph, given)
+        sizes = fitting_sizes(graph, given)
         # Negative numbers show a lost ReLU, but under a root they would leave nothing to compare.
         for is_signed in (True, False):
-            feed = _feed(graph, given, is_signed)
-            tensors = every_tensor(graph, feed)
+            feed = made_up_feed(graph, given, sizes, is_signed)
+            tensors = every_tensor(graph, feed, sizes=dict(sizes))
             results = {name: tensors[value] for name, value in _ends(graph).items()}
             if not any(np.isnan(y).any() for y in results.values()):
                 break
-        return _Baseline(graph, feed, {(x.name, x.info): y for x, y in tensors.items()}, results)
+        by_name = {(x.name, x.info): y for x, y in tensors.items()}
+        return _Baseline(graph, feed, sizes, by_name, results)
 
     def departure(self, graph: Graph) -> str | None:
-        tensors = every_tensor(graph, self.feed, self._without_rounding)
+        tensors = every_tensor(graph, self.feed, self._without_rounding, dict(self.sizes))
         for name, value in _ends(graph).items():
             if fault := _mismatch(tensors[value], self.results[name], value.info):
                 return f"in {name}, {fault}"
@@ -114,25 +123,6 @@ def _mismatch(actual: Array, expected: Array, info: TensorInfo) -> str | None:
 def _ends(graph: Graph) -> dict[str, Value]:
     outputs = {f"output {name!r}": value for name, value in graph.outputs.items()}
     return outputs | {f"state {name!r}": end for name, (_, end) in graph.states.items()}
-
-
-def _feed(graph: Graph, given: Mapping[str, npt.ArrayLike], is_signed: bool) -> dict[str, Array]:
-    if unknown := [name for name in given if name not in graph.inputs]:
-        raise InputError(f"there is no input {unknown[0]!r}; the graph takes {list(graph.inputs)}")
-    rng, feed = np.random.default_rng(0), {}
-    for name, value in graph.inputs.items():
-        info = value.info
-        data: Any = rng.integers(0, 2, info.shape)  # Valid as indices and as masks.
-        if name in given:
-            if (data := np.asarray(given[name])).shape != info.shape:
-                raise InputError(f"input {name!r} has shape {data.shape}, but must be {info}")
-        elif info.dtype.is_float:
-            data = rng.uniform(-1 if is_signed else 0, 1, info.shape)
-        elif info.quantization or info.dtype in ("int8", "uint8"):
-            limits = np.iinfo(info.dtype.numpy)
-            data = rng.integers(limits.min, limits.max, info.shape)
-        feed[name] = np.asarray(data).astype(info.dtype.numpy)
-    return feed
 
 
 def _validate(graph: Graph, original: Graph) -> None:

@@ -1,7 +1,5 @@
 """Computes constant parts of a graph on `ref`."""
 
-from collections.abc import Callable, Mapping
-
 from graphir.backends import HOST_MEMORY, QueueDescriptor, TensorHandle, get_backend
 from graphir.backends.handles import HostHandle
 from graphir.errors import OpenSizeError, UnsupportedError
@@ -33,25 +31,6 @@ def _run_in_parts(node: Node[Layer], inputs: list[Array], reason: str) -> list[A
     if parts is None:
         raise UnsupportedError(f"layer {node.name!r} cannot be computed: ref {reason}")
     return list(map(Evaluator(), [parts] if isinstance(parts, Value) else parts))
-
-
-def every_tensor(
-    graph: Graph,
-    feed: Mapping[str, Array],
-    adjust: Callable[[Value, Array], Array] = lambda value, data: data,
-) -> dict[Value, Array]:
-    """All that a graph computes in its first call. `adjust` may swap each result for another."""
-    tensors: dict[Value, Array] = {}
-    for node in graph:
-        layer = node.layer
-        if isinstance(layer, Constant):
-            tensors[node.output] = layer.data
-        elif isinstance(layer, Input):
-            tensors[node.output] = feed[layer.name] if layer.initial is None else layer.initial
-        elif node.outputs:
-            results = run_on_ref(node, [tensors[x] for x in node.inputs])
-            tensors.update(zip(node.outputs, map(adjust, node.outputs, results), strict=True))
-    return tensors
 
 
 def follows_from_constants(value: Value) -> bool:

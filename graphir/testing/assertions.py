@@ -10,10 +10,12 @@ import numpy as np
 from graphir.backends import Backend, get_backend
 from graphir.closeness import mismatch
 from graphir.graph import Graph
+from graphir.graph.sizing import free_symbols
 from graphir.runtime.arguments import as_input
+from graphir.runtime.staging import is_driven
 from graphir.tensor import Array
 from graphir.testing.builder_code import builder_code
-from graphir.testing.comparing import check_results, compile_for, computing_nodes
+from graphir.testing.comparing import check_calls, check_results, compile_for, computing_nodes
 from graphir.testing.shrinking import Example, shrunk
 
 
@@ -49,9 +51,12 @@ def assert_matches_ref(
     """Asserts that the backend computes what `ref` does, and keeps to its own memory.
 
     No pass runs first. Layers that the backend declines go to `ref`; if that is all of them, the
-    test is skipped. A failure comes with the smallest graph that shows it, as builder code.
+    test is skipped. A failure comes with the smallest graph that shows it, as builder code,
+    unless the graph has open sizes, branches or loops.
     """
     __tracebackhide__ = True
+    if free_symbols(graph) or any(map(is_driven, graph)):
+        return check_calls(backend, graph, [inputs], exact=exact)
     tested = get_backend(backend)
 
     def check(example: Example) -> None:

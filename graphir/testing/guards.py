@@ -7,7 +7,7 @@ and the second runs on replaced handles. All three runs must give the same bits.
 
 import copy
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 
 import attrs
 import numpy as np
@@ -22,6 +22,8 @@ from graphir.backends import (
     TensorHandleFactory,
     Workload,
 )
+from graphir.graph.sizing import with_sizes
+from graphir.sizes import Sizes, substituted
 from graphir.tensor import Array, DType, TensorInfo
 
 _SENTINEL_BYTES = 256
@@ -43,13 +45,25 @@ def guarded(backend: Backend) -> Backend:
 
 
 def _watched(step: Step, memory: TensorHandleFactory, real: Handles) -> Workload:
-    home = _Arena(step, memory, _POISONS[0], is_skewed=False)
+    perform = step.create(real)
+
+    @lru_cache(maxsize=1)
+    def watched_at(*sizes: tuple[str, int]) -> Workload:
+        return _rehearsed(step, memory, dict(sizes), real, perform)
+
+    return lambda: watched_at(*real.sizes.items())()
+
+
+def _rehearsed(
+    step: Step, memory: TensorHandleFactory, sizes: Sizes, real: Handles, perform: Workload
+) -> Workload:
+    home = _Arena(step, memory, sizes, _POISONS[0], is_skewed=False)
     # A caller's array is aligned to its elements only, and host memory takes it as it is.
-    away = _Arena(step, memory, _POISONS[1], is_skewed=memory is HOST_MEMORY)
+    away = _Arena(step, memory, sizes, _POISONS[1], is_skewed=memory is HOST_MEMORY)
     constants = [value.constant for value in step.inputs]
     home.fill(constants)
-    handles = Handles(list(home.inputs), list(home.outputs), home.scratch)
-    rehearse, perform = step.create(handles), step.create(real)
+    handles = Handles(list(home.inputs), list(home.outputs), home.scratch, sizes=sizes)
+    rehearse = step.create(handles)
 
     def rehearsal(arena: _Arena, inputs: Sequence[Array]) -> list[Array]:
         home.fill(constants)
@@ -104,11 +118,16 @@ class _Region:
 class _Arena:
     """One allocation with a step's inputs, outputs and scratch, and sentinels around each."""
 
-    def __init__(self, step: Step, memory: TensorHandleFactory, poison: int, is_skewed: bool):
+    def __init__(
+        self, step: Step, memory: TensorHandleFactory, sizes: Sizes, poison: int, is_skewed: bool
+    ) -> None:
         self._poison, self._size, self._alignment = poison, _SENTINEL_BYTES, memory.alignment
-        self._inputs = [self._add(f"input {x.name!r}", x.info, is_skewed) for x in step.inputs]
-        self._outputs = [self._add(f"output {y.name!r}", y.info, is_skewed) for y in step.outputs]
-        self._scratch = self._add("scratch", TensorInfo((step.scratch_bytes,), DType.UINT8), False)
+        self._inputs, self._outputs = (
+            [self._add(f"{role} {x.name!r}", with_sizes(x.info, sizes), is_skewed) for x in values]
+            for role, values in (("input", step.inputs), ("output", step.outputs))
+        )
+        scratch = TensorInfo((substituted(step.scratch_bytes, sizes),), DType.UINT8)
+        self._scratch = self._add("scratch", scratch, False)
         self._whole = whole = memory.allocate(TensorInfo((self._size,), DType.UINT8))
         self._image = np.empty(self._size, np.uint8)
         self.inputs = [whole.sub_tensor(region.start, region.info) for region in self._inputs]

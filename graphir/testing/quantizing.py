@@ -7,7 +7,7 @@ import numpy as np
 
 from graphir.graph import Graph, Node, Value
 from graphir.layers import Arithmetic, Conv, FullyConnected, Input, Layer, Pool, TransposeConv
-from graphir.passes.evaluation import every_tensor
+from graphir.passes.interpreter import every_tensor
 from graphir.tensor import Array, Quantization, TensorInfo
 from graphir.testing.case import encode, spanning
 
@@ -20,6 +20,7 @@ def quantized(
     """The graph and its inputs in "qint8" or "quint8", calibrated on those inputs."""
     tensors, dtype = every_tensor(graph, inputs), kind[1:]
     result, codes = Graph(), dict[str, Array]()
+    result.conditions = list(graph.conditions)
     twins: dict[Value, Value] = {}
 
     def fitted(value: Value) -> Quantization:

@@ -1,8 +1,8 @@
 """Seeded random float32 networks, to compare backends and passes on."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,8 +13,8 @@ from graphir.layers.elementwise import BinaryFunction, UnaryFunction
 from graphir.layers.reduction import ReduceFunction
 from graphir.layers.spatial import PoolFunction, reach, same_padding
 from graphir.tensor import Array, Shape, TensorInfo
+from graphir.testing.choices import Choices
 
-T = TypeVar("T")
 Step: TypeAlias = Callable[[Value], Value]
 
 TO_NCHW, TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
@@ -31,11 +31,11 @@ def random_graph(seed: int) -> tuple[Graph, dict[str, Array]]:
     return _Maker(seed).make()
 
 
-class _Maker:
+class _Maker(Choices):
     """Grows a graph of NHWC images. A step takes an image, and adds a layer or a usual block."""
 
     def __init__(self, seed: int) -> None:
-        self.rng = np.random.default_rng(seed)
+        super().__init__(seed)
         self.graph = Graph()
         self.feed: dict[str, Array] = {}
         self.images: list[Value] = []
@@ -77,34 +77,10 @@ class _Maker:
         for index, y in enumerate(results):
             self.graph.add_node(layers.Output(name=f"y{index}"), y)
 
-    # Random choices.
-
-    def chance(self, probability: float) -> bool:
-        return bool(self.rng.random() < probability)
-
-    def pick(self, choices: Sequence[T]) -> T:
-        return choices[int(self.rng.integers(len(choices)))]
-
-    def size(self, low: int, high: int) -> int:
-        return int(self.rng.integers(low, high + 1))
-
-    def pair(self, choices: Sequence[int]) -> Shape:
-        first = self.pick(choices)
-        return (first, first if self.chance(0.7) else self.pick(choices))
-
-    def channels(self) -> int:
-        return self.pick([self.size(1, 4), self.size(1, 70), self.size(1, 70), 8 * self.size(1, 8)])
-
-    def divisor(self, number: int) -> int:
-        return self.pick([n for n in range(1, number + 1) if number % n == 0])
-
     def some_axes(self, x: Value) -> Shape:
         return tuple(axis for axis in range(1, x.info.rank) if self.chance(0.5)) or (1,)
 
     # Leaves.
-
-    def noise(self, shape: Shape, spread: float = 1.0) -> Array:
-        return (self.rng.standard_normal(shape) * spread).astype(np.float32)
 
     def input(self, shape: Shape) -> Value:
         """An NHWC image, which may arrive as NCHW."""

@@ -9,7 +9,7 @@ import numpy as np
 from graphir.errors import GraphirError
 from graphir.graph import Graph, Node, Value
 from graphir.layers import Input, Layer, Output
-from graphir.passes.evaluation import every_tensor
+from graphir.passes.interpreter import every_tensor
 from graphir.tensor import Array
 from graphir.testing.comparing import computing_nodes
 

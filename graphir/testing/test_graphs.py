@@ -2,10 +2,12 @@
 
 import pytest
 
+from graphir.backends import get_backend
 from graphir.graph import Graph
 from graphir.passes import default_passes
 from graphir.testing.assertions import assert_close, assert_matches_ref
-from graphir.testing.comparing import compile_for
+from graphir.testing.comparing import check_calls, compile_for
+from graphir.testing.open_graphs import random_open_graph
 from graphir.testing.quantizing import quantized
 from graphir.testing.random_graphs import random_graph
 
@@ -37,6 +39,14 @@ def test_a_quantized_graph_has_the_bits_of_ref(backend: str, seed: int) -> None:
     graph, codes = quantized(_optimised(graph), inputs, ("qint8", "quint8")[seed % 2])
 
     assert_matches_ref(backend, graph, codes, exact=True)
+
+
+def test_a_graph_with_open_sizes(backend: str, seed: int) -> None:
+    graph, calls = random_open_graph(seed)
+    # A backend that takes no symbols compiles for each call.
+    stride = 1 if get_backend(backend).takes_symbols else 3
+
+    check_calls(backend, graph, calls[seed % stride :: stride])
 
 
 def test_the_number_of_threads_changes_no_bit(backend: str, seed: int) -> None:

@@ -9,7 +9,7 @@ import onnxruntime
 
 import graphir as gi
 from graphir.passes import default_passes
-from graphir.passes.evaluation import every_tensor
+from graphir.passes.interpreter import every_tensor
 from graphir.testing import assert_close
 from tests.frontends.onnx.files import parse
 
