@@ -279,3 +279,29 @@ def test_a_wrong_argument_raises_nothing_but_a_graphir_error(method, arguments, 
             with contextlib.suppress(gi.InputError):
                 run(graph, {})
     assert refused
+
+
+def is_tensor(x):
+    return isinstance(x, np.ndarray) and x.ndim > 1
+
+
+# The sizes decide how many results these have, or of what rank; or they take only weights.
+NEED_THEIR_SIZES = ("unstack", "squeeze", "dequantize_blocks")
+OF_TENSORS = [c for c in CALLS if any(map(is_tensor, c.values[1])) and c.id not in NEED_THEIR_SIZES]
+
+
+@pytest.mark.parametrize(("method", "arguments", "keywords", "expected"), OF_TENSORS)
+def test_open_sizes_give_the_same(method, arguments, keywords, expected):
+    """Its first tensor becomes an input, of which only the last size is known."""
+    at = list(map(is_tensor, arguments)).index(True)
+    b, x = gi.GraphBuilder(), np.asarray(arguments[at])
+    x = x.astype(np.float32) if x.dtype == np.float64 else x
+    fed = b.input("x", (*"klmn"[: x.ndim - 1], x.shape[-1]), x.dtype)
+    results = getattr(b, method)(*arguments[:at], fed, *arguments[at + 1 :], **keywords)
+    for index, value in enumerate([results] if isinstance(results, gi.Value) else results):
+        b.output(f"y{index}", value)
+
+    pairs = zip(run(b.build(), {"x": x}), run(build(method, arguments, keywords), {}), strict=True)
+
+    for y, wanted in pairs:
+        np.testing.assert_allclose(y, wanted, rtol=1e-5, atol=2e-5)
