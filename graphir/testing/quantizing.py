@@ -24,7 +24,7 @@ def quantized(
     twins: dict[Value, Value] = {}
 
     def fitted(value: Value) -> Quantization:
-        real = tensors[value]
+        real = tensors[value].astype(np.float32)
         return spanning(float(real.min(initial=0)), float(real.max(initial=_LEAST_RANGE)), kind)
 
     def operand(value: Value) -> Value:
