@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from graphir.builder.arguments import whole
+from graphir.builder.ranges import warn_if_lost
 from graphir.errors import GraphError, ShapeError
 from graphir.graph import Graph, Operand, Value
 from graphir.graph.bodies import Argument
@@ -157,7 +158,10 @@ class BuilderBase:
             quantization=checked_quantization(options.get("quantization")),
             rounding=options.get("rounding", layer.rounding),
         )
-        return self._add(layer, *inputs, name=options.get("name"))
+        result = self._add(layer, *inputs, name=options.get("name"))
+        if layer.quantization is None:
+            warn_if_lost(layer, result.info)
+        return result
 
     def _tensor(self, x: Operand, dtype: DType | None = None) -> Value:
         """A value of this graph as it is, or numbers as a constant."""
