@@ -19,6 +19,7 @@ from graphir.errors import FileError, GraphError, GraphirError, UnsupportedError
 from graphir.frontends.gir.arrays import ArrayWriter, StoredArray
 from graphir.frontends.gir.sizes import SizeReader, SizeWriter
 from graphir.graph import Graph
+from graphir.layers import Layer
 from graphir.layers.control import Control
 from graphir.sizes import Dim
 
@@ -43,6 +44,12 @@ def field_types(cls: Any) -> dict[str, Any]:
     except NameError as error:
         raise UnsupportedError(f"the fields of {cls.__name__} cannot be stored: {error}") from None
     return {f.name: hints.get(f.name, f.type) for f in attrs.fields(cls) if f.init}
+
+
+def layer_classes(kind: Any) -> tuple[type[Layer], ...]:
+    """Those that a field's type is, or is a union of."""
+    members = get_args(kind) if get_origin(kind) in (typing.Union, types.UnionType) else (kind,)
+    return tuple(each for each in members if isinstance(each, type) and issubclass(each, Layer))
 
 
 class _Translator(ABC):
@@ -79,6 +86,8 @@ class _Translator(ABC):
         if origin is dict and parts[:1] == (str,):
             pairs = _expect(dict, value).items()
             return {_expect(str, key): self._translate(parts[1], item) for key, item in pairs}
+        if self._is_named_layer(kind, value):
+            return self.named_layer(kind, value)
         if origin in (typing.Union, types.UnionType):
             for part in parts:
                 with contextlib.suppress(_MismatchError):
@@ -110,6 +119,13 @@ class _Translator(ABC):
     def body(self, value: Any) -> Any: ...
 
     @abstractmethod
+    def named_layer(self, kind: Any, value: Any) -> Any:
+        """A layer in a field whose type leaves its class open, so that its name is stored too."""
+
+    @abstractmethod
+    def _is_named_layer(self, kind: Any, value: Any) -> bool: ...
+
+    @abstractmethod
     def _number(self, kind: type, value: Any) -> Any: ...
 
     @abstractmethod
@@ -128,6 +144,9 @@ class Encoder(_Translator):
     def record(self, cls: Any, value: Any) -> dict[str, Any]:
         _expect(cls, value)
         return self.fields(cls, {name: getattr(value, name) for name in field_types(cls)})
+
+    def _is_named_layer(self, kind: Any, value: Any) -> bool:
+        return isinstance(value, classes := layer_classes(kind)) and classes != (type(value),)
 
     def _number(self, kind: type, value: Any) -> Any:
         if kind is not bool and isinstance(value, Dim):
@@ -171,6 +190,13 @@ class Decoder(_Translator):
         ]:
             raise FileError(f"the field {missing[0]!r} is missing")
         return cls(**{field.alias: given[field.name] for field in fields if field.name in given})
+
+    def _is_named_layer(self, kind: Any, value: Any) -> bool:
+        return (
+            type(value) is dict
+            and value.keys() == {"class", "fields"}
+            and bool(layer_classes(kind))
+        )
 
     def _number(self, kind: type, value: Any) -> Any:
         if kind is not bool and type(value) is dict and value.keys() == {"size"}:

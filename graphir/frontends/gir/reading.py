@@ -8,7 +8,7 @@ import attrs
 
 from graphir.errors import FileError, error_context
 from graphir.frontends.gir import container
-from graphir.frontends.gir.fields import Decoder
+from graphir.frontends.gir.fields import Decoder, layer_classes
 from graphir.frontends.gir.schema import (
     Description,
     StoredBody,
@@ -88,6 +88,14 @@ class _GraphDecoder(Decoder):
         if body.states:
             raise FileError("a body cannot have a state")
         return body
+
+    def named_layer(self, kind: Any, value: Any) -> Layer:
+        if not issubclass(cls := layer_class(str(value["class"])), layer_classes(kind)):
+            raise FileError(f"cannot be a {cls.__name__}")
+        if not isinstance(value["fields"], dict):
+            raise FileError(f"the fields of its {cls.__name__} are not a JSON object")
+        layer: Layer = self.record(cls, value["fields"])
+        return layer
 
 
 def _graph(

@@ -11,6 +11,7 @@ from graphir.errors import UnsupportedError
 from graphir.frontends.gir.fields import Fields
 from graphir.frontends.source import Source
 from graphir.layers import Layer
+from graphir.layers.products import CodeProduct
 from graphir.tensor import DType, Shape
 
 # fmt: off
@@ -27,6 +28,7 @@ _NAMES = (
 )
 # fmt: on
 LAYERS: dict[str, type[Layer]] = {name: getattr(layers, name) for name in _NAMES}
+LAYERS["CodeProduct"] = CodeProduct
 _NAME_OF = {cls: name for name, cls in LAYERS.items()}
 
 

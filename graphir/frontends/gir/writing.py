@@ -46,6 +46,9 @@ class _GraphEncoder(Encoder):
         self.has_bodies = True
         return self.record(StoredBody, _stored(value, self))
 
+    def named_layer(self, kind: Any, value: Any) -> dict[str, Any]:
+        return {"class": stored_name(type(value)), "fields": self.record(type(value), value)}
+
 
 def _stored(graph: Graph, encoder: Encoder) -> StoredBody:
     check_reassigned(graph)

@@ -14,6 +14,7 @@ import graphir as gi
 from graphir import layers
 from graphir.frontends import gir
 from graphir.frontends.gir.schema import LAYERS
+from graphir.layers.products import CodeProduct
 from graphir.testing.layer_cases import CASES
 from graphir.tools.samples import made_up
 from tests.conftest import SHARED
@@ -62,7 +63,7 @@ def test_every_layer_has_a_name_in_the_format():
     ends = {layers.Input, layers.Output, layers.Constant}
     driven = {layers.If, layers.While, layers.Seed, layers.ReadSizes}
 
-    assert set(LAYERS.values()) == computing | ends | driven
+    assert set(LAYERS.values()) == computing | ends | driven | {CodeProduct}
 
 
 def test_every_layer_comes_back_in_every_type():
@@ -208,6 +209,40 @@ def test_a_custom_layer_needs_its_class_and_nothing_is_imported_for_it(tmp_path)
     command = [sys.executable, "-m", "graphir", "run", tmp_path / "model.gir"]
     elsewhere = subprocess.run(command, capture_output=True, text=True)
     assert f"needs the custom layer 'Shift' of '{__name__}'" in elsewhere.stderr
+
+
+@pytest.mark.parametrize("method", ["conv2d", "transpose_conv2d", "fully_connected", "matmul"])
+def test_products_of_codes_are_saved_as_the_passes_leave_them(method, tmp_path):
+    b, rng, unit = gi.GraphBuilder(), np.random.default_rng(0), gi.Quantization(0.1, 0)
+    x = b.dequantize(b.quantize(b.input("x", (1, 5, 5, 16)), "int8", unit))
+    codes = rng.integers(-99, 99, (16, 3, 3, 16) if "conv" in method else (16, 16))
+    b.output("y", getattr(b, method)(x, b.dequantize(b.constant(codes, "int8", unit))))
+    graph, x = b.build(), noise(1, 5, 5, 16)
+    for each in gi.passes.default_passes():
+        each(graph)
+
+    gi.save(graph, tmp_path / "model.gir")
+    loaded = gi.load(tmp_path / "model.gir")
+
+    made = [node.layer for node in graph if isinstance(node.layer, CodeProduct)]
+    assert made and made == [node.layer for node in loaded if isinstance(node.layer, CodeProduct)]
+    np.testing.assert_array_equal(gi.compile(loaded, ["ref"])(x), gi.compile(graph, ["ref"])(x))
+
+
+@attrs.frozen(kw_only=True)
+class Twice(layers.Custom):
+    inner: layers.Layer
+
+    def infer(self, x):
+        return (x,)
+
+
+def test_a_layer_in_a_field_keeps_its_class(tmp_path):
+    layer = Twice(inner=Twice(inner=layers.Clip(high=6)))
+
+    gi.save(one_layer(layer), tmp_path / "model.gir")
+
+    assert gi.load(tmp_path / "model.gir")["it"].layer == layer
 
 
 def test_a_copy_between_memories_is_no_part_of_a_model(tmp_path):
