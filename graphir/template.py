@@ -1,14 +1,18 @@
 """A model whose graph depends on its inputs' shapes, or on some inputs' values."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import attrs
 
-from graphir.graph import Graph
 from graphir.sizes import Sizes, symbol
 from graphir.tensor import Array, Shape, TensorInfo
+
+if TYPE_CHECKING:
+    from graphir.graph import Graph
 
 
 class ValuesNeeded(Exception):  # noqa: N818 (a request, not a fault)
@@ -23,7 +27,7 @@ class ValuesNeeded(Exception):  # noqa: N818 (a request, not a fault)
 class HasTemplate(Protocol):
     """A model in some other form: a file, or one that is built through NNAPI's calls."""
 
-    def template(self) -> "Template": ...
+    def template(self) -> Template: ...
 
 
 @attrs.define(kw_only=True, eq=False)

@@ -13,6 +13,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules["openvino_telemetry"] = None
 # Or PoCL would compile each kernel twice.
 os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+# Tests patch and count compilations. Those of the program cache turn it on for themselves.
+os.environ.setdefault("GRAPHIR_PROGRAM_CACHE_MB", "0")
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 

@@ -12,7 +12,7 @@ import typer.main
 from flatbuffers import flexbuffers
 
 import graphir as gi
-from graphir.cli.commands import app
+from graphir.cli.commands import application
 from graphir.frontends.user_operators import ONNX_OPERATORS, TFLITE_OPERATORS
 from tests.frontends.tflite.writer import Writer
 
@@ -74,7 +74,7 @@ def test_every_name_on_the_arm_nn_page_exists():
 
 
 def test_every_command_and_flag_on_the_arm_nn_page_exists():
-    commands = typer.main.get_command(app).commands
+    commands = typer.main.get_command(application()).commands
     lines = re.findall(r"`graphir (\w+)(.*?)`", page("armnn"))
     assert len(lines) > 10
     for command, rest in lines:

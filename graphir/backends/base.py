@@ -5,15 +5,17 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import attrs
 
 from graphir.backends.handles import HOST_MEMORY, TensorHandle, TensorHandleFactory
 from graphir.backends.inspection import Inspection
-from graphir.graph import Node, Value
-from graphir.layers import Layer
-from graphir.rewrite import Rule
+
+if TYPE_CHECKING:
+    from graphir.graph import Node, Value
+    from graphir.layers import Layer
+    from graphir.rewrite import Rule
 
 Workload: TypeAlias = Callable[[], None]
 """Computes its outputs from its inputs. One thread calls it at a time."""

@@ -17,6 +17,13 @@ BUILT_IN = {
     "cpu_simd": "graphir.backends.cpu_simd:CpuSimdBackend",
     "ref": "graphir.backends.ref:RefBackend",
 }
+# Those whose programs go into the cache, with a function that says what else they depend on.
+_MACHINE_KEYS = {"cpu_simd": "graphir.backends.cpu_simd.target:machine_key"}
+
+
+def machine_key(name: str) -> str:
+    """It imports little of the backend."""
+    return str(pkgutil.resolve_name(_MACHINE_KEYS[name])())
 
 
 def _registered() -> dict[str, str]:

@@ -1,31 +1,49 @@
 """The list of commands, and how their failures reach the user."""
 
+import pkgutil
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated
 
 import typer
 
 import graphir as gi
 from graphir.backends import available_backends, get_backend
-from graphir.cli.batching import batch
-from graphir.cli.converting import convert
-from graphir.cli.exporting import export
-from graphir.cli.quantizing import quantize
-from graphir.cli.running import run
 from graphir.cli.terminal import remark, say
-from graphir.cli.timing import bench
-from graphir.cli.tools import diff, draw, explain, profile
-from graphir.cli.tuning import tune
 from graphir.errors import BackendError, GraphirError
 from graphir.files import sparing_inputs
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+# Only the module of the command that is asked for gets imported.
+_COMMANDS = {
+    "run": "running:run",
+    "bench": "timing:bench",
+    "batch": "batching:batch",
+    "explain": "tools:explain",
+    "profile": "tools:profile",
+    "diff": "tools:diff",
+    "draw": "tools:draw",
+    "convert": "converting:convert",
+    "quantize": "quantizing:quantize",
+    "export": "exporting:export",
+    "tune": "tuning:tune",
+    "backends": "commands:list_backends",
+    "cache": "caching:cache",
+}
+
+
+def application(names: Iterable[str] = _COMMANDS) -> typer.Typer:
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    app.callback()(_root)
+    for name in names:
+        app.command(name)(pkgutil.resolve_name(f"graphir.cli.{_COMMANDS[name]}"))
+    return app
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs the command line and exits: with 1 for a GraphirError, with 2 for wrong usage."""
+    first = next(iter(sys.argv[1:] if arguments is None else arguments), "")
+    app = application([] if first == "--version" else [first] if first in _COMMANDS else _COMMANDS)
     with warnings.catch_warnings(), sparing_inputs():
         warnings.showwarning = lambda message, *_: remark("warning", message)
         try:
@@ -43,7 +61,6 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
@@ -52,11 +69,6 @@ def _root(
     """Runs TFLite, ONNX, Arm NN and .gir models."""
 
 
-for command in run, bench, batch, explain, profile, diff, draw, convert, quantize, export, tune:
-    app.command()(command)
-
-
-@app.command("backends")
 def list_backends() -> None:
     """List the installed backends, and whether each works here."""
     for name in available_backends():

@@ -1,21 +1,25 @@
 """Gathers a model's inputs from a command's options."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from graphir.cli.options import parse_shapes
 from graphir.cli.terminal import remark
 from graphir.errors import ShapeError
 from graphir.files import read_file
-from graphir.graph import Graph
 from graphir.template import Template
 from graphir.tensor import Array, Shape, TensorInfo
 from graphir.tools.images import Preprocessing
 from graphir.tools.samples import made_up, with_shapes_alike
-from graphir.tools.subject import input_infos, opened
 from graphir.tools.tensor_files import InputFile, read_inputs
+
+if TYPE_CHECKING:
+    from graphir.graph import Graph
 
 
 def gather_inputs(
@@ -43,6 +47,8 @@ def model_and_inputs(
     preprocessing: Preprocessing | None = None,
 ) -> Iterator[tuple[Graph | Template, dict[str, Array]]]:
     """For the tools, which compile a model themselves."""
+    from graphir.tools.subject import input_infos, opened
+
     parsed, model = parse_shapes(shapes), opened(path)
     declared = input_infos(model)
     feeds = gather_inputs(declared, arguments, parsed, preprocessing or Preprocessing())

@@ -143,10 +143,10 @@ def read_template(model: Loadable, signature: str | None = None) -> Template:
         if pytorch.is_program(model):
             return _from_pytorch(model, signature)
         if isinstance(model, str | os.PathLike):
-            origin = _ModelFile(path := Path(model).absolute(), _stamp(path), signature=signature)
+            origin = ModelFile(path := Path(model).absolute(), _stamp(path), signature=signature)
             data = _read(path)
         else:
-            origin = _ModelFile(path_of(model), None, given := bytes_of(model), signature=signature)
+            origin = ModelFile(path_of(model), None, given := bytes_of(model), signature=signature)
             data = memoryview(given)
         # Such a file can run code, so content alone must never lead here.
         if origin.path and origin.path.suffix.lower() == ".pt2" and data[:4] == _ZIP:
@@ -156,7 +156,7 @@ def read_template(model: Loadable, signature: str | None = None) -> Template:
 
 def _from_pytorch(program: Any, signature: str | None) -> Template:
     data, weights = pytorch.as_onnx(program)
-    return _ModelFile(None, None, data, signature=signature, external_data=weights).template()
+    return ModelFile(None, None, data, signature=signature, external_data=weights).template()
 
 
 def _described(model: Loadable) -> str:
@@ -169,14 +169,14 @@ def _narrowed(template: Template, shapes: dict[str, Shape]) -> Template:
     shapes = {name: shape for name, shape in shapes.items() if not is_open(*shape)}
     if not shapes:
         return template
-    assert isinstance(template, SourceTemplate) and isinstance(template.origin, _ModelFile)
+    assert isinstance(template, SourceTemplate) and isinstance(template.origin, ModelFile)
     narrowed = template.with_shapes(shapes)
     narrowed.origin = attrs.evolve(template.origin, shapes=shapes)
     return narrowed
 
 
 @attrs.frozen
-class _ModelFile:
+class ModelFile:
     """Holds a file's bytes only if they were given, or once a pickle has read them again."""
 
     path: Path | None
@@ -207,7 +207,7 @@ class _ModelFile:
 
     def __reduce__(self) -> tuple[Any, ...]:
         rest = self.shapes, self.signature, self.external_data
-        return _ModelFile, (self.path, self.stamp, self._bytes(), *rest)
+        return ModelFile, (self.path, self.stamp, self._bytes(), *rest)
 
     def _bytes(self) -> bytes:
         if self.data is not None:
@@ -218,6 +218,9 @@ class _ModelFile:
             if _stamp(self.path) != self.stamp:
                 raise FileError("it has changed since it was loaded; compile it again")
         return data
+
+
+_ModelFile = ModelFile  # As older pickles name it.
 
 
 def _stamp(file: Path) -> tuple[int, int] | None:

@@ -1,7 +1,5 @@
 """Lets a large model's bytes go once its weights are packed, and reads them again if need be."""
 
-import ctypes
-import gc
 import mmap
 import os
 import weakref
@@ -14,6 +12,7 @@ import numpy as np
 from graphir.errors import FileError
 from graphir.frontends.source import Source, SourceTemplate
 from graphir.graph import Graph
+from graphir.host.memory import return_memory
 from graphir.template import Template
 from graphir.tensor import Array, Shape
 
@@ -59,11 +58,7 @@ class _RestingTemplate(Template):
 
     def rest(self) -> None:
         self.awake = None
-        # Graphs are cycles, and those that were made of the file hold its bytes.
-        gc.collect()
-        # glibc keeps what LLVM has freed.
-        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-            trim(0)
+        return_memory()
 
 
 def able_to_rest(template: Template, path: Path) -> Template:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
 
-from graphir.graph import Graph
 from graphir.limits import LARGEST_TENSOR_BYTES, LONGEST_AXIS
 from graphir.sizes import Condition, Evaluation, Sizes, is_open, larger, symbols_of
 from graphir.sizes.conditions import strictest
 from graphir.tensor import Array
+
+if TYPE_CHECKING:
+    from graphir.graph import Graph
 
 
 class Case(NamedTuple):
@@ -28,6 +30,14 @@ class Case(NamedTuple):
     branches: tuple[bool, ...] = ()
     """The way of each branch that the inputs decide, in the order of the graph."""
 
+    @property
+    def name(self) -> str:
+        """The same in every process, as the order of a set is not."""
+        sizes = sorted((name, int(size)) for name, size in self.sizes)
+        return repr(
+            (self.ranks, self.apart, self.outputs, sizes, sorted(self.values), self.branches)
+        )
+
 
 @attrs.frozen(kw_only=True)
 class Question:
@@ -38,6 +48,8 @@ class Question:
     values: frozenset[str] = frozenset()
     """The inputs whose values must be known."""
     branch: Evaluation | None = None
+    is_lasting: bool = True
+    """False if another process might not have to ask, or would have to warn."""
 
     def narrowed(self, case: Case, sizes: Sizes, arrays: Mapping[str, Array]) -> Case:
         if self.branch is not None:

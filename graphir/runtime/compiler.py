@@ -1,56 +1,41 @@
-"""`compile`: from a graph or a file to a Model."""
+"""`compile`: from a graph or a file to a Model. A model in the cache needs no more than this."""
 
-import contextlib
-import difflib
-import os
-from collections.abc import Mapping, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-import attrs
-import numpy as np
-
-from graphir.backends import Backend, Options
-from graphir.errors import (
-    FallbackWarning,
-    GraphError,
-    InputError,
-    OpenSizeError,
-    memory_errors,
-    warn_caller,
-)
-from graphir.frontends.graph_template import GraphTemplate
-from graphir.frontends.loading import Loadable, read_template
+from graphir.backends import HOST_MEMORY, Backend, TensorHandleFactory
+from graphir.errors import memory_errors
 from graphir.frontends.pytorch import RANGES
-from graphir.frontends.resting import able_to_rest
-from graphir.graph import Graph, Node
-from graphir.graph.inference import check_reassigned
-from graphir.graph.sizing import conditions_of, free_symbols, resized
-from graphir.graph.snapshot import Snapshot
-from graphir.graph.unsettled import hints_of
-from graphir.layers import Boundary, Copy, Output, Seed
-from graphir.layers.control import Control
-from graphir.passes import Pass
-from graphir.passes.detaching import detach_constants
-from graphir.passes.precision import lower_precision
-from graphir.rewrite import is_ready_for_symbols, run_pass
-from graphir.runtime import settings
+from graphir.progress import showing_progress
+from graphir.runtime.cache.request import Request, Stored
+from graphir.runtime.cache.stand_ins import LazyCompiler
 from graphir.runtime.collector import collector_paused
-from graphir.runtime.measuring import Placer
 from graphir.runtime.model import Model
-from graphir.runtime.program import Program, Runnable
+from graphir.runtime.program import Program
 from graphir.runtime.pytorch import TorchModel
-from graphir.runtime.scheduler import schedule
 from graphir.runtime.sequences import with_sequences
-from graphir.runtime.specialiser import CompiledPart, Specialiser
-from graphir.runtime.staging import is_driven, staged
-from graphir.sizes import Condition, noting
-from graphir.sizes.conditions import solution
-from graphir.template import HasTemplate, Template, ValuesNeeded
+from graphir.runtime.specialiser import Compiler, Specialiser
+from graphir.template import HasTemplate, Template
 
-Recipe: TypeAlias = Snapshot | Template | HasTemplate
-"""What a model can be compiled from again, and so what its pickle holds."""
+if TYPE_CHECKING:
+    from graphir.frontends.loading import Loadable
+    from graphir.graph import Graph
+    from graphir.passes import Pass
+    from graphir.runtime.building import Recipe
+
+
+class Compiled(NamedTuple):
+    """What a Model is made of."""
+
+    source: Program | Specialiser
+    recipe: Recipe
+    memories: Sequence[TensorHandleFactory]
+    metadata: Mapping[str, str]
+    signatures: tuple[str, ...]
+    reopen: Callable[[], Specialiser] | None
 
 
 def compile(
@@ -87,238 +72,42 @@ def compile(
         "exact": exact,
         "hints": hints,
     }
-    with memory_errors("while compiling"), collector_paused():
-        compiler = _new_compiler(backends, given)
-        opened = _opened(model, signature)
-        recipe, source = _prepared(opened, compiler)
-        factories = [each for backend in compiler.backends for each in backend.handle_factories()]
+    with memory_errors("while compiling"), collector_paused(), showing_progress():
+        request = Request.of(model, backends, given, signature)
+        if request and (stored := request.find()):
+            compiled = _from_cache(request, stored, backends, given)
+        else:
+            from graphir.runtime.building import built
+
+            compiled = built(model, backends, given, signature, request)
+        source, recipe, memories, metadata, signatures, reopen = compiled
         recompile = partial(_recompile, recipe, backends, given)
-        signatures = opened.signatures if isinstance(opened, Template) else ()
-        reopen = partial(_reopened, recipe, compiler) if len(opened.outputs) > 1 else None
-        memories = list(dict.fromkeys(factories))
-        kind = TorchModel if RANGES in opened.metadata else Model
-        return with_sequences(
-            kind(source, memories, recompile, opened.metadata, signatures, reopen)
-        )
+        kind = TorchModel if RANGES in metadata else Model
+        return with_sequences(kind(source, memories, recompile, metadata, signatures, reopen))
 
 
-def compile_for_inspection(
-    graph: Graph, backends: Any = None, **options: Any
-) -> tuple[Program, list[Backend], Options]:
-    """Compiles `graph` in place, with `compile`'s options, into steps that report on themselves."""
-    defaults = {k: v for k, v in (compile.__kwdefaults__ or {}).items() if k != "signature"}
-    if unknown := sorted(options.keys() - defaults.keys()):
-        raise InputError(f"there is no option {unknown[0]!r}; compile takes {list(defaults)}")
-    compiler = _new_compiler(backends, defaults | options)
-    is_dynamic = graph.template is not None
-    compiler.options = attrs.evolve(compiler.options, inspect=True, dynamic=is_dynamic)
-    compiler.warn = False
-    return compiler.program(graph), compiler.backends, compiler.options
+def _from_cache(request: Request, stored: Stored, backends: Any, given: dict[str, Any]) -> Compiled:
+    template, recipe = request.lazy_template(stored.description), request.recipe
+    same = given | {"threads": request.threads}
+    compiler = LazyCompiler(partial(_former_compiler, backends, same, not template.is_static))
+    source = stored.program or Specialiser(template, compiler, has_usual_case=True)
+    if isinstance(source, Specialiser):
+        source.shelf = request.shelf
+    reopen = partial(_reopened, recipe, compiler) if len(template.outputs) > 1 else None
+    return Compiled(source, recipe, [HOST_MEMORY], template.metadata, template.signatures, reopen)
 
 
-def _new_compiler(wanted: Any, given: Mapping[str, Any]) -> "_Compiler":
-    backends = settings.checked_backends(wanted)
-    precision = settings.checked_precision(given["precision"])
-    threads = settings.checked_threads(given["threads"])
-    return _Compiler(
-        backends=backends,
-        passes=settings.checked_passes(given["passes"]),
-        options=Options(threads=threads, exact=given["exact"], bfloat16=precision == "bfloat16"),
-        half=precision == "float16",
-        hints=settings.checked_hints(given["hints"], backends),
-        placer=Placer(backends) if settings.is_auto(wanted) else None,
-        warn=wanted is None,
-    )
+def _former_compiler(backends: Any, given: dict[str, Any], is_dynamic: bool) -> Compiler:
+    from graphir.runtime.building import former_compiler
+
+    return former_compiler(backends, given, is_dynamic)
+
+
+def _reopened(recipe: HasTemplate, compiler: Compiler) -> Specialiser:
+    return Specialiser(recipe.template(), compiler)
 
 
 def _recompile(recipe: Recipe, backends: Any, given: dict[str, Any]) -> Model:
-    model = recipe.restore(Graph()) if isinstance(recipe, Snapshot) else recipe
-    return compile(model, backends, **given)
+    from graphir.runtime.building import restored
 
-
-def _opened(model: Any, signature: str | None) -> Graph | Template:
-    if isinstance(model, str | os.PathLike):
-        return able_to_rest(read_template(model, signature), Path(model))
-    if not isinstance(model, Graph | Template | HasTemplate):
-        return read_template(model, signature)
-    if signature is not None:
-        raise InputError("signature= picks from a file; pass it to load(), or compile the file")
-    return model if isinstance(model, Graph | Template) else model.template()
-
-
-def _prepared(
-    model: Graph | Template, compiler: "_Compiler"
-) -> tuple[Recipe, Program | Specialiser]:
-    if isinstance(model, Graph):
-        if model.template is None:
-            check_reassigned(model)
-            snapshot = Snapshot(model)
-            if _is_plain(model):
-                return snapshot, compiler.program(snapshot.restore(Graph()))
-            (template := GraphTemplate.of(model)).check_closed()
-            return snapshot, _specialiser(template, compiler)
-        # A hint is no edit, so it must reach the graphs that the template builds.
-        compiler.graph_hints = hints_of(model)
-        model = model.template
-    if model.is_static:
-        with contextlib.suppress(ValuesNeeded, OpenSizeError):
-            graph = model.specialise({name: x.shape for name, x in model.inputs.items()}, {})
-            if _is_plain(graph):
-                return model.origin or model, compiler.program(graph, is_last=True)
-    return model.origin or model, _specialiser(model, compiler)
-
-
-def _is_plain(graph: Graph) -> bool:
-    """Whether one static Program will do."""
-    return not any(map(is_driven, graph.dag)) and not free_symbols(graph)
-
-
-def _specialiser(template: Template, compiler: "_Compiler") -> Specialiser:
-    compiler.options = attrs.evolve(compiler.options, dynamic=not template.is_static)
-    return Specialiser(template, compiler, has_usual_case=True)
-
-
-def _reopened(recipe: Recipe, compiler: "_Compiler") -> Specialiser:
-    if isinstance(recipe, Snapshot):
-        return Specialiser(GraphTemplate.of(recipe.restore(Graph())), compiler)
-    return Specialiser(recipe if isinstance(recipe, Template) else recipe.template(), compiler)
-
-
-@attrs.define(kw_only=True)
-class _Compiler:
-    backends: list[Backend]
-    passes: list[Pass]
-    options: Options
-    half: bool
-    hints: dict[str, str]
-    placer: Placer | None
-    warn: bool
-    graph_hints: dict[str, str] = attrs.Factory(dict)
-    """Those of a dynamic graph, whose layers may differ at other shapes."""
-
-    is_whole: bool = True
-    """Whether its graphs have all the model's layers, so that `hints` must find theirs."""
-    generators: dict[str, np.random.Generator] = attrs.Factory(dict)
-
-    def why_static(self) -> str | None:
-        if self.placer is not None:
-            return "backends='auto' times each set of shapes"
-        for backend in self.backends:
-            if not vars(type(backend)).get("takes_symbols"):
-                return f"backend {backend.name!r} takes no open sizes"
-        for each in self.passes:
-            if not is_ready_for_symbols(each):
-                name = getattr(each, "name", None) or getattr(each, "__name__", repr(each))
-                return f"pass {name!r} takes no open sizes"
-        return None
-
-    def build(
-        self, graph: Graph, outputs: Sequence[str] | None
-    ) -> tuple[Runnable, list[Condition]]:
-        """A program for a graph that nobody else holds, and what that takes for granted."""
-        if outputs is not None:
-            _keep_outputs(graph, outputs)
-        compiler = self if outputs is None else attrs.evolve(self, is_whole=False)
-        if any(map(is_driven, graph.dag)):
-            compiler._check_hints(_apply_hints(graph, self.graph_hints | self.hints))
-            parts = attrs.evolve(self, is_whole=False)
-            return staged(graph, parts._part, self._generator), []
-        if not free_symbols(graph):
-            return compiler.program(graph), []
-        if reason := self.why_static() or _why_layers_static(graph):
-            raise OpenSizeError(reason)
-        graph = resized(graph, solved) if (solved := solution(conditions_of(graph))) else graph
-        with noting() as conditions:
-            program = compiler.program(graph, is_last=True)
-        return program, [*conditions, *conditions_of(graph)]
-
-    def _part(self, graph: Graph) -> CompiledPart:
-        shapes = [value.shape for value in graph.inputs.values()]
-        return CompiledPart(GraphTemplate.of(graph), self, shapes)
-
-    def _generator(self, node: Node[Seed]) -> np.random.Generator:
-        """One for all the programs of a model, so that its series goes on whichever runs."""
-        return self.generators.setdefault(node.name, np.random.default_rng(node.layer.seed))
-
-    def program(self, graph: Graph, is_last: bool = False) -> Program:
-        """For a graph with nothing for the run time to drive. After the last, the file may go."""
-        if not graph.outputs:
-            raise GraphError("the graph has no output; give it one")
-        for node in graph.dag:
-            if isinstance(node.layer, Copy):
-                raise GraphError(f"layer {node.name!r} is a Copy, which only compile may place")
-        with memory_errors("while compiling"):
-            self._optimise(graph)
-            if is_last:
-                detach_constants(graph)
-            if self.placer is not None:
-                self.placer.place(graph, self._trial)
-            program = self._lower(graph, self.backends, self.options)
-        if self.warn:
-            self._warn_of_ref(program)
-        return program
-
-    def _optimise(self, graph: Graph) -> None:
-        """Runs the passes. Hints may use the names from before them, or from after."""
-        names = _apply_hints(graph, self.graph_hints | self.hints)
-        for each in self.passes:
-            check_reassigned(graph.dag)
-            run_pass(each, graph)
-        check_reassigned(graph.dag)
-        if unknown := self.hints.keys() - names:
-            names |= _apply_hints(graph, {name: self.hints[name] for name in unknown})
-        self._check_hints(names)
-
-    def _check_hints(self, names: set[str]) -> None:
-        for name in sorted(map(str, self.hints.keys() - names)) if self.is_whole else ():
-            close = difflib.get_close_matches(name, names)
-            advice = f"did you mean {close}?" if close else "`graphir explain` lists them"
-            raise InputError(f"hints= names {name!r}, but there is no such layer; {advice}")
-
-    def _lower(self, graph: Graph, backends: Sequence[Backend], options: Options) -> Program:
-        narrowed = self.half and lower_precision(graph, backends)
-        return attrs.evolve(schedule(graph, backends, options), may_overflow=narrowed)
-
-    def _trial(self, graph: Graph, backends: Sequence[Backend]) -> Program:
-        """A program to be timed and dropped, whose weights the model must not keep."""
-        return self._lower(graph, backends, attrs.evolve(self.options, shared={}))
-
-    def _warn_of_ref(self, program: Program) -> None:
-        slow = [
-            name
-            for name, backend in program.placement.items()
-            if backend == "ref" and name in program.refusals
-        ]
-        if slow:
-            self.warn = False
-            reasons = "; ".join(" ".join(why) for why in program.refusals[slow[0]].items())
-            warn_caller(
-                f"{len(slow)} of {len(program.placement)} layers run on the slow ref backend, "
-                f"first {slow[0]!r}: {reasons}. Name the backends to silence this.",
-                FallbackWarning,
-            )
-
-
-def _keep_outputs(graph: Graph, names: Sequence[str]) -> None:
-    ends = [(node, node.layer) for node in graph.dag if isinstance(node.layer, Output)]
-    graph.discard([node for node, end in ends if not end.is_state and end.name not in names])
-    graph.prune()
-
-
-def _why_layers_static(graph: Graph) -> str | None:
-    for node in graph.dag:
-        if not is_ready_for_symbols(type(node.layer)):
-            return f"layer {node.name!r} ({node.layer.kind}) takes no open sizes"
-    return None
-
-
-def _apply_hints(graph: Graph, hints: Mapping[str, str]) -> set[str]:
-    """Returns the names that a hint could have used."""
-    known: set[str] = set()
-    for node in graph:
-        if isinstance(node.layer, Control):
-            known.update(*(_apply_hints(body, hints) for body in node.layer.bodies.values()))
-        if not isinstance(node.layer, Boundary):
-            known.update(names := (node.name, *node.origins))
-            node.hint = next((hints[name] for name in names if name in hints), node.hint)
-    return known
+    return compile(restored(recipe), backends, **given)

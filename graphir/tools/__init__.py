@@ -1,14 +1,18 @@
 """Shows what a model does. `docs/tools.md` has examples."""
 
-from graphir.tools.batching import Batch, batch
-from graphir.tools.comparing import diff
-from graphir.tools.difference import Difference
-from graphir.tools.explaining import Explanation, explain
-from graphir.tools.exporting import Export, export
-from graphir.tools.inner import watch, with_outputs
-from graphir.tools.picture import Picture, draw
-from graphir.tools.profiling import Profile, profile
-from graphir.tools.quantizer import QuantizationReport, quantization_report
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from graphir.tools.batching import Batch, batch
+    from graphir.tools.comparing import diff
+    from graphir.tools.difference import Difference
+    from graphir.tools.explaining import Explanation, explain
+    from graphir.tools.exporting import Export, export
+    from graphir.tools.inner import watch, with_outputs
+    from graphir.tools.picture import Picture, draw
+    from graphir.tools.profiling import Profile, profile
+    from graphir.tools.quantizer import QuantizationReport, quantization_report
 
 __all__ = [
     "Batch",
@@ -28,3 +32,33 @@ __all__ = [
     "watch",
     "with_outputs",
 ]
+
+_HOMES = {
+    "Batch": "batching",
+    "Difference": "difference",
+    "Explanation": "explaining",
+    "Export": "exporting",
+    "Picture": "picture",
+    "Profile": "profiling",
+    "QuantizationReport": "quantizer",
+    "batch": "batching",
+    "diff": "comparing",
+    "draw": "picture",
+    "explain": "explaining",
+    "export": "exporting",
+    "profile": "profiling",
+    "quantization_report": "quantizer",
+    "watch": "inner",
+    "with_outputs": "inner",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """A tool is imported when it is first used, since `graphir run` needs only what reads files."""
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

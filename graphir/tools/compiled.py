@@ -8,7 +8,7 @@ from graphir.errors import memory_errors
 from graphir.graph import Graph, Node
 from graphir.graph.order import ancestors_first
 from graphir.layers import Layer
-from graphir.runtime.compiler import compile_for_inspection
+from graphir.runtime.building import compile_for_inspection
 from graphir.runtime.program import Program
 from graphir.runtime.scheduler import partitions
 from graphir.runtime.settings import checked_passes

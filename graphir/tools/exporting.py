@@ -13,7 +13,7 @@ from graphir.files import note_input, replacing, sparing_inputs
 from graphir.graph import Graph, Value
 from graphir.layers import Boundary, Output, Reshape
 from graphir.passes import default_passes
-from graphir.runtime.compiler import compile_for_inspection
+from graphir.runtime.building import compile_for_inspection
 from graphir.tensor import DType, TensorInfo
 from graphir.tools.subject import Inputs, ModelSource, graph_and_inputs
 

@@ -13,7 +13,7 @@ import typer.main
 
 import graphir
 from graphir.backends.registry import ENTRY_POINT_GROUP
-from graphir.cli.commands import app
+from graphir.cli.commands import application
 from graphir.layers import Layer
 from graphir.testing.plugin import pytest_addoption
 
@@ -63,7 +63,7 @@ def public_objects():
 
 
 def commands():
-    return typer.main.get_command(app).commands
+    return typer.main.get_command(application()).commands
 
 
 def kit_options():
@@ -86,7 +86,7 @@ def snapshot():
             lines += _class(name, thing, classes)
         else:
             lines.append(name + (_signature(thing) if inspect.isfunction(thing) else ""))
-    lines += ["", "graphir", *map(_option, typer.main.get_command(app).params)]
+    lines += ["", "graphir", *map(_option, typer.main.get_command(application()).params)]
     for name, command in sorted(commands().items()):
         lines += [f"graphir {name}", *map(_option, command.params)]
     lines += ["", "pytest --pyargs graphir.testing", *(f"    {flag}" for flag in kit_options())]

@@ -3,14 +3,14 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from graphir.cli.commands import app
+from graphir.cli.commands import application
 from tests.runtime.streams.decoders import concatenating, grouped
 
 
 def bench(folder, model, *options):
     (path := folder / "model.onnx").write_bytes(model)
     return CliRunner().invoke(
-        app, ["bench", str(path), "--seconds", "0", "--backends", "ref", *options]
+        application(), ["bench", str(path), "--seconds", "0", "--backends", "ref", *options]
     )
 
 

@@ -3,7 +3,7 @@ import shlex
 
 import typer.main
 
-from graphir.cli.commands import app
+from graphir.cli.commands import application
 from tests.tools.models import ROOT
 
 PAGE = (ROOT / "docs" / "tools.md").read_text(encoding="utf-8")
@@ -18,7 +18,7 @@ def test_the_examples_run(monkeypatch, capsys):
 
 
 def test_the_command_lines_parse():
-    commands = typer.main.get_command(app).commands
+    commands = typer.main.get_command(application()).commands
     lines = re.findall(r"^graphir (.*)", PAGE, re.MULTILINE)
     assert len(lines) > 5
     for name, *arguments in (shlex.split(line, comments=True) for line in lines):

@@ -1,7 +1,9 @@
 """Loads a table's kernels into this process, and runs the table with one native call."""
 
+import copy
 import ctypes
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from graphir.backends.cpu_simd.table import ARENA_SLOT, FIRST_PORT_SLOT, CallTab
 from graphir.backends.cpu_simd.target import Target
 from graphir.backends.handles import HostHandle, TensorHandle, aligned_bytes
 from graphir.errors import InputError
+from graphir.progress import counted
 from graphir.sizes import Sizes
 
 # It holds the GIL, which would take longer to get back than the call does.
@@ -27,15 +30,35 @@ class Executable:
     If it is `paced`, a short table runs on one thread whenever that proves quicker.
     """
 
+    is_storable = True
+    """Its pickle serves any process of this machine."""
+
     def __init__(self, table: CallTable, target: Target, threads: int, paced: bool = False) -> None:
         self._table, self._paced = table, paced
-        self._code = [machine_code(kernel, target) for kernel in table.kernels]
-        for code, positions in zip(self._code, table.kernels.values(), strict=True):
-            table.words[positions] = code.address
+        self._code = [machine_code(kernel, target) for kernel in counted(table.kernels, "kernel")]
+        self._positions = list(table.kernels.values())
         self._threads = min(threads, table.widest_task)
-        self._pool = shared_pool(self._threads) if self._threads > 1 else None
         self._driver = machine_code(Run(), target)
         self.scratch_bytes = table.arena_bytes + self._threads * table.local_bytes
+        self._settle_in()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without addresses, and without the kernels' descriptions, which need the planner."""
+        table = copy.copy(self._table)
+        table.kernels, table.offsets, table.words = {}, {}, table.words.copy()
+        for positions in self._positions:
+            table.words[positions] = 0
+        return vars(self) | {"_table": table, "_pool": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._table.words = self._table.words.copy()
+        self._settle_in()
+
+    def _settle_in(self) -> None:
+        for code, positions in zip(self._code, self._positions, strict=True):
+            self._table.words[positions] = code.address
+        self._pool = shared_pool(self._threads) if self._threads > 1 else None
 
     def bind(self, handles: Handles) -> Workload:
         table = self._table
@@ -90,13 +113,13 @@ class _SizedTable:
 
     def __init__(self, table: CallTable) -> None:
         assert table.sizing is not None
-        copy = aligned_bytes(table.words.nbytes).view(np.int64)
-        copy[:] = table.words
-        self._words, self._start = copy.data, table.start
+        own = aligned_bytes(table.words.nbytes).view(np.int64)
+        own[:] = table.words
+        self._words, self._start = own.data, table.start
         self._table, self._values = table, [-1] * (len(table.size_positions) + 1)
-        self.address = copy.ctypes.data + 8 * table.start
+        self.address = own.ctypes.data + 8 * table.start
         self.scratch_bytes = [0, 0]
-        script = _KERNEL(int(copy[table.start + table.sizing - 2]))
+        script = _KERNEL(int(own[table.start + table.sizing - 2]))
         self._work_out = partial(script, self.address + 8 * table.sizing, None, 0)
 
     def resize(self, sizes: Sizes) -> bool:

@@ -117,6 +117,12 @@ def host_target(name: str | None = None) -> Target:
     return target_named(name)
 
 
+def machine_key() -> str:
+    """All that plans and machine code depend on, beside the model and its options."""
+    target = host_target()
+    return repr((target, target.cache_bytes, host.processor(), llvm.llvm_version_info))
+
+
 def export_target(name: str) -> Target:
     """Any instruction set. For another architecture than this machine's, the system is Linux."""
     name = {"x86_64": "sse2", "x86-64": "sse2", "aarch64": "neon", "arm64": "neon"}.get(name, name)

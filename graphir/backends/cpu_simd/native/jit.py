@@ -19,7 +19,6 @@ from graphir.backends.cpu_simd.native.emitter import Emitter
 from graphir.backends.cpu_simd.target import Target
 from graphir.backends.disk_cache import DiskCache
 from graphir.errors import UnavailableError
-from graphir.kernel import formula
 
 _ENTRY = "entry"
 # llvmlite has no JITLink on Windows. The older linker reads ELF best, whatever the system, and
@@ -48,9 +47,13 @@ class MachineCode:
         except RuntimeError as error:
             raise UnavailableError(f"machine code cannot be loaded here: {error}") from None
         self.address: int = self._library[_ENTRY]
+        self._object_code = object_code
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _linked, (self._object_code,)
 
 
-_loaded: weakref.WeakValueDictionary[tuple[Routine, Target], MachineCode]
+_loaded: weakref.WeakValueDictionary[tuple[Routine, Target] | bytes, MachineCode]
 _loaded = weakref.WeakValueDictionary()
 _kept_loaded: deque[MachineCode] = deque(maxlen=1024)
 _library_numbers = itertools.count()
@@ -74,6 +77,13 @@ def machine_code(routine: Routine, target: Target) -> MachineCode:
                 disk.write(key, code)
             loaded = _loaded[routine, target] = MachineCode(code)
             _kept_loaded.append(loaded)
+        return loaded
+
+
+def _linked(object_code: bytes) -> MachineCode:
+    with llvm_lock:
+        if (loaded := _loaded.get(object_code)) is None:
+            loaded = _loaded[object_code] = MachineCode(object_code)
         return loaded
 
 
@@ -138,7 +148,7 @@ def _linker() -> Any:
 def _generator() -> str:
     """Changes whenever the code that a description stands for may have."""
     digest = hashlib.sha256(repr(llvm.llvm_version_info).encode())
-    for package in (Path(__file__).parents[1], Path(formula.__file__).parent):
+    for package in (Path(__file__).parents[1], Path(__file__).parents[3] / "kernel"):
         for source in sorted(package.rglob("*.py")):
             digest.update(source.read_bytes())
     return digest.hexdigest()

@@ -26,6 +26,7 @@ from graphir.kernel.recurrent import has_recurrence
 from graphir.kernel.storage import Storage
 from graphir.layers import DetectionPostProcess, DynamicQuantize, NonMaxSuppression, TopK
 from graphir.layers.caching import Reuse
+from graphir.progress import counted
 
 
 def plan_partition(
@@ -39,7 +40,7 @@ def plan_partition(
     constants = {x for node in partition.nodes for x in node.inputs if x.constant is not None}
     lowering.model_bytes = sum(value.info.nbytes for value in constants)
     narrow = NarrowWeights(partition.nodes, lowering, options.bfloat16)
-    for node in partition.nodes:
+    for node in counted(partition.nodes, "layer"):
         if works_on_codes(node):
             lower_codes(node, lowering, options.exact)
         elif has_recurrence(node):
