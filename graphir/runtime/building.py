@@ -3,7 +3,7 @@
 import contextlib
 import difflib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -150,7 +150,7 @@ def _prepared(
         with contextlib.suppress(ValuesNeeded, OpenSizeError):
             graph = model.specialise({name: x.shape for name, x in model.inputs.items()}, {})
             if _is_plain(graph):
-                return model.origin or model, compiler.program(graph, is_last=True)
+                return model.origin or model, compiler.program(graph, True, model.rest)
     return model.origin or model, _specialiser(model, compiler)
 
 
@@ -226,8 +226,11 @@ class _Compiler:
         """One for all the programs of a model, so that its series goes on whichever runs."""
         return self.generators.setdefault(node.name, np.random.default_rng(node.layer.seed))
 
-    def program(self, graph: Graph, is_last: bool = False) -> Program:
-        """For a graph with nothing for the run time to drive. After the last, the file may go."""
+    def program(
+        self, graph: Graph, is_last: bool = False, rest: Callable[[], None] | None = None
+    ) -> Program:
+        """For a graph with nothing for the run time to drive. After the last, the file may go:
+        `rest` lets it, before the weights are packed."""
         if not graph.outputs:
             raise GraphError("the graph has no output; give it one")
         for node in graph.dag:
@@ -237,6 +240,8 @@ class _Compiler:
             self._optimise(graph)
             if is_last:
                 detach_constants(graph)
+            if rest:
+                rest()
             if self.placer is not None:
                 self.placer.place(graph, self._trial)
             program = self._lower(graph, self.backends, self.options)

@@ -10,14 +10,13 @@ import numpy as np
 from graphir.backends.base import Handles, Workload
 from graphir.backends.cpu_simd.native import calls
 from graphir.backends.cpu_simd.native.driver import LINE, Job, Run
-from graphir.backends.cpu_simd.native.jit import machine_code
+from graphir.backends.cpu_simd.native.jit import machine_code, machine_codes
 from graphir.backends.cpu_simd.native.pool import shared_pool
 from graphir.backends.cpu_simd.pacing import Pacer
 from graphir.backends.cpu_simd.table import ARENA_SLOT, FIRST_PORT_SLOT, CallTable
 from graphir.backends.cpu_simd.target import Target
 from graphir.backends.handles import HostHandle, TensorHandle, aligned_bytes
 from graphir.errors import InputError
-from graphir.progress import counted
 from graphir.sizes import Sizes
 
 # It holds the GIL, which would take longer to get back than the call does.
@@ -35,7 +34,7 @@ class Executable:
 
     def __init__(self, table: CallTable, target: Target, threads: int, paced: bool = False) -> None:
         self._table, self._paced = table, paced
-        self._code = [machine_code(kernel, target) for kernel in counted(table.kernels, "kernel")]
+        self._code = machine_codes(table.kernels, target, threads)
         self._positions = list(table.kernels.values())
         self._threads = min(threads, table.widest_task)
         self._driver = machine_code(Run(), target)

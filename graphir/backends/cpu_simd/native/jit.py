@@ -1,5 +1,6 @@
 """Turns descriptions into machine code: once for each process, and once for each disk cache."""
 
+import contextlib
 import ctypes
 import hashlib
 import itertools
@@ -8,7 +9,8 @@ import sys
 import threading
 import weakref
 from collections import deque
-from functools import cache
+from collections.abc import Collection
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -19,8 +21,10 @@ from graphir.backends.cpu_simd.native.emitter import Emitter
 from graphir.backends.cpu_simd.target import Target
 from graphir.backends.disk_cache import DiskCache
 from graphir.errors import UnavailableError
+from graphir.progress import counted
 
 _ENTRY = "entry"
+_FEWEST_FOR_THREADS = 3
 # llvmlite has no JITLink on Windows. The older linker reads ELF best, whatever the system, and
 # may put an object's constants any distance from its code, so addresses there are 64 bits long.
 _LOADED_ON_WINDOWS = "-pc-windows-gnu-elf"
@@ -67,17 +71,42 @@ if hasattr(os, "register_at_fork"):
 
 
 def machine_code(routine: Routine, target: Target) -> MachineCode:
+    return machine_codes([routine], target)[0]
+
+
+def machine_codes(
+    routines: Collection[Routine], target: Target, threads: int = 1
+) -> list[MachineCode]:
     with llvm_lock:
-        if (loaded := _loaded.get((routine, target))) is None:
-            key = hashlib.sha256(repr((routine, target, _generator())).encode()).hexdigest()
-            disk = DiskCache("cpu_simd")
-            if (code := disk.read(key)) is None:
-                here = _for_loading(target)
-                code = target_machine(here).emit_object(optimised_module(routine, here))
-                disk.write(key, code)
-            loaded = _loaded[routine, target] = MachineCode(code)
-            _kept_loaded.append(loaded)
-        return loaded
+        found = {each: code for each in routines if (code := _loaded.get((each, target)))}
+        if len(found) < len(routines):
+            missing = [each for each in routines if each not in found]
+            for routine, object_code in _object_codes(missing, target, threads).items():
+                found[routine] = _loaded[routine, target] = MachineCode(object_code)
+                _kept_loaded.append(found[routine])
+        return [found[each] for each in routines]
+
+
+def _object_codes(routines: list[Routine], target: Target, threads: int) -> dict[Routine, bytes]:
+    disk, here = DiskCache("cpu_simd"), _for_loading(target)
+    keys = {
+        x: hashlib.sha256(repr((x, target, _generator())).encode()).hexdigest() for x in routines
+    }
+    codes = {each: code for each, key in keys.items() if (code := disk.read(key))}
+    new = [each for each in routines if each not in codes]
+    if threads > 1 and len(new) >= _FEWEST_FOR_THREADS:
+        from graphir.backends.cpu_simd.native.threaded import emitted
+
+        modules = (optimised_module(each, here) for each in counted(new, "kernel"))
+        # With no thread to be had, the loop below does it all. It meets any other error again.
+        with contextlib.suppress(RuntimeError):
+            made = emitted(modules, partial(_new_machine, here), threads)
+            codes |= zip(new, made, strict=True)
+    for routine in counted(new, "kernel"):
+        if routine not in codes:
+            codes[routine] = target_machine(here).emit_object(optimised_module(routine, here))
+        disk.write(keys[routine], codes[routine])
+    return codes
 
 
 def _linked(object_code: bytes) -> MachineCode:
@@ -122,6 +151,10 @@ def optimised(text: str, target: Target, context: Any) -> Any:
 def target_machine(target: Target) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    return _new_machine(target)
+
+
+def _new_machine(target: Target) -> Any:
     is_scattered = target.triple.endswith(_LOADED_ON_WINDOWS)
     reloc, reach = ("static", "large") if is_scattered else ("pic", "small")
     return llvm.Target.from_triple(target.triple).create_target_machine(
