@@ -72,6 +72,16 @@ class error_context:  # noqa: N801 (used like a function; a class is several tim
             raise BackendError(f"{self._where}: {out_of_memory('at this point', error)}") from None
 
 
+@contextmanager
+def size_needed_by(layer: str) -> Iterator[None]:
+    """Names the layer in an OpenSizeError raised inside, for `explain` to show."""
+    try:
+        yield
+    except OpenSizeError as error:
+        error.args = (f"layer {layer!r} {error}",)
+        raise
+
+
 def out_of_memory(when: str, cause: Exception) -> BackendError:
     detail = f" ({cause})" if str(cause) else ""
     return BackendError(f"out of memory {when}{detail}; try smaller inputs, or free some memory")

@@ -1,7 +1,7 @@
 """The command that saves a model as a .gir or an ONNX file."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,7 +10,7 @@ from graphir.cli import options
 from graphir.cli.files import check_another_file
 from graphir.cli.terminal import say
 from graphir.frontends.loading import read_template
-from graphir.tools.subject import input_infos, opened
+from graphir.tools.subject import opened
 
 
 def convert(
@@ -21,14 +21,16 @@ def convert(
     ] = None,
     shape: Annotated[
         list[str] | None,
-        typer.Option(metavar="[NAME=]N,N,...", help="Fix the shape of an input with open sizes."),
+        typer.Option(metavar="[NAME=]N,N,...", help="Fix an input's shape, or one open size."),
     ] = None,
 ) -> None:
     """Save a model as a .gir or an ONNX file."""
-    shapes = options.parse_shapes(shape)
+    shapes: dict[str, Any] = options.parse_shapes(shape)
+    inputs = read_template(path).inputs if shapes else {}
     if "" in shapes:
-        shapes[next(iter(read_template(path).inputs), "")] = shapes.pop("")
-    graph = gi.load(path, shapes)
+        shapes[next(iter(inputs), "")] = shapes.pop("")
+    sizes = {name: x[0] for name, x in shapes.items() if len(x) == 1 and name not in inputs}
+    graph = gi.load(path, shapes | sizes)
     file = output or path.with_suffix(".gir")
     if not output and file == path:
         raise typer.BadParameter("it is a .gir file already; name another with -o")
@@ -36,5 +38,5 @@ def convert(
         check_another_file(file, path)
     gi.save(graph, file)
     say(f"wrote {file}")
-    for name, info in input_infos(opened(graph)).items():
+    for name, info in opened(graph).inputs.items():
         say((f"  {name}", "bold"), f": {info}")

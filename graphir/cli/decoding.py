@@ -11,7 +11,7 @@ import graphir as gi
 from graphir.runtime.streams.carrying import checked_pairs
 from graphir.runtime.streams.tokens import MADE_BY_STREAMS, TOKEN_IDS
 from graphir.tensor import Array, Shape
-from graphir.tools.samples import SEQUENCE_LENGTH, made_up, with_shapes_alike
+from graphir.tools.samples import SEQUENCE_LENGTH, by_input, made_up, with_shapes_alike
 
 STEPS = 32
 # Every vocabulary has at least this many tokens.
@@ -46,7 +46,7 @@ class Decoding:
         pairs, tokens = checked_pairs(None, model.inputs, model.outputs), model.inputs[TOKEN_IDS]
         left = {
             name: info
-            for name, info in with_shapes_alike(model.inputs, shapes).items()
+            for name, info in with_shapes_alike(model.inputs, by_input(shapes, model)).items()
             if name not in (TOKEN_IDS, *MADE_BY_STREAMS) and pairs.get(name) is None
         }
         for name in left.keys() & pairs.keys():

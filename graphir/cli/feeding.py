@@ -1,12 +1,9 @@
 """Gathers a model's inputs from a command's options."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from graphir.cli.options import parse_shapes
 from graphir.cli.terminal import remark
@@ -15,20 +12,18 @@ from graphir.files import read_file
 from graphir.template import Template
 from graphir.tensor import Array, Shape, TensorInfo
 from graphir.tools.images import Preprocessing
-from graphir.tools.samples import made_up, with_shapes_alike
+from graphir.tools.samples import HasInputs, by_input, made_up, with_shapes_alike
 from graphir.tools.tensor_files import InputFile, read_inputs
-
-if TYPE_CHECKING:
-    from graphir.graph import Graph
 
 
 def gather_inputs(
-    declared: Mapping[str, TensorInfo],
+    model: HasInputs,
     arguments: list[str] | None,
     shapes: dict[str, Shape],
     preprocessing: Preprocessing,
 ) -> dict[str, Array]:
     """From the arguments NAME=FILE or FILE, or made up if there are none."""
+    declared, shapes = model.inputs, by_input(shapes, model)
     files = [_input_file(argument, declared) for argument in arguments or ()]
     feeds = read_inputs(files, declared, shapes, preprocessing)
     if files or not declared:
@@ -45,14 +40,13 @@ def model_and_inputs(
     arguments: list[str] | None,
     shapes: list[str] | None,
     preprocessing: Preprocessing | None = None,
-) -> Iterator[tuple[Graph | Template, dict[str, Array]]]:
+) -> Iterator[tuple[Template, dict[str, Array]]]:
     """For the tools, which compile a model themselves."""
-    from graphir.tools.subject import input_infos, opened
+    from graphir.tools.subject import opened
 
     parsed, model = parse_shapes(shapes), opened(path)
-    declared = input_infos(model)
-    feeds = gather_inputs(declared, arguments, parsed, preprocessing or Preprocessing())
-    with suggesting_shape(declared):
+    feeds = gather_inputs(model, arguments, parsed, preprocessing or Preprocessing())
+    with suggesting_shape(model.inputs):
         yield model, feeds
 
 

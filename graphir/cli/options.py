@@ -35,7 +35,7 @@ Shapes = Annotated[
     typer.Option(
         "--shape",
         metavar="[NAME=]N,N,...",
-        help="The shape of an input with open sizes, for a picture or made-up values.",
+        help="An input's shape, or one open size by its name, for a picture or made-up values.",
     ),
 ]
 Mean = Annotated[

@@ -18,6 +18,7 @@ from graphir.frontends.saving import check_suffix
 from graphir.tensor import TensorInfo
 from graphir.tools.batching.folders import find_items
 from graphir.tools.quantizer.samples import Sample, checked_sample
+from graphir.tools.samples import by_input
 from graphir.tools.tensor_files import InputFile, read_inputs
 
 
@@ -56,7 +57,8 @@ def quantize(
     file = output or path.with_name(f"{path.stem}_{weights or 'int8'}.gir")
     check_suffix(file)
     check_another_file(file, path)
-    inputs, shapes = read_template(path).inputs, options.parse_shapes(shape)
+    template = read_template(path)
+    inputs, shapes = template.inputs, by_input(options.parse_shapes(shape), template)
     preprocessing = options.parse_preprocessing(mean, scale, bgr)
     samples = []
     for item in _files(sources or [], file):

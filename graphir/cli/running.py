@@ -46,7 +46,7 @@ def run(
         raise typer.BadParameter("the name must end in .npz or .npy", param_hint="--output")
     names = read_labels(labels) if labels else None
     model = gi.compile(path, **options.for_compile(backends, threads, precision, exact))
-    feeds = gather_inputs(model.inputs, inputs, shapes, preprocessing)
+    feeds = gather_inputs(model, inputs, shapes, preprocessing)
     with suggesting_shape(model.inputs):
         results = model.run(feeds)
     if output:

@@ -49,7 +49,7 @@ def bench(
         with error_context(f"with --prompt {prompt}"):
             report = _time_decoder(Decoding.of(model, prompt, shapes), seconds)
     else:
-        feeds = gather_inputs(model.inputs, inputs, shapes, preprocessing)
+        feeds = gather_inputs(model, inputs, shapes, preprocessing)
         with suggesting_shape(model.inputs):
             report = _time_model(model, feeds, seconds)
     layers = Counter(model.placement.values())

@@ -10,7 +10,7 @@ from graphir.backends import get_backend
 from graphir.cli import options
 from graphir.cli.feeding import suggesting_shape
 from graphir.cli.terminal import say
-from graphir.tools.samples import made_up, with_shapes_alike
+from graphir.tools.samples import by_input, made_up, with_shapes_alike
 
 
 def tune(
@@ -32,5 +32,5 @@ def tune(
     model = gi.compile(path, backends=[backend, "ref"], precision=precision, exact=exact)
     # A model with open sizes is compiled, and so tuned, by its first call.
     with suggesting_shape(model.inputs):
-        model.run(made_up(with_shapes_alike(model.inputs, shapes)))
+        model.run(made_up(with_shapes_alike(model.inputs, by_input(shapes, model))))
     say(f"Tuned. To use the tiles, set GRAPHIR_CL_TUNING={output}")

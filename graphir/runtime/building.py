@@ -39,6 +39,7 @@ from graphir.runtime import settings
 from graphir.runtime.cache.request import Request
 from graphir.runtime.compiler import Compiled, compile
 from graphir.runtime.measuring import Placer
+from graphir.runtime.observer import Observer
 from graphir.runtime.program import Program, Runnable
 from graphir.runtime.scheduler import schedule
 from graphir.runtime.specialiser import CompiledPart, Compiler, Specialiser
@@ -77,18 +78,16 @@ def built(
     )
 
 
-def compile_for_inspection(
-    graph: Graph, backends: Any = None, **options: Any
-) -> tuple[Program, list[Backend], Options]:
-    """Compiles `graph` in place, with `compile`'s options, into steps that report on themselves."""
+def inspecting_compiler(
+    observer: Observer, is_dynamic: bool, /, backends: Any = None, **options: Any
+) -> "_Compiler":
+    """For `compile`'s options. Its steps report on themselves, and its random numbers repeat."""
     defaults = {k: v for k, v in (compile.__kwdefaults__ or {}).items() if k != "signature"}
     if unknown := sorted(options.keys() - defaults.keys()):
         raise InputError(f"there is no option {unknown[0]!r}; compile takes {list(defaults)}")
     compiler = new_compiler(backends, defaults | options)
-    is_dynamic = graph.template is not None
-    compiler.options = attrs.evolve(compiler.options, inspect=True, dynamic=is_dynamic)
-    compiler.warn = False
-    return compiler.program(graph), compiler.backends, compiler.options
+    inspecting = attrs.evolve(compiler.options, inspect=True, dynamic=is_dynamic)
+    return attrs.evolve(compiler, options=inspecting, warn=False, observer=observer, repeats=True)
 
 
 def new_compiler(wanted: Any, given: Mapping[str, Any]) -> "_Compiler":
@@ -185,6 +184,9 @@ class _Compiler:
     is_whole: bool = True
     """Whether its graphs have all the model's layers, so that `hints` must find theirs."""
     generators: dict[str, np.random.Generator] = attrs.Factory(dict)
+    repeats: bool = False
+    """Whether a Seed with no seed of its own takes one from its name."""
+    observer: Observer = attrs.Factory(Observer)
 
     def why_static(self) -> str | None:
         if self.placer is not None:
@@ -204,6 +206,7 @@ class _Compiler:
         """A program for a graph that nobody else holds, and what that takes for granted."""
         if outputs is not None:
             _keep_outputs(graph, outputs)
+        self.observer.starting(graph)
         compiler = self if outputs is None else attrs.evolve(self, is_whole=False)
         if any(map(is_driven, graph.dag)):
             compiler._check_hints(_apply_hints(graph, self.graph_hints | self.hints))
@@ -220,11 +223,14 @@ class _Compiler:
 
     def _part(self, graph: Graph) -> CompiledPart:
         shapes = [value.shape for value in graph.inputs.values()]
-        return CompiledPart(GraphTemplate.of(graph), self, shapes)
+        compiler = attrs.evolve(self, observer=self.observer.of_part(graph))
+        return CompiledPart(GraphTemplate.of(graph), compiler, shapes)
 
     def _generator(self, node: Node[Seed]) -> np.random.Generator:
         """One for all the programs of a model, so that its series goes on whichever runs."""
-        return self.generators.setdefault(node.name, np.random.default_rng(node.layer.seed))
+        is_named = self.repeats and node.layer.seed is None
+        seed = list(map(ord, node.name)) if is_named else node.layer.seed
+        return self.generators.setdefault(node.name, np.random.default_rng(seed))
 
     def program(
         self, graph: Graph, is_last: bool = False, rest: Callable[[], None] | None = None
@@ -238,6 +244,7 @@ class _Compiler:
                 raise GraphError(f"layer {node.name!r} is a Copy, which only compile may place")
         with memory_errors("while compiling"), showing_progress():
             self._optimise(graph)
+            self.observer.optimised(graph)
             if is_last:
                 detach_constants(graph)
             if rest:
@@ -247,7 +254,7 @@ class _Compiler:
             program = self._lower(graph, self.backends, self.options)
         if self.warn:
             self._warn_of_ref(program)
-        return program
+        return self.observer.compiled(graph, program)
 
     def _optimise(self, graph: Graph) -> None:
         """Runs the passes. Hints may use the names from before them, or from after."""

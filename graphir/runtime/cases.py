@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
@@ -52,12 +54,27 @@ class Question:
     """False if another process might not have to ask, or would have to warn."""
 
     def narrowed(self, case: Case, sizes: Sizes, arrays: Mapping[str, Array]) -> Case:
+        if (asked := _asked.get()) is not None:
+            asked.append((self, {name: sizes[name] for name in sorted(self.sizes)}))
         if self.branch is not None:
             return case._replace(branches=(*case.branches, bool(self.branch(sizes)[0])))
         return case._replace(
             sizes=case.sizes | {(name, sizes[name]) for name in self.sizes},
             values=case.values | {(name, arrays[name].tobytes()) for name in self.values},
         )
+
+
+_asked: ContextVar[list[tuple[Question, Sizes]] | None] = ContextVar("questions", default=None)
+
+
+@contextmanager
+def questions_asked() -> Iterator[list[tuple[Question, Sizes]]]:
+    """Gives a list of those that calls meet inside it, each with the sizes that it fixed."""
+    token = _asked.set(asked := [])
+    try:
+        yield asked
+    finally:
+        _asked.reset(token)
 
 
 class Checks:

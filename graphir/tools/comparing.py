@@ -1,19 +1,18 @@
 """`diff`: finds the first layer at which two ways to run a model part."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from graphir.errors import InputError
-from graphir.graph import Graph
-from graphir.tensor import Array
 from graphir.tools.difference import Difference, LayerDifference, OutputDifference
 from graphir.tools.distance import converted, magnitude, meaning, real_values
 from graphir.tools.layers import title
 from graphir.tools.pairing import Pair, pair_across_files, pair_in_one_graph
 from graphir.tools.samples import made_up
-from graphir.tools.sides import Side, principal
-from graphir.tools.subject import Inputs, ModelSource, graph_and_inputs, input_infos, opened
+from graphir.tools.sides import Call, Side, principal
+from graphir.tools.subject import Inputs, ModelSource, Subject, opened
 from graphir.tools.tolerances import Tolerances
 
 _AS_WRITTEN = {"backends": ["ref"], "passes": []}
@@ -42,7 +41,7 @@ def diff(
         raise InputError(f"against holds options, as in {{'backends': ['cl']}}, not {against!r}")
     if tolerance is not None and not (isinstance(tolerance, int | float) and tolerance >= 0):
         raise InputError(f"tolerance must be a number from 0 up, not {tolerance!r}")
-    ours, theirs = _graphs_and_inputs(model, other, inputs)
+    ours, theirs = _subjects_and_calls(model, other, inputs)
     against = _AS_WRITTEN if against is None else against
     first, second = Side(*ours, against), Side(*theirs, options)
     tolerances = Tolerances([first.graph, second.graph], [against, options], tolerance)
@@ -59,16 +58,16 @@ def diff(
     )
 
 
-def _graphs_and_inputs(
+def _subjects_and_calls(
     model: ModelSource, other: ModelSource | None, inputs: Inputs
-) -> list[tuple[Graph, dict[str, Array]]]:
-    graph, arrays = graph_and_inputs(model, inputs)
+) -> list[tuple[Subject, Call]]:
+    subject = Subject.of(model, inputs)
     if other is None:
-        return [(graph, arrays), (graph, arrays)]
-    infos = input_infos(source := opened(other))
-    fed = {}
+        return [(subject, Call.of(subject))] * 2
+    arrays, infos, fed = subject.arrays, (source := opened(other)).inputs, {}
+    declared = subject.template.inputs | subject.template.optional_inputs
     for ours, theirs in _paired_ports("input", list(arrays), list(infos)):
-        info, given = graph.inputs[ours].info, infos[theirs]
+        info, given = declared[ours].with_shape(arrays[ours].shape), infos[theirs]
         if not given.admits(info.shape):
             raise InputError(f"input {ours!r} is {info} in one model, but {given} in the other")
         target = given.with_shape(info.shape)
@@ -76,7 +75,7 @@ def _graphs_and_inputs(
             # The codes' range tells what real values the model was made for.
             arrays[ours] = converted(made_up({ours: target})[ours], target, info)
         fed[theirs] = converted(arrays[ours], info, target)
-    return [(graph, arrays), graph_and_inputs(source, fed)]
+    return [(each, Call.of(each)) for each in (subject, Subject.of(source, fed))]
 
 
 def _paired_ports(kind: str, ours: list[str], theirs: list[str]) -> list[tuple[str, str]]:
@@ -108,7 +107,7 @@ def _compare_layers(
             backend=", ".join(dict.fromkeys(str(node.backend) for node in second.runners(main))),
             tensor=b.name,
             expected_tensor=a.name,
-            shape=b.shape,
+            shape=second.shape(b),
             own_error=own_error,
             tolerance=allowed,
             departs=own_error > allowed,
@@ -121,8 +120,12 @@ def _compare_outputs(
 ) -> Iterator[OutputDifference]:
     for ours, theirs in _paired_ports("output", list(first.outputs), list(second.outputs)):
         a, b = first.graph.outputs[ours], second.graph.outputs[theirs]
-        if a.shape != b.shape:
-            raise InputError(f"output {ours!r} is {a.info} in one model, but {b.info} in the other")
-        found = real_values(second.outputs[theirs], meaning(b))
-        error = tolerances.error(found, real_values(first.outputs[ours], meaning(a)))
+        expected, found = first.outputs[ours], second.outputs[theirs]
+        if found.shape != expected.shape and not (first.is_driven or second.is_driven):
+            x, y = a.info.with_shape(expected.shape), b.info.with_shape(found.shape)
+            raise InputError(f"output {ours!r} is {x} in one model, but {y} in the other")
+        if found.shape != expected.shape:
+            yield OutputDifference(name=theirs, error=math.inf, departs=True)
+            continue
+        error = tolerances.error(real_values(found, meaning(b)), real_values(expected, meaning(a)))
         yield OutputDifference(name=theirs, error=error, departs=error > tolerances.of_output(b))

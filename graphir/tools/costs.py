@@ -19,6 +19,7 @@ from graphir.layers import (
 )
 from graphir.layers.block_weights import BlockProduct
 from graphir.layers.products import CodeProduct
+from graphir.sizes import smaller
 
 
 def main_layer(node: Node[Layer]) -> Layer:
@@ -54,5 +55,5 @@ def traffic(node: Node[Layer]) -> int:
     read = [value.info.nbytes for value in dict.fromkeys(node.inputs)]
     written = sum(value.info.nbytes for value in node.outputs)
     if isinstance(main_layer(node), Gather | GatherElements | GatherNd | Slice):
-        read[0] = min(read[0], written)
+        read[0] = smaller(read[0], written)
     return sum(read) + written

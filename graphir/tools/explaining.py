@@ -8,14 +8,18 @@ from typing import Any
 import attrs
 
 from graphir.backends import HOST_MEMORY
+from graphir.graph import Value
+from graphir.graph.sizing import symbols_made
 from graphir.layers import Constant, Copy
-from graphir.tools.compiled import Compiled
+from graphir.sizes import Sizes
+from graphir.tools.compiled import Compiled, Fixed
 from graphir.tools.layers import LayerInfo
 from graphir.tools.memory import Arena, arenas
 from graphir.tools.page import page
-from graphir.tools.picture import picture_of
+from graphir.tools.parts import Piece
+from graphir.tools.picture import picture_of_compiled
 from graphir.tools.profiling import measure
-from graphir.tools.subject import Inputs, ModelSource, graph_and_inputs
+from graphir.tools.subject import Inputs, ModelSource, Subject
 from graphir.tools.text import Report, counted, listed, memory, shortened, table, tally
 
 _LARGEST_SHOWN = 10
@@ -50,20 +54,32 @@ class Explanation(Report):
     weight_bytes: int
     """Before backends pack them."""
     arenas: list[Arena]
+    open_sizes: dict[str, int] = attrs.Factory(dict)
+    """The sizes that this program takes any value of, with those of this call."""
+    fixed: list[Fixed] = attrs.Factory(list)
+    sizes_from_data: dict[str, str] = attrs.Factory(dict)
+    """The layer whose run tells each."""
     _compiled: Compiled = attrs.field(repr=False, eq=False)
 
     def html(self, seconds: float = 1.0) -> str:
         """One page with all this, a picture, and a profile that is taken for about `seconds`."""
         profile = measure(self._compiled, seconds)
         times = {layer.name: layer.seconds for layer in profile.layers}
-        return page(self, picture_of(self._compiled.graph, self.layers, times), profile)
+        return page(self, picture_of_compiled(self._compiled, times), profile)
 
     def lines(self) -> list[str]:
         rows = (
             [layer.backend, layer.title, layer.dtype, layer.shapes, _names(layer)]
             for layer in self.layers
         )
-        lines = table(["backend", "layer", "type", "shapes", "stands for"], rows)
+        heading, *cells = table(["backend", "layer", "type", "shapes", "stands for"], rows)
+        lines, within = [heading], tuple[str, ...]()
+        for layer, line in zip(self.layers, cells, strict=True):
+            if layer.within != within:
+                within = layer.within
+                place = ", in the ".join(map(shortened, reversed(within)))
+                lines.append(f"In the {place}, {counted(layer.runs, 'run')}:" if place else "Then:")
+            lines.append(line)
         lines += ["", *self.placement_lines(), "", f"Weights take {memory(self.weight_bytes)}."]
         for arena in self.arenas:
             largest = sorted(arena.tensors, key=lambda tensor: -tensor.size)[:_LARGEST_SHOWN]
@@ -93,33 +109,72 @@ class Explanation(Report):
             f"{shortened(x.tensor)}, {memory(x.bytes)}."
             for x in self.copies
         ]
-        return lines if self.copies else [*lines, "Nothing is copied between memories."]
+        lines += [] if self.copies else ["Nothing is copied between memories."]
+        return lines + self._size_lines()
+
+    def _size_lines(self) -> list[str]:
+        lines = [f"Sizes that stay open: {_values(self.open_sizes)}."] * bool(self.open_sizes)
+        for each in self.fixed:
+            what = [_values(each.sizes), *(f"the values of {name!r}" for name in each.inputs)]
+            lines.append(f"Fixed {', '.join(filter(None, what)) or 'way'}: {each.reason}.")
+        if sources := list(dict.fromkeys(self.sizes_from_data.values())):
+            lines.append(f"Sizes come from the data at {listed(sources)}.")
+        return lines
 
 
 def explain(model: ModelSource, inputs: Inputs = None, **options: Any) -> Explanation:
-    """Compiles a model, but does not run it. `options` go to `compile`."""
-    compiled = Compiled(*graph_and_inputs(model, inputs), options)
-    graph = compiled.graph
+    """Compiles a model, with `compile`'s options.
+
+    It runs it only if it has branches, loops, random numbers or sizes from data.
+    """
+    compiled = Compiled(Subject.of(model, inputs), options)
+    graph, pieces = compiled.whole.graph, [piece for piece in compiled.pieces if piece.runs]
     running = {origin for layer in compiled.layers for origin in layer.origins}
+    outputs = compiled.program.output_infos(compiled.sizes) or {
+        name: graph.outputs[name].info.with_shape(y.shape) for name, y in compiled.results.items()
+    }
+    weights = {
+        (node.name, node.output.info): node.output.info.nbytes
+        for piece in compiled.pieces
+        for node in piece.graph
+        if isinstance(node.layer, Constant)
+    }
     return Explanation(
         model=Path(model).name if isinstance(model, str | os.PathLike) else "model",
-        inputs={name: str(value.info) for name, value in graph.inputs.items()},
-        outputs={name: str(value.info) for name, value in graph.outputs.items()},
+        inputs={
+            name: str(x.info.with_shape(compiled.subject.arrays[name].shape))
+            for name, x in graph.inputs.items()
+        },
+        outputs={name: str(info) for name, info in outputs.items()},
         file_layers=len(compiled.file_layers),
         layers=compiled.layers,
         removed=[name for name in compiled.file_layers if name not in running],
-        copies=_transfers(compiled),
-        weight_bytes=sum(n.output.info.nbytes for n in graph if isinstance(n.layer, Constant)),
-        arenas=arenas(compiled),
+        copies=[each for piece in pieces for each in _transfers(piece)],
+        weight_bytes=sum(weights.values()),
+        arenas=[arena for piece in pieces for arena in arenas(piece)],
+        open_sizes={
+            n: size for n, size in compiled.sizes.items() if n in compiled.whole.open_names
+        },
+        fixed=compiled.fixed,
+        sizes_from_data={
+            each.name: node.origins[0] if node.origins else node.name
+            for part in compiled.whole.walk()
+            for node in (part.graph if part.parts else ())
+            for each in sorted(symbols_made(node))
+        },
         compiled=compiled,
     )
 
 
-def _transfers(compiled: Compiled) -> list[Transfer]:
-    graph, program = compiled.graph, compiled.program
+def _transfers(piece: Piece) -> list[Transfer]:
+    graph, program = piece.graph, piece.program
+
+    def transfer(value: Value, source: str, target: str, in_place: bool = False) -> Transfer:
+        return Transfer(value.name, piece.at_sizes(value.info.nbytes), source, target, in_place)
+
     found = [
-        Transfer(name, value.info.nbytes, "caller", readers[0], in_place=False)
-        for (name, value), slot in zip(graph.inputs.items(), program.inputs, strict=False)
+        transfer(value, "caller", readers[0])
+        for value, slot in zip(graph.inputs.values(), program.inputs, strict=False)
         if slot.factory is not HOST_MEMORY
         and (
             readers := [
@@ -131,12 +186,19 @@ def _transfers(compiled: Compiled) -> list[Transfer]:
         if isinstance(node.layer, Copy):
             (x,) = node.inputs
             ends = x.node.backend or "caller", str(node.backend)
-            found.append(Transfer(x.name, x.info.nbytes, *ends, node.layer.in_place))
+            found.append(transfer(x, *ends, node.layer.in_place))
     return found + [
-        Transfer(name, value.info.nbytes, value.node.backend, "caller", in_place=False)
+        attrs.evolve(
+            transfer(value, value.node.backend, "caller"),
+            tensor=value.name if name.isdigit() else name,
+        )
         for (name, value), slot in zip(graph.outputs.items(), program.outputs, strict=False)
         if slot.factory is not HOST_MEMORY and value.node.backend
     ]
+
+
+def _values(sizes: Sizes) -> str:
+    return ", ".join(f"{name} = {size}" for name, size in sizes.items())
 
 
 def _names(layer: LayerInfo) -> str:

@@ -3,19 +3,22 @@
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 import attrs
 
 from graphir.backends import get_backend
 from graphir.backends.exporting import CanExport, ObjectCode
-from graphir.errors import InputError
+from graphir.errors import InputError, UnsupportedError
 from graphir.files import note_input, replacing, sparing_inputs
 from graphir.graph import Graph, Value
-from graphir.layers import Boundary, Output, Reshape
+from graphir.layers import Boundary, If, Output, Reshape, Seed, While
 from graphir.passes import default_passes
-from graphir.runtime.building import compile_for_inspection
+from graphir.runtime.building import inspecting_compiler
+from graphir.runtime.observer import Observer
+from graphir.runtime.staging import is_driven
 from graphir.tensor import DType, TensorInfo
-from graphir.tools.subject import Inputs, ModelSource, graph_and_inputs
+from graphir.tools.subject import Inputs, ModelSource, Subject
 
 _C_TYPES = {
     DType.FLOAT64: "double",
@@ -24,6 +27,7 @@ _C_TYPES = {
     DType.BFLOAT16: "uint16_t",
     DType.BOOL: "uint8_t",
 }
+_DRIVEN = {If: "branches on the data", While: "is a loop", Seed: "draws random numbers"}
 
 
 @attrs.frozen
@@ -67,12 +71,15 @@ def export(
         raise InputError(f"name {name!r} is not a C identifier; try {_c_name(name)!r}")
     if isinstance(model, str | os.PathLike):
         note_input(Path(model))
-    graph, _ = graph_and_inputs(model, inputs)
+    subject = Subject.of(model, inputs)
+    graph, _ = subject.graph(is_static=True)
+    _refuse_driven_layers(graph)
     backend = get_backend("cpu_simd")
     assert isinstance(backend, CanExport)
     exporter = backend._exporter(target)
     passes = [*default_passes(), _compute_every_output]
-    compile_for_inspection(graph, [exporter], threads=1, passes=passes, exact=exact)
+    options: dict[str, Any] = {"threads": 1, "passes": passes, "exact": exact}
+    inspecting_compiler(Observer(), subject.is_dynamic, [exporter], **options).program(graph)
     code = exporter.object_code(graph, name)
     header = file.with_suffix(".h")
     with replacing(header) as text, replacing(file) as binary:
@@ -88,6 +95,15 @@ def export(
         outputs={key: value.info for key, value in graph.outputs.items()},
         faults={number: text for number, text in enumerate(code.faults, start=1) if text},
     )
+
+
+def _refuse_driven_layers(graph: Graph) -> None:
+    for node in sorted(filter(is_driven, graph), key=lambda x: type(x.layer) not in _DRIVEN):
+        what = _DRIVEN.get(type(node.layer), "takes a size from the data")
+        raise UnsupportedError(
+            f"layer {(*node.origins, node.name)[0]!r} {what}, which needs graphir's run time and "
+            "cannot be exported; export the parts before and after it, or use compile()"
+        )
 
 
 def _c_name(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import difflib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import attrs
@@ -12,11 +12,12 @@ from graphir.errors import InputError
 from graphir.frontends.loading import load
 from graphir.graph import Graph, Node, Value
 from graphir.layers import Layer, Output
-from graphir.runtime.compiler import compile
+from graphir.layers.control import Control
 from graphir.runtime.settings import checked_backends
 from graphir.tensor import Array, TensorInfo
+from graphir.tools.compiled import Compiled
 from graphir.tools.layers import computed_nodes, named_tensors
-from graphir.tools.subject import Inputs, ModelSource, graph_and_inputs
+from graphir.tools.subject import Inputs, ModelSource, Subject
 
 Names = str | Iterable[str] | None
 
@@ -24,11 +25,16 @@ Names = str | Iterable[str] | None
 def with_outputs(model: Graph | str | os.PathLike[str], names: Names = None) -> Graph:
     """A graph that also gives these tensors, or all, as outputs. A layer's name will do too.
 
-    Its shapes are fixed: settle a file's open sizes with `load(path, shapes=...)`.
+    It has the sizes that `load` gives it. What is computed in a body cannot be an output.
     """
     graph = model.copy() if isinstance(model, Graph) else load(model)
     present = graph.outputs
-    for name, value in _chosen(graph, names).items():
+    for name, value in _chosen([graph, *([] if names is None else _bodies(graph))], names):
+        if value.graph is not graph:
+            raise InputError(
+                f"{name!r} is computed inside a branch or a loop, so it cannot be an output; "
+                "watch() shows it each time"
+            )
         if name not in present:
             graph.add_node(Output(name=name), value)
     return graph
@@ -44,33 +50,56 @@ def watch(
 ) -> dict[str, Array]:
     """Runs a model once, and calls `callback(name, array)` as each tensor is computed.
 
-    The arrays are the callback's to keep. `options` go to `compile`. Returns the outputs.
+    In a loop that is at each step. The arrays are the callback's to keep.
+    `options` go to `compile`. Returns the outputs.
     """
     if not callable(callback):
         raise InputError(
             f"the callback must be a function of a name and an array, not {callback!r}"
         )
-    graph, arrays = graph_and_inputs(model, inputs)
+    subject = Subject.of(model, inputs)
+    graph, sizes = subject.graph()
     outputs = list(graph.outputs)
-    for name, value in _chosen(graph, names).items():
-        users = value.users
-        tap = graph.add_node(_Tap(tensor=name), value)
+    _own_bodies(graph)
+    for name, value in _chosen([graph, *_bodies(graph)], names):
+        home, users = value.graph, value.users
+        tap = home.add_node(_Tap(tensor=name), value)
         tap.hint = _TapBackend.name
-        graph.replace(value, tap.output, users)
-        if not users:
+        home.replace(value, tap.output, users)
+        if not users and home is graph:
             graph.add_node(Output(name=f"{tap.name} of {name}"), tap.output)
     backends = [*checked_backends(options.pop("backends", None)), _TapBackend(callback)]
-    results = compile(graph, backends, **options).run(arrays)
+    results = Compiled(subject.variant(graph, sizes, {}), {**options, "backends": backends}).results
     return {name: results[name] for name in outputs}
 
 
-def _chosen(graph: Graph, names: Names) -> dict[str, Value]:
-    tensors = named_tensors(graph)
+def _bodies(graph: Graph) -> Iterator[Graph]:
+    for node in graph:
+        for body in node.layer.bodies.values() if isinstance(node.layer, Control) else ():
+            yield body
+            yield from _bodies(body)
+
+
+def _own_bodies(graph: Graph) -> None:
+    """Gives it copies of them, to be edited."""
+    for node in graph:
+        if isinstance(node.layer, Control):
+            copies: dict[str, Any] = {role: body.copy() for role, body in node.layer.bodies.items()}
+            for body in copies.values():
+                _own_bodies(body)
+            node.layer = attrs.evolve(node.layer, **copies)
+
+
+def _chosen(graphs: Sequence[Graph], names: Names) -> list[tuple[str, Value]]:
+    """Of a graph, and then some bodies in it."""
     if names is None:
-        return tensors
-    # A layer of the file may be several nodes, of which the last gives its result.
-    results = {origin: n.outputs[0] for n in computed_nodes(graph) for origin in n.origins}
-    known = results | graph.inputs | graph.outputs | tensors
+        return [each for graph in graphs for each in named_tensors(graph).items()]
+    known: dict[str, Value] = {}
+    for graph in reversed(graphs):
+        # A layer of the file may be several nodes, of which the last gives its result.
+        known |= {origin: n.outputs[0] for n in computed_nodes(graph) for origin in n.origins}
+        known |= (graph.inputs | graph.outputs) if graph is graphs[0] else {}
+        known |= named_tensors(graph)
     chosen = {}
     for name in [names] if isinstance(names, str) else names:
         if name not in known:
@@ -78,7 +107,7 @@ def _chosen(graph: Graph, names: Names) -> dict[str, Value]:
             advice = f"did you mean {' or '.join(map(repr, close))}?" if close else "None gives all"
             raise InputError(f"the model computes no tensor called {name!r}; {advice}")
         chosen[name] = known[name]
-    return chosen
+    return list(chosen.items())
 
 
 @attrs.frozen(kw_only=True)
@@ -93,6 +122,7 @@ class _Tap(Layer):
 
 class _TapBackend(Backend):
     name = "watch"
+    takes_symbols = True
 
     def __init__(self, callback: Callable[[str, Array], object]) -> None:
         self._callback = callback

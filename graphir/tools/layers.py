@@ -18,9 +18,12 @@ from graphir.layers import (
     Pool,
     Quantize,
     Reshape,
+    Seed,
     Transpose,
     TransposeConv,
 )
+from graphir.layers.control import Control
+from graphir.layers.sizing import FromSizes
 from graphir.layers.spatial import Windowed
 from graphir.tensor import Shape
 from graphir.tools.costs import main_layer, operations, traffic
@@ -50,6 +53,11 @@ class LayerInfo:
     dtype: str
     operations: int
     bytes: int
+    """Like `operations`, in all its runs."""
+    within: tuple[str, ...] = ()
+    """The bodies that it is in, outermost first, such as `body of loop`."""
+    runs: int = 1
+    """How often the call runs it. Its shapes are those of the first time."""
 
     @property
     def shapes(self) -> str:
@@ -72,7 +80,7 @@ class History:
         self._optimised: dict[str, list[_Unfused]] = defaultdict(list)
 
     def note_optimised(self, graph: Graph) -> None:
-        """A pass, to be run last: whatever is missing later was fused by a backend."""
+        """After the passes: whatever is missing later was fused by a backend."""
         for node in computed_nodes(graph):
             if node.origins and not is_glue(node):
                 unfused = _Unfused(node.name, node.layer.kind, frozenset(node.origins))
@@ -117,12 +125,13 @@ class History:
 
 
 def computed_nodes(graph: Graph) -> list[Node[Layer]]:
-    """The layers that depend on an input, in order."""
+    """The layers that depend on an input, an open size or a random number, in order."""
     live: dict[Node[Layer], None] = {}
     for node in graph:
-        if isinstance(node.layer, Input) or any(value.node in live for value in node.inputs):
+        is_source = isinstance(node.layer, Input | FromSizes | Seed)
+        if is_source or any(value.node in live for value in node.inputs):
             live[node] = None
-    return [node for node in live if not isinstance(node.layer, Boundary)]
+    return [x for x in live if isinstance(x.layer, Control) or not isinstance(x.layer, Boundary)]
 
 
 def is_glue(node: Node[Layer]) -> bool:

@@ -6,7 +6,8 @@ import attrs
 
 from graphir.backends import TensorHandleFactory
 from graphir.runtime.program import Slot
-from graphir.tools.compiled import Compiled, nodes_of
+from graphir.tools.compiled import nodes_of
+from graphir.tools.parts import Piece
 from graphir.tools.text import counted, memory
 
 SCRATCH = "(scratch)"
@@ -41,11 +42,12 @@ class Arena:
         )
 
 
-def arenas(compiled: Compiled) -> list[Arena]:
+def arenas(piece: Piece) -> list[Arena]:
+    """At the sizes of its first run."""
     shared: dict[Slot, PlacedTensor] = {}
     placed: dict[TensorHandleFactory, list[PlacedTensor]] = defaultdict(list)
-    turns = {layer.name: turn for turn, layer in enumerate(compiled.layers)}
-    for step, instruction in zip(compiled.steps, compiled.program.instructions, strict=True):
+    turns = {name: turn for turn, name in enumerate(piece.names)}
+    for step, instruction in zip(piece.program.steps, piece.program.instructions, strict=True):
         if not (names := sorted((node.name for node in nodes_of(step)), key=turns.__getitem__)):
             continue
         first, last = names[0], names[-1]
@@ -61,15 +63,27 @@ def arenas(compiled: Compiled) -> list[Arena]:
             PlacedTensor(x.layer, scratch.offset + x.offset, x.size, x.layer, x.last_layer)
             for x in regions
         ]
-        end = max((region.offset + region.size for region in regions), default=0)
-        if (rest := step.scratch_bytes - end) > 0:
+        end = max((piece.at_sizes(x.offset + x.size) for x in regions), default=0)
+        if (rest := piece.at_sizes(step.scratch_bytes) - end) > 0:
             placed[scratch.factory].append(
                 PlacedTensor(SCRATCH, scratch.offset + end, rest, first, last)
             )
     for slot, tensor in shared.items():
         placed[slot.factory].append(tensor)
     return [
-        Arena(factory.name, size, sorted(placed[factory], key=lambda x: turns[x.first_layer]))
-        for factory, size in compiled.program.arenas.items()
-        if size
+        Arena(
+            factory.name,
+            piece.at_sizes(size),
+            [
+                _settled(x, piece)
+                for x in sorted(placed[factory], key=lambda x: turns[x.first_layer])
+            ],
+        )
+        for factory, size in piece.program.arenas.items()
+        if piece.at_sizes(size)
     ]
+
+
+def _settled(x: PlacedTensor, piece: Piece) -> PlacedTensor:
+    offset, size = piece.at_sizes((x.offset, x.size))
+    return PlacedTensor(x.name, offset, size, piece.names[x.first_layer], piece.names[x.last_layer])

@@ -136,6 +136,8 @@ def _add_names(cell: Element, layer: LayerInfo) -> None:
             add(summary, "small", f" for {len(layer.origins)} layers")
         for name in whole:
             add(details, "div", name)
+    if layer.within:
+        add(cell, "div", f"in the {layer.within[-1]}, {counted(layer.runs, 'run')}")
     for backend, reason in layer.refusals.items():
         add(cell, "div", f"{backend} {reason}", class_="refusal")
 

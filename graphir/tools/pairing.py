@@ -20,8 +20,8 @@ def pair_in_one_graph(first: Side, second: Side) -> list[Pair]:
 def pair_across_files(first: Side, second: Side) -> list[Pair]:
     """By name, and then by lining up the other layers' kinds and shapes. In the second's order."""
     ours, theirs = _Results(first), _Results(second)
-    named = {(value.name, value.shape): value for value in ours.kinds}
-    partners = {b: named[b.name, b.shape] for b in theirs.kinds if (b.name, b.shape) in named}
+    named = {(a.name, first.shape(a)): a for a in ours.kinds}
+    partners = {b: a for b in theirs.kinds if (a := named.get((b.name, second.shape(b))))}
     taken = {*partners, *partners.values()}
     matcher = difflib.SequenceMatcher(None, ours.keys(taken), theirs.keys(taken), autojunk=False)
     our_order, their_order = list(ours.kinds), list(theirs.kinds)
@@ -45,6 +45,7 @@ class _Results:
     """A side's tensors, of which those that only hold another in a new type count as that one."""
 
     def __init__(self, side: Side) -> None:
+        self._shape = side.shape
         self.kinds: dict[Value, str] = {}
         """The kind of layer that computes each result, in order."""
         self.visible: dict[Value, Value] = {}
@@ -64,4 +65,4 @@ class _Results:
                 self.visible.setdefault(results[value], value)
 
     def keys(self, named: set[Value]) -> list[Hashable]:
-        return [v.name if v in named else (kind, v.shape) for v, kind in self.kinds.items()]
+        return [v.name if v in named else (kind, self._shape(v)) for v, kind in self.kinds.items()]

@@ -1,19 +1,20 @@
 """`draw`: a graph as boxes and arrows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
 
 from graphir.errors import UnsupportedError
-from graphir.graph import Graph, Node
-from graphir.layers import Constant, Input, Layer, Output
+from graphir.graph import Graph
+from graphir.runtime.program import NO_SIZES
+from graphir.sizes import Sizes
 from graphir.tools.boxes import Box, backend_colours
 from graphir.tools.compiled import Compiled
-from graphir.tools.layers import LayerInfo, title
-from graphir.tools.subject import Inputs, ModelSource, graph_and_inputs
+from graphir.tools.sketch import Sketch
+from graphir.tools.subject import Inputs, ModelSource, Subject
 from graphir.tools.svg import to_svg
-from graphir.tools.text import Report, printable, shortened, sizes
+from graphir.tools.text import Report, printable, shortened
 
 _MOST_LAYERS_IN_A_NOTEBOOK = 1000
 
@@ -53,46 +54,20 @@ def draw(
 
     `inputs` settle open sizes, and `options` go to `compile`.
     """
-    graph, arrays = graph_and_inputs(model, inputs)
-    if not compiled:
-        return picture_of(graph)
-    result = Compiled(graph, arrays, options)
-    return picture_of(result.graph, result.layers)
+    subject = Subject.of(model, inputs)
+    if compiled:
+        return picture_of_compiled(Compiled(subject, options))
+    return picture_of(*subject.graph())
 
 
-def picture_of(
-    graph: Graph, layers: Sequence[LayerInfo] = (), seconds: Mapping[str, float] | None = None
-) -> Picture:
-    """Weights are left out, as they would double the number of boxes."""
-    described = {layer.name: layer for layer in layers}
-    nodes = [node for node in graph if not isinstance(node.layer, Constant)]
-    numbers = {node: number for number, node in enumerate(nodes)}
-    arrows = (
-        (numbers[value.node], numbers[node])
-        for node in nodes
-        for value in node.inputs
-        if value.node in numbers
-    )
-    boxes = [_box(n, described.get(n.name), (seconds or {}).get(n.name)) for n in nodes]
-    return Picture(boxes, list(dict.fromkeys(arrows)))
+def picture_of(graph: Graph, sizes: Sizes = NO_SIZES) -> Picture:
+    (sketch := Sketch(sizes)).add_graph(graph)
+    return Picture(sketch.boxes, list(sketch.arrows))
 
 
-def _box(node: Node[Layer], info: LayerInfo | None, seconds: float | None) -> Box:
-    layer, values = node.layer, node.outputs or node.inputs
-    shape = ", ".join(sizes(value.shape) for value in values)
-    if isinstance(layer, Input | Output):
-        is_state = layer.is_state if isinstance(layer, Output) else layer.initial is not None
-        role = f"{'state ' * is_state}{layer.kind.lower()}, {values[0].info.dtype}"
-        return Box(name=layer.name, title=role, shape=shape, is_port=True)
-    return Box(
-        name=node.name,
-        title=info.title if info else title(node),
-        shape=shape,
-        backend=node.backend,
-        origins=info.origins if info else node.origins,
-        refusals=dict(node.refusals),
-        seconds=seconds,
-    )
+def picture_of_compiled(compiled: Compiled, seconds: Mapping[str, float] | None = None) -> Picture:
+    (sketch := Sketch(compiled.sizes, compiled.layers, seconds)).add_part(compiled.whole)
+    return Picture(sketch.boxes, list(sketch.arrows))
 
 
 def _dot_text(text: str) -> str:

@@ -12,7 +12,7 @@ from graphir.backends.inspection import Span
 from graphir.errors import InputError
 from graphir.tools.compiled import Compiled
 from graphir.tools.layers import LayerInfo
-from graphir.tools.subject import Inputs, ModelSource, graph_and_inputs
+from graphir.tools.subject import Inputs, ModelSource, Subject
 from graphir.tools.text import Report, counted, duration, figure, shortened, table
 from graphir.tools.timing import Stopwatch, wall_clock_shares
 
@@ -72,7 +72,7 @@ class Profile(Report):
     def lines(self, top: int | None = None) -> list[str]:
         working = [layer for layer in self.layers if layer.seconds]
         rows = (
-            [*self.figures(layer), layer.backend, layer.title, layer.shapes, shortened(layer.name)]
+            [*self.figures(layer), layer.backend, layer.title, layer.shapes, _name(layer)]
             for layer in (self.slowest(top) if top else working)
         )
         lines = table([*FIGURE_HEADINGS, "backend", "layer", "shapes", "name"], rows)
@@ -122,7 +122,7 @@ def profile(
     model: ModelSource, inputs: Inputs = None, *, seconds: float = 1.0, **options: Any
 ) -> Profile:
     """Calls a model for about `seconds`, and times each layer. `options` go to `compile`."""
-    return measure(Compiled(*graph_and_inputs(model, inputs), options), seconds)
+    return measure(Compiled(Subject.of(model, inputs), options), seconds)
 
 
 def measure(compiled: Compiled, seconds: float) -> Profile:
@@ -160,6 +160,10 @@ def measure(compiled: Compiled, seconds: float) -> Profile:
         layers=[timed(layer) for layer in stopwatch.layers],
         spans=sorted(runs)[len(runs) // 4][1],
     )
+
+
+def _name(layer: LayerTime) -> str:
+    return shortened(layer.name) + f" ({counted(layer.runs, 'run')})" * (layer.runs > 1)
 
 
 def _undisturbed(times: list[float]) -> float:

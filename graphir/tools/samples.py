@@ -1,7 +1,9 @@
 """Shapes and made-up values for inputs that the user does not supply."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
+from typing import Protocol
 
 import numpy as np
 
@@ -13,12 +15,47 @@ IMAGE_SIDE = 320
 SEQUENCE_LENGTH = 128
 
 
+class HasInputs(Protocol):
+    """A Model or a Template."""
+
+    inputs: dict[str, TensorInfo]
+    size_names: dict[str, tuple[str | None, ...]]
+
+
 def parse_shape(text: str) -> tuple[str, Shape]:
-    """The name (empty if there is none) and the sizes in "NAME=1,3,224,224"."""
+    """The name (empty if there is none) and the sizes in "NAME=1,3,224,224" or "length=128"."""
     name, _, sizes = text.rpartition("=")
     if not re.fullmatch(r"\d{1,9}( *[,x] *\d{1,9})*", sizes):
-        raise ValueError(f"{text!r} is not a shape; write it like image=1,3,224,224")
+        raise ValueError(f"{text!r} is not a shape; write it like image=1,3,224,224 or length=128")
     return name, tuple(map(int, re.split("[,x]", sizes)))
+
+
+def by_input(shapes: Mapping[str, Shape], model: HasInputs) -> dict[str, Shape]:
+    """Where a name is that of an open size, it gives way to the inputs that have that size.
+
+    Their other open sizes are None.
+    """
+    axes: dict[str, list[tuple[str, int]]] = defaultdict(list)
+    for name, info in model.inputs.items():
+        named = model.size_names.get(name) or [None] * info.rank
+        for axis, (size, its) in enumerate(zip(info.shape, named, strict=False)):
+            if size is None:
+                axes[its or f"{name}.{axis}"].append((name, axis))
+    sizes = {name: shape[0] for name, shape in shapes.items() if name in axes and len(shape) == 1}
+    first = next(iter(model.inputs), "")
+    settled = {name or first: list(shape) for name, shape in shapes.items() if name not in sizes}
+    for name in settled.keys() - model.inputs.keys() if axes else ():
+        raise InputError(
+            f"the model has no input and no open size called {name!r}; its inputs are "
+            f"{list(model.inputs)}, and its open sizes, each one number, {list(axes)}"
+        )
+    for name, size in sizes.items():
+        for owner, axis in axes[name]:
+            shape = settled.setdefault(owner, list(model.inputs[owner].shape))
+            if axis >= len(shape) or shape[axis] not in (None, size):
+                raise InputError(f"size {name!r} is {size}, but input {owner!r} is {tuple(shape)}")
+            shape[axis] = size
+    return {name: tuple(shape) for name, shape in settled.items()}
 
 
 def with_shapes(
@@ -32,7 +69,7 @@ def with_shapes(
         if not info.admits(shape):
             raise InputError(f"shape {shape} does not fit input {name!r}, which is {info}")
         settled[name] = info.with_shape(shape)
-        check_tensor(settled[name])
+        check_tensor(info.with_shape(1 if size is None else size for size in shape))
     return settled
 
 

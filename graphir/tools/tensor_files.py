@@ -52,7 +52,7 @@ def read_inputs(
     if not pictures and preprocessing != Preprocessing():
         raise InputError("--mean, --scale and --bgr apply to pictures, and no input is one")
     for name in inputs.keys() & feeds.keys():
-        if inputs[name] != declared[name] and inputs[name].shape != feeds[name].shape:
+        if inputs[name] != declared[name] and not inputs[name].admits(feeds[name].shape):
             raise InputError(f"the array for {name!r} is {feeds[name].shape}; drop its --shape")
     return feeds
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import attrs
 
+from graphir.sizes import is_open
 from graphir.tensor import Shape
 
 _LONGEST_NAME = 60
@@ -43,6 +44,8 @@ def listed(names: Sequence[str]) -> str:
 
 
 def sizes(shape: Shape) -> str:
+    if is_open(*shape):
+        return f"[{', '.join(map(str, shape))}]"
     return "x".join(map(str, shape)) or "scalar"
 
 
@@ -94,10 +97,10 @@ class Report:
         raise NotImplementedError
 
     def to_json(self) -> str:
-        """All its fields. A number that is not finite becomes null."""
+        """All its fields. A number that is not finite becomes null, and an open size text."""
         report: Any = self
         fields = attrs.asdict(report, filter=lambda f, _: bool(f.repr), value_serializer=_finite)
-        return json.dumps(fields, indent=1)
+        return json.dumps(fields, indent=1, default=str)
 
     def __str__(self) -> str:
         return "\n".join(map(printable, self.lines()))

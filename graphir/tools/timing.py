@@ -2,75 +2,76 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import attrs
 
-from graphir.backends import Handles, Step, Workload
+from graphir.backends import Step
 from graphir.backends.inspection import Span
+from graphir.sizes import Sizes
 from graphir.tools.compiled import Compiled, nodes_of
 from graphir.tools.layers import LayerInfo
+from graphir.tools.parts import Listener, Piece
 from graphir.tools.text import counted
 
 
-class Stopwatch:
+class Stopwatch(Listener):
     """`layers` are the model's, but a step that cannot tell its own apart counts as one."""
 
     def __init__(self, compiled: Compiled) -> None:
         self._compiled = compiled
-        self._clocks: dict[int, tuple[float, float]] = {}
-        instructions = [
-            attrs.evolve(each, create=self._clocked(number, each.create))
-            for number, each in enumerate(compiled.program.instructions)
-        ]
-        self._program = attrs.evolve(compiled.program, instructions=instructions)
+        self._origin = 0.0
+        self._spans: list[Span] = []
+        self._unread: dict[Piece, list[tuple[int, float, float]]] = {}
         layers = {layer.name: layer for layer in compiled.layers}
-        self._whole: dict[int, str] = {}
-        for number, step in enumerate(compiled.steps):
-            names = [] if step.inspection else [node.name for node in nodes_of(step)]
-            if parts := [layers[name] for name in names if name in layers]:
-                for part in parts[1:]:
-                    del layers[part.name]
-                self._whole[number] = parts[0].name
-                layers[parts[0].name] = _as_one(parts, step)
+        self._whole: dict[tuple[Piece, int], str] = {}
+        for piece in compiled.pieces:
+            for number, step in enumerate(piece.program.steps):
+                names = [] if step.inspection else [piece.names.get(x.name) for x in nodes_of(step)]
+                if parts := [layers[name] for name in names if name in layers]:
+                    for part in parts[1:]:
+                        del layers[part.name]
+                    self._whole[piece, number] = parts[0].name
+                    layers[parts[0].name] = _as_one(parts, step, piece)
         self.layers = list(layers.values())
 
     def run(self) -> tuple[float, list[Span]]:
         """The seconds of one call, and its spans."""
         # Reading the last call's spans has cooled the caches, and let the workers fall asleep.
-        self._compiled.run(self._program)
-        origin = time.perf_counter()
-        self._compiled.run(self._program)
-        total = time.perf_counter() - origin
-        spans = []
-        for number, step in enumerate(self._compiled.steps):
-            start, end = (reading - origin for reading in self._clocks[number])
-            if step.inspection:
-                spans += [
-                    Span(span.layer, start + span.start, start + span.end, span.thread)
-                    for span in step.inspection.spans()
+        self._compiled.run()
+        self._spans = []
+        with self._compiled.heard_by(self):
+            self._origin = time.perf_counter()
+            self._compiled.run()
+            total = time.perf_counter() - self._origin
+        for piece in list(self._unread):
+            self._read(piece)
+        return total, self._spans
+
+    def starting(self, piece: Piece, sizes: Sizes) -> None:
+        if piece in self._unread:
+            # A loop is about to overwrite its last step's spans. The clock stops for them.
+            start = time.perf_counter()
+            self._read(piece)
+            self._origin += time.perf_counter() - start
+        self._unread[piece] = []
+
+    def ran(self, piece: Piece, step: int, start: float, end: float) -> None:
+        self._unread[piece].append((step, start - self._origin, end - self._origin))
+
+    def _read(self, piece: Piece) -> None:
+        # Other random numbers may lead where the first call did not go.
+        for number, start, end in self._unread.pop(piece):
+            if (inspection := piece.program.steps[number].inspection) and piece.names:
+                self._spans += [
+                    Span(piece.names[x.layer], start + x.start, start + x.end, x.thread)
+                    for x in inspection.spans()
                 ]
-            elif number in self._whole:
-                spans.append(Span(self._whole[number], start, end))
-        return total, spans
-
-    def _clocked(
-        self, number: int, create: Callable[[Handles], Workload]
-    ) -> Callable[[Handles], Workload]:
-        def bind(handles: Handles) -> Workload:
-            workload = create(handles)
-
-            def run() -> None:
-                start = time.perf_counter()
-                workload()
-                self._clocks[number] = start, time.perf_counter()
-
-            return run
-
-        return bind
+            elif (piece, number) in self._whole:
+                self._spans.append(Span(self._whole[piece, number], start, end))
 
 
-def _as_one(parts: Sequence[LayerInfo], step: Step) -> LayerInfo:
+def _as_one(parts: Sequence[LayerInfo], step: Step, piece: Piece) -> LayerInfo:
     if len(parts) == 1:
         return parts[0]
     return attrs.evolve(
@@ -78,8 +79,8 @@ def _as_one(parts: Sequence[LayerInfo], step: Step) -> LayerInfo:
         kind="Step",
         title=f"Step of {counted(len(parts), 'layer')}",
         origins=tuple(dict.fromkeys(origin for part in parts for origin in part.origins)),
-        inputs=tuple(value.shape for value in step.inputs),
-        outputs=tuple(value.shape for value in step.outputs),
+        inputs=tuple(piece.at_sizes(value.shape) for value in step.inputs),
+        outputs=tuple(piece.at_sizes(value.shape) for value in step.outputs),
         operations=sum(part.operations for part in parts),
         bytes=sum(part.bytes for part in parts),
     )

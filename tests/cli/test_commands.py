@@ -113,6 +113,8 @@ def test_a_failed_write_keeps_the_old_file(graphir, one_operator, monkeypatch):
         ([2, "n", 5], [], "2, 1, 5"),
         (["n", 3, "h", "w"], ["--shape", "x=2,3,4,5"], "2, 3, 4, 5"),
         (["n", 3], ["--shape", "7x3"], "7, 3"),
+        (["n", "length"], ["--shape", "length=9"], "1, 9"),
+        (["n", 3, "h", "w"], ["--shape", "w=5", "--shape", "n=2"], "2, 3, 320, 5"),
     ],
 )
 def test_made_up_inputs_are_announced(graphir, one_operator, declared, options, shape):
@@ -128,6 +130,29 @@ def test_open_sizes_that_do_not_work_suggest_an_option(graphir, one_operator, co
 
     assert result.status == 1
     assert result.err.endswith("try another --shape\n")
+
+
+@pytest.mark.parametrize(
+    ("command", "options"),
+    [
+        ("run", REF),
+        ("bench", ["--seconds", 0, "--json", *REF]),
+        ("explain", REF),
+        ("profile", ["--seconds", 0, *REF]),
+        ("diff", REF),
+        ("draw", ["--json", *REF]),
+        ("export", ["-o", "model.o"]),
+        ("convert", []),
+    ],
+)
+def test_a_size_is_given_by_its_name(graphir, one_operator, command, options):
+    model = one_operator("Add", {"ids": [2, "length"], "mask": [1, "length"]})
+
+    result = graphir(command, model, "--shape", "length=7", *options)
+    misspelt = graphir(command, model, "--shape", "lenght=7", *options)
+
+    assert result.status == 0 and "float32[1, 7]" in result.err + result.out
+    assert misspelt.status == 1 and "['length']" in misspelt.err
 
 
 def test_a_made_up_input_follows_the_shape_of_one_declared_alike(graphir, one_operator):

@@ -16,6 +16,7 @@ from graphir.backends.cl.launch import Launch
 from graphir.backends.cl.lowering import lower, why_not_lowered
 from graphir.backends.cl.plan import Plan
 from graphir.backends.handles import TensorHandleFactory
+from graphir.errors import size_needed_by
 from graphir.graph import Node
 from graphir.kernel.storage import Storage
 from graphir.kernel.views import Buffer
@@ -93,7 +94,8 @@ def _planned(partition: Partition, device: Device, options: Options) -> tuple[Pl
     plan = Plan(device, options)
     for node in partition.nodes:
         plan.layer = node.name
-        lower(node, storage, plan)
+        with size_needed_by(node.name):
+            lower(node, storage, plan)
     return plan, [storage.read(value).buffer for value in (*partition.inputs, *partition.outputs)]
 
 

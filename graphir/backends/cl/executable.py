@@ -105,8 +105,8 @@ class Run:
             if self._faults and read:
                 self._faults.check(read)
 
-    def on(self, queue: cl.CommandQueue) -> list[cl.Event]:
-        """Runs to the end on another queue, and returns the event of each launch."""
+    def on(self, queue: cl.CommandQueue) -> dict[int, cl.Event]:
+        """Runs to the end on another queue. Returns the event of each launch that has work."""
         with device_errors("running a model"):
             self._follow()
             self._queue.finish()
@@ -115,7 +115,8 @@ class Run:
             queue.finish()
             if self._faults:
                 self._faults.check(self._faults.start_reading(queue))
-        return events
+        numbers = (number for number, size in enumerate(self._global_sizes) if size > 0)
+        return dict(zip(numbers, events, strict=True))
 
     def _follow(self) -> None:
         handles, arguments = self._handles, self._executable.arguments

@@ -14,21 +14,22 @@ def inspected(step: Step, executable: Executable, layers: Sequence[str]) -> Step
     """The step, on a queue that notes its launches' times. `layers` says whose each launch is."""
     usual, profiling = executable.device.queue, cl.command_queue_properties.PROFILING_ENABLE
     queue = cl.CommandQueue(usual.context, usual.device, profiling)
-    events: list[cl.Event] = []
+    events: dict[int, cl.Event] = {}
 
     def create(handles: Handles) -> Workload:
         launches = executable.bind(handles)
 
         def run() -> None:
-            events[:] = launches.on(queue)
+            events.clear()
+            events.update(launches.on(queue))
 
         return run
 
     def spans() -> list[Span]:
-        origin = events[0].profile.queued if events else 0
+        origin = events[min(events)].profile.queued if events else 0
         return [
-            Span(layer, (event.profile.start - origin) / 1e9, (event.profile.end - origin) / 1e9)
-            for layer, event in zip(layers, events, strict=True)
+            Span(layers[at], (x.profile.start - origin) / 1e9, (x.profile.end - origin) / 1e9)
+            for at, x in events.items()
         ]
 
     regions = [

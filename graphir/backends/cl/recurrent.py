@@ -14,6 +14,7 @@ from graphir.kernel.nest import Nest
 from graphir.kernel.recurrent.cell import Product, Recurrence
 from graphir.kernel.views import View
 from graphir.layers import FullyConnected
+from graphir.sizes import typical
 from graphir.tensor import DType, TensorInfo
 
 # Steps this far apart have views that are aligned alike, for vectors of any width.
@@ -54,7 +55,7 @@ def _add(work: Nest | Product, move: Callable[[View], View], plan: Plan) -> None
 
 def _multiply(product: Product, plan: Plan) -> None:
     x, w, layer = product.x, product.w, FullyConnected()
-    if x.shape[0] <= _FEW_ROWS:
+    if typical(x.shape[0]) <= _FEW_ROWS:
         plan.add(*product.nests())
         return
     sums = operand(0, DType.FLOAT32 if x.dtype.is_float else DType.INT32)

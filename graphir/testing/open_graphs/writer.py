@@ -95,11 +95,11 @@ class Writer(Choices):
         names, outer, self._nodes = [self.fresh("argument") for _ in inputs], self._nodes, []
         results = [self.op("Identity", y) for y in write(*names)]
         nodes, self._nodes = self._nodes, outer
-        ports = (
+        takes, gives = (
             [_port(name, kind, [None] * rank) for name, (kind, rank) in zip(*x, strict=True)]
             for x in ((names, inputs), (results, outputs))
         )
-        return helper.make_graph(nodes, self.fresh("body"), *ports)
+        return helper.make_graph(nodes, self.fresh("body"), takes, gives)
 
     def model(self, outputs: Sequence[Signal]) -> onnx.ModelProto:
         inputs = [

@@ -23,8 +23,8 @@ from graphir.tensor import TensorInfo
 from graphir.tools.batching.folders import Results, find_items
 from graphir.tools.batching.job import Job, Outcome, Workers, local_workers
 from graphir.tools.images import Preprocessing
-from graphir.tools.samples import with_shapes
-from graphir.tools.subject import input_infos, opened
+from graphir.tools.samples import by_input, with_shapes
+from graphir.tools.subject import opened
 from graphir.tools.tensor_files import InputFile
 from graphir.tools.text import Report, counted
 
@@ -60,7 +60,7 @@ def batch(
     mean: float | Sequence[float] = (),
     scale: float | Sequence[float] = (),
     bgr: bool = False,
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    shapes: Mapping[str, Sequence[int] | int] | None = None,
     backends: Sequence[str | Backend] | Literal["auto"] | None = None,
     threads: int | None = None,
     precision: Literal["float32", "float16"] = "float32",
@@ -74,7 +74,7 @@ def batch(
 
     Args:
         mean, scale, bgr: A picture's pixels, from 0 to 255, become (pixel - mean) * scale.
-        shapes: Settles the open sizes that pictures are resized to.
+        shapes: Settles the open sizes that pictures are resized to, by an input's name or a size's.
         backends, precision, exact: As for `compile`.
         threads: How many items are worked on at once. A cluster's workers have their own number.
         scheduler: The address of a Dask scheduler, whose workers then do the work.
@@ -156,8 +156,11 @@ def _workers(
 def _checked_shapes(graph: Graph, shapes: Any) -> dict[str, tuple[int, ...]]:
     if not isinstance(shapes, Mapping | None):
         raise InputError(f"shapes must be a dict by the inputs' names, not {shapes!r}")
-    declared = input_infos(opened(graph))
-    settled = with_shapes(declared, {n: TensorInfo(s).shape for n, s in (shapes or {}).items()})
+    model = opened(graph)
+    given = {
+        n: TensorInfo([s] if isinstance(s, int) else s).shape for n, s in (shapes or {}).items()
+    }
+    declared, settled = model.inputs, with_shapes(model.inputs, by_input(given, model))
     return {name: info.shape for name, info in settled.items() if info != declared[name]}
 
 

@@ -143,7 +143,8 @@ class Stopwatch:
             cl.enqueue_fill_buffer(device.queue, scratch.buffer, np.zeros(1, np.uint8), 0, size)
         run = executable.bind(Handles([], [], scratch, sizes=sizes))
         ticks = [
-            [e.profile.end - e.profile.start for e in run.on(self._queue)] for _ in range(_RUNS)
+            [e.profile.end - e.profile.start for e in run.on(self._queue).values()]
+            for _ in range(_RUNS)
         ]
         return [*np.median(ticks, axis=0) / 1e9]
 

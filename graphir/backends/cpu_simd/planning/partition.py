@@ -21,6 +21,7 @@ from graphir.backends.cpu_simd.planning.standalone import Standalone
 from graphir.backends.cpu_simd.planning.weights import WeightStore
 from graphir.backends.cpu_simd.table import CallTable
 from graphir.backends.cpu_simd.target import Target
+from graphir.errors import size_needed_by
 from graphir.kernel.nest import Nest
 from graphir.kernel.recurrent import has_recurrence
 from graphir.kernel.storage import Storage
@@ -41,20 +42,21 @@ def plan_partition(
     lowering.model_bytes = sum(value.info.nbytes for value in constants)
     narrow = NarrowWeights(partition.nodes, lowering, options.bfloat16)
     for node in counted(partition.nodes, "layer"):
-        if works_on_codes(node):
-            lower_codes(node, lowering, options.exact)
-        elif has_recurrence(node):
-            lower_recurrent(node, lowering)
-        elif isinstance(node.layer, DetectionPostProcess | NonMaxSuppression):
-            lowering.work += lower_detection(node, storage)
-        elif isinstance(node.layer, DynamicQuantize):
-            lowering.work += lower_dynamic_codes(node, storage)
-        elif isinstance(node.layer, TopK):
-            lowering.work += lower_top_k(node, storage)
-        elif isinstance(node.layer, Reuse):
-            lowering.work += lower_reuse(node, storage)
-        elif not narrow.lower(node):
-            lowering.add(node)
+        with size_needed_by(node.name):
+            if works_on_codes(node):
+                lower_codes(node, lowering, options.exact)
+            elif has_recurrence(node):
+                lower_recurrent(node, lowering)
+            elif isinstance(node.layer, DetectionPostProcess | NonMaxSuppression):
+                lowering.work += lower_detection(node, storage)
+            elif isinstance(node.layer, DynamicQuantize):
+                lowering.work += lower_dynamic_codes(node, storage)
+            elif isinstance(node.layer, TopK):
+                lowering.work += lower_top_k(node, storage)
+            elif isinstance(node.layer, Reuse):
+                lowering.work += lower_reuse(node, storage)
+            elif not narrow.lower(node):
+                lowering.add(node)
         if inspector:
             inspector.claim(node.name, lowering.work)
     faults = list({each.fault: 0 for each in lowering.work if isinstance(each, Nest)})
