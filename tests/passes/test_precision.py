@@ -105,3 +105,23 @@ def test_random_graphs_stay_close(seed):
     for name, expected in gi.compile(graph, ["ref"]).run(inputs).items():
         assert results[name].dtype == expected.dtype
         assert_allclose(results[name], expected, atol=0.01 * max(np.abs(expected).max(), 1))
+
+
+def test_angles_keep_their_digits():
+    model, _ = in_half(graph_of(lambda b, x: b.sin(dense(b, x)), (1, 2)))
+    x = np.float32([[4097.5, 3001.25]])
+    assert_allclose(model(x), np.sin(x), atol=1e-5)
+
+
+def test_a_huge_mask_does_not_keep_attention_in_float32():
+    mask = np.float32([0, np.finfo(np.float32).min, 0])
+    graph = graph_of(lambda b, x: b.attention(x, x, x, mask, name="attention"), (3, 4))
+    (model, types), x = in_half(graph), noise(3, 4)
+    assert types["attention"] == "float16"
+    assert_allclose(model(x), gi.compile(graph, ["ref"])(x), atol=3e-3)
+
+
+@pytest.mark.parametrize(("is_added", "wanted"), [(True, "float16"), (False, "float32")])
+def test_tiny_weights_are_halves_only_on_a_residual_branch(is_added, wanted):
+    graph = graph_of(lambda b, x: dense(b, b.tanh(x), 1e-6) + (x if is_added else 0), (1, 2))
+    assert in_half(graph)[1]["dense"] == wanted

@@ -5,6 +5,7 @@ import pytest
 
 import graphir as gi
 from graphir import layers
+from graphir.backends.cl.executable import Executable
 from graphir.testing import assert_matches_ref, random_graph
 from graphir.testing.case import Bias, Case, Data, Indices, Weights
 from graphir.testing.layer_cases import window
@@ -96,3 +97,9 @@ def test_the_parts_of_a_roll_or_a_pad_share_a_launch(launches):
     np.testing.assert_array_equal(rolled, np.roll(data, -7, 1))
     np.testing.assert_array_equal(padded, np.pad(data, ((1, 2), (0, 3)), constant_values=5))
     assert len(launches) == 2
+
+
+def test_groups_shrink_to_what_each_kernel_admits(monkeypatch, launches):
+    monkeypatch.setattr(Executable, "_largest_group", lambda *_: 100)
+    check(layers.Reduce(function="sum", axes=(1,)), (3, 1000))
+    assert [launch.local_size for launch in launches[:3]] == [(256,), (128,), (64,)]

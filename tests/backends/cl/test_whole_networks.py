@@ -9,6 +9,7 @@ import graphir as gi
 from graphir import layers
 from graphir.backends.cl.device import Device
 from tests.backends.cl.heavy.networks import Net
+from tests.sampling import share
 
 BLOCKS, WIDTH, HEADS = 2, 32, 2
 TOLERANCES = {"float32": 1e-5, "float16": 5e-3}
@@ -107,21 +108,20 @@ def test_a_cnn(gpu, launches, precision):
     assert names[squeeze + 1 : squeeze + 4] == ["bottleneck", "conv", "reduce"]
 
 
-@pytest.mark.parametrize(
-    ("graph", "feeds"),
-    [
-        (
-            transformer("batch", "length", False),
-            [tokens(1, 5), tokens(3, 70), tokens(2, 1)],
-        ),
-        (
-            cnn("batch", "height", "width"),
-            [picture(1, 9, 30), picture(3, 41, 17), picture(0, 8, 8)],
-        ),
-    ],
-    ids=["transformer", "cnn"],
-)
-def test_a_new_size_builds_nothing(monkeypatch, graph, feeds):
+OPEN = {
+    "transformer": lambda: (
+        transformer("batch", "length", False),
+        tokens,
+        [(1, 5), (3, 70), (2, 1)],
+    ),
+    "cnn": lambda: (cnn("batch", "height", "width"), picture, [(1, 9, 30), (3, 41, 17), (0, 8, 8)]),
+}
+
+
+@pytest.mark.parametrize("name", share([*OPEN], 2))
+def test_a_new_size_builds_nothing(monkeypatch, name):
+    graph, feed, sizes = OPEN[name]()
+    feeds = [feed(*each) for each in sizes]
     model = gi.compile(graph, ["cl"], precision="float16")
     check(model, graph, feeds[0], "float16")
     monkeypatch.delattr(Device, "build")

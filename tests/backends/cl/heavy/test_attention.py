@@ -8,6 +8,7 @@ from graphir.backends.cl.heavy.attention.warps import Cut, WarpAttention
 from graphir.layers import Attention
 from tests.layers.test_attention import FIELDS, LIMITS, by_definition
 from tests.passes.graphs import add, graph_of, noise
+from tests.sampling import share
 
 CASES = [
     ("none", 1),
@@ -34,19 +35,20 @@ def check_fields(backend, launches, limits, fields, dtype):
     check(backend, launches, layer, *(x.astype(dtype) for x in inputs), **LIMITS[limits])
 
 
-@pytest.mark.parametrize(("limits", "fields"), CASES)
+@pytest.mark.parametrize(("limits", "fields"), share(CASES, 2))
 def test_every_field_is_in_the_one_launch(backend, launches, limits, fields):
     check_fields(backend, launches, limits, fields, np.float32)
 
 
-@pytest.mark.parametrize(("limits", "fields"), CASES)
+@pytest.mark.parametrize(("limits", "fields"), share(CASES, 7))
 def test_every_field_on_the_tensor_cores(nvidia, launches, monkeypatch, limits, fields):
     monkeypatch.setattr(WarpAttention, "candidates", lambda _: [Cut(warps=1, keys=16)])
     check_fields(nvidia, launches, limits, fields, np.float16)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16"])
-def test_tiles_of_keys_that_no_query_sees_are_never_read(nvidia, launches, dtype):
+@pytest.mark.parametrize("dtype", share(["float32", "float16"], 2))
+def test_tiles_of_keys_that_no_query_sees_are_never_read(nvidia, launches, monkeypatch, dtype):
+    monkeypatch.setattr(WarpAttention, "candidates", lambda _: [Cut(warps=2, keys=16)])
     q, k, v = (noise(1, 1, n, 24).astype(dtype) for n in (40, 200, 200))
     k[..., 150:, :] = v[..., 150:, :] = np.nan
     layer = Attention(scale=0.2, causal=True, window=30)

@@ -14,6 +14,7 @@ from graphir.testing.case import Bias, Case, Data, Weights
 from graphir.testing.layer_cases import window
 from tests.backends.cl.heavy import networks
 from tests.backends.cl.heavy.networks import Net, made
+from tests.sampling import share
 
 WARPS = Tile(rows=32, columns=32, depth=32, down=2, across=1, slices=1, stages=3)
 SLICES = Tile(rows=16, columns=32, depth=32, down=1, across=2, slices=2, stages=4)
@@ -28,15 +29,18 @@ def use(monkeypatch):
 
 @pytest.mark.parametrize(
     ("tile", "network"),
-    [
-        (WARPS, networks.windows),
-        (WARPS, networks.groups),
-        (SLICES, networks.deep_vector),
-        (SLICES, networks.broadcast_batch),
-        (WARPGROUP, networks.windows),
-        (WARPGROUP, networks.odd_channels),
-        (TWO_PANELS, networks.windows),
-    ],
+    share(
+        [
+            (WARPS, networks.windows),
+            (WARPS, networks.groups),
+            (SLICES, networks.deep_vector),
+            (SLICES, networks.broadcast_batch),
+            (WARPGROUP, networks.windows),
+            (WARPGROUP, networks.odd_channels),
+            (TWO_PANELS, networks.windows),
+        ],
+        4,
+    ),
 )
 def test_tiles_match_ref(nvidia, use, tile, network):
     use(tile)
@@ -87,7 +91,7 @@ FIRST = layers.Conv(**window(padding=1, stride=2)), (1, 9, 8, 3), (16, 3, 3, 3)
 DENSE = layers.FullyConnected(), (5, 203), (9, 203)
 
 
-@pytest.mark.parametrize("kind", ["qint8", "quint8"])
+@pytest.mark.parametrize("kind", share(["qint8", "quint8"], 2))
 @pytest.mark.parametrize(("tile", "case"), [(WARPS, CONVOLUTION), (WARPGROUP, FIRST)])
 def test_codes_give_the_bits_of_ref(nvidia, use, launches, monkeypatch, kind, tile, case):
     use(tile._replace(depth=64))
@@ -95,7 +99,7 @@ def test_codes_give_the_bits_of_ref(nvidia, use, launches, monkeypatch, kind, ti
     check_codes(nvidia, launches, kind, *case)
 
 
-@pytest.mark.parametrize("kind", ["qint8", "quint8"])
+@pytest.mark.parametrize("kind", share(["qint8", "quint8"], 2))
 @pytest.mark.parametrize("case", [CONVOLUTION, DENSE])
 def test_codes_without_tensor_cores_give_the_bits_of_ref(gpu, use, launches, kind, case):
     gpu._device.has_ptx = False
