@@ -18,6 +18,7 @@ from graphir.backends.cl.pools import lower_mean, lower_pool, takes_mean, takes_
 from graphir.backends.cl.products import lower_product, takes_product
 from graphir.backends.cl.recurrent import lower_recurrence
 from graphir.backends.cl.rows import lower_rows, takes_rows
+from graphir.backends.cl.suppression import suppression_launch, takes_suppression
 from graphir.graph import Node, Value
 from graphir.kernel.describe import describe, why_not_described
 from graphir.kernel.fusion import as_fused
@@ -30,6 +31,7 @@ from graphir.layers import (
     Cast,
     Concat,
     Layer,
+    NonMaxSuppression,
     Normalize,
     Pad,
     Pool,
@@ -55,6 +57,8 @@ def why_not_lowered(node: Node[Layer], device: Device) -> str | None:
     layer, infos = node.layer, [x.info for x in node.inputs]
     if heavy.takes(layer, infos, device) or takes_rows(layer, infos) or has_recurrence(node):
         return None
+    if takes_suppression(layer, infos):
+        return None
     if isinstance(layer, CodeProduct):
         takes = takes_code_product(layer, node.inputs, device)
         return None if takes else "multiplies codes only on a GPU, by constant weights"
@@ -66,6 +70,9 @@ def lower(node: Node[Layer], storage: Storage, plan: Plan) -> None:
         lower_recurrence(describe_recurrence(node, storage), plan)
     elif isinstance(node.layer, BlockProduct):
         lower_block_product(node.layer, node, storage, plan)
+    elif isinstance(node.layer, NonMaxSuppression):
+        inputs, outputs = [*map(storage.read, node.inputs)], [*map(storage.write, node.outputs)]
+        plan.add(suppression_launch(node.layer, inputs, outputs, plan.device))
     elif isinstance(node.layer, Cast) and node.layer.dtype is node.inputs[0].info.dtype:
         plan.add(*storage.alias(node.output, storage.read(*node.inputs)))
     elif isinstance(node.layer, Reuse):

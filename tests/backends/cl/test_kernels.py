@@ -6,7 +6,7 @@ import pytest
 import graphir as gi
 from graphir import layers
 from graphir.backends.cl.executable import Executable
-from graphir.testing import assert_matches_ref, random_graph
+from graphir.testing import assert_close, assert_matches_ref, random_graph
 from graphir.testing.case import Bias, Case, Data, Indices, Weights
 from graphir.testing.layer_cases import window
 
@@ -103,3 +103,21 @@ def test_groups_shrink_to_what_each_kernel_admits(monkeypatch, launches):
     monkeypatch.setattr(Executable, "_largest_group", lambda *_: 100)
     check(layers.Reduce(function="sum", axes=(1,)), (3, 1000))
     assert [launch.local_size for launch in launches[:3]] == [(256,), (128,), (64,)]
+
+
+@pytest.mark.parametrize(
+    ("count", "fields"),
+    [
+        (700, {"max_detections": 300, "iou_threshold": 0.1, "score_threshold": 0.5}),
+        (90, {"max_detections": 20, "iou_threshold": 0.8, "sigma": 0.4}),
+        (0, {"max_detections": 2}),
+    ],
+)
+def test_suppression_with_ties_flipped_corners_and_unused_rows(count, fields):
+    rng, b = np.random.default_rng(0), gi.GraphBuilder()
+    feeds = {"boxes": rng.random((count, 4), "f4"), "scores": rng.random(count, "f4").round(1)}
+    inputs = (b.input(name, x.shape) for name, x in feeds.items())
+    for at, y in enumerate(b.layer(layers.NonMaxSuppression(**fields), *inputs)):
+        b.output(f"y{at}", y)
+    found, wanted = (gi.compile(b.build(), [each]).run(feeds) for each in ("cl", "ref"))
+    assert_close(found, wanted)
