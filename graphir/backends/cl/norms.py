@@ -69,8 +69,5 @@ def without_norms(to: Epilogue, norms: Mapping[Buffer, Norm]) -> Epilogue:
 
 
 def _has_same_rows(view: View, x: View) -> bool:
-    return view.is_dense and (view.size, view.shape[-1], view.dtype) == (
-        x.size,
-        x.shape[-1],
-        x.dtype,
-    )
+    is_alike = view.dtype is x.dtype and view.size == x.size
+    return is_alike and view.is_dense and view.shape[-1:] == x.shape[-1:]

@@ -77,6 +77,11 @@ class Plan:
             self.add(*parts)
         self._parts = self.launches[-1], parts
 
+    def forget(self) -> None:
+        """From here on, nothing that was made so far is worked out again. For reused buffers."""
+        self._maps.clear()
+        self.bottlenecks.clear()
+
     def needed(self, ports: Iterable[Buffer]) -> list[Launch]:
         """The launches that lead to these buffers."""
         wanted, kept = set(ports), []
@@ -135,13 +140,24 @@ class Plan:
         views, terms = list(nest.operands), []
         for at, view in enumerate(nest.operands):
             made, term = self.recipe(view), operand(at, view.dtype)
-            if made and at not in looked_up and made.formula in (_NARROWING, _WIDENING):
+            if (
+                made
+                and at not in looked_up
+                and made.formula in (_NARROWING, _WIDENING)
+                and self._still_holds(made, nest)
+            ):
                 (views[at],) = made.operands
                 term = made.formula(operand(at, views[at].dtype))
             terms.append(term)
         if tuple(views) == nest.operands:
             return nest
         return attrs.evolve(nest, formula=Formula.of(nest.formula(*terms)), operands=tuple(views))
+
+    def _still_holds(self, recipe: Nest, reader: Nest) -> bool:
+        """A layer's own nests may write over what an earlier one of them read."""
+        _, launch = self._maps[recipe.output.buffer]
+        written = [view for later in self._after(launch) for view in later.writes.values()]
+        return all(x.buffer is not recipe.operands[0].buffer for x in (reader.output, *written))
 
     def _after(self, launch: Launch) -> Iterable[Launch]:
         return itertools.takewhile(lambda later: later is not launch, reversed(self.launches))

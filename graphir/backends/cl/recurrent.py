@@ -42,10 +42,12 @@ def lower_recurrence(recurrence: Recurrence, plan: Plan) -> None:
     for step in range(_PERIOD, recurrence.steps):
         move = later_by(step - step % _PERIOD)
         plan.add(*(launch.map(move) for launch in first_steps[step % _PERIOD]))
+    plan.forget()
     plan.add(*recurrence.after)
 
 
 def _add(work: Nest | Product, move: Callable[[View], View], plan: Plan) -> None:
+    plan.forget()
     output, operands = move(work.output), tuple(map(move, work.operands))
     if isinstance(work, Nest):
         plan.add(attrs.evolve(work, output=output, operands=operands))

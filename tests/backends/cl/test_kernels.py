@@ -70,6 +70,19 @@ def test_a_sequence_longer_than_can_be_unrolled(batch, units):
     check(layers.Gru(), (70, batch, 4), (batch, units), *weights)
 
 
+def test_a_long_sequence_of_halves_goes_on_from_its_latest_state():
+    weights = Weights((6, 4)), Weights((6, 2)), Bias((6,))
+    check(layers.Gru(), (35, 1, 4), (1, 2), *weights, kind="float16")
+
+
+def test_a_quantized_norm_may_have_an_activation_after_it():
+    b, scale = gi.GraphBuilder(), gi.Quantization(0.05, 3)
+    x = b.input("x", (4, 9), "int8", quantization=scale)
+    b.output("y", b.relu(b.layer(layers.Normalize(axes=(1,)), x)))
+    codes = np.random.default_rng(0).integers(-128, 128, x.shape, np.int8)
+    assert_matches_ref("cl", b.build(), {"x": codes})
+
+
 def test_the_first_bad_index_is_named_and_the_model_goes_on():
     b = gi.GraphBuilder()
     x, i = b.input("x", (4, 4), "float32"), b.input("i", (2,), "int64")
