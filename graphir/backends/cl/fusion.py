@@ -4,13 +4,25 @@ from graphir.graph import Node, Value
 from graphir.kernel.fusion import Fused, anchor_of, epilogue_fusion
 from graphir.layers import Attention, Elementwise, Layer, Normalize, Pool, Reshape, Softmax
 from graphir.layers.products import CodeProduct, Product
-from graphir.rewrite import Rewriter, rule
+from graphir.rewrite import Replacement, Rewriter, rule
 from graphir.tensor import Shape
 
 
 def _takes_epilogue(layer: Layer) -> bool:
     kinds = Product | CodeProduct | Pool | Attention | Normalize | Softmax
     return isinstance(layer, kinds) or layer.kind == "reduce_mean"
+
+
+_EPILOGUES = epilogue_fusion(_takes_epilogue)
+
+
+@rule
+def fuse_epilogue(node: Node[Elementwise | Fused], edit: Rewriter) -> Replacement:
+    """Quantized norms and attention have no hand-written kernel to finish with a formula."""
+    makers = (x.node.layer for x in node.inputs if x.info.quantization)
+    if any(isinstance(layer, Normalize | Attention) for layer in makers):
+        return None
+    return _EPILOGUES.function(node, edit)
 
 
 @rule
@@ -51,4 +63,4 @@ def _reshaped(x: Value, shape: Shape) -> Value:
     return x if x.shape == shape else x.reshape(shape)
 
 
-RULES = (epilogue_fusion(_takes_epilogue), move_before_reshape)
+RULES = (fuse_epilogue, move_before_reshape)
