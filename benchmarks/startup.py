@@ -14,7 +14,7 @@ import sys
 import tempfile
 import time
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -78,7 +78,7 @@ def find_subjects(given: dict[str, Path]) -> dict[str, Subject]:
     return {name: Subject.of(path) for name, path in (paths | given).items()}
 
 
-def medians(trials: dict[str, Callable[[], tuple[float, int]]], rounds: int) -> dict[str, Array]:
+def medians(trials: Mapping[str, Callable[[], tuple[float, int]]], rounds: int) -> dict[str, Array]:
     """The trials take turns."""
     results = [{name: trial() for name, trial in trials.items()} for _ in range(rounds)]
     return {name: np.median([each[name] for each in results], axis=0) for name in trials}

@@ -149,7 +149,10 @@ def _prepared(
         with contextlib.suppress(ValuesNeeded, OpenSizeError):
             graph = model.specialise({name: x.shape for name, x in model.inputs.items()}, {})
             if _is_plain(graph):
-                return model.origin or model, compiler.program(graph, True, model.rest)
+                program = compiler.program(graph, True, model.rest)
+                del graph
+                model.rest()  # Again, for the weights that were folded.
+                return model.origin or model, program
     return model.origin or model, _specialiser(model, compiler)
 
 
