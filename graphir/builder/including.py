@@ -66,9 +66,10 @@ class IncludingMethods(BuilderBase):
         twins = {}
         for name, value in wanted.items():
             info = with_sizes(value.info, sizes)
-            if (x := fed.get(name)) is None:
-                x = self.input(name, info.shape, info.dtype, info.quantization)
-            elif info.rank and not x.info.rank and not isinstance(given[name], Value):
+            if name not in fed:
+                fed[name] = self.input(name, info.shape, info.dtype, info.quantization)
+            x = fed[name]
+            if info.rank and not x.info.rank and not isinstance(given[name], Value):
                 x = self._graph.add(BroadcastTo(shape=info.shape), x)
             if x.info.with_shape(info.shape) != info or not same_shape(x.shape, info.shape):
                 raise ShapeError(f"input {name!r} of the included graph is {info}, not {x.info}")

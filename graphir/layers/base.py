@@ -60,8 +60,9 @@ class Layer:
     def decompose(self, *inputs: Any, **_: Any) -> Value | Sequence[Value] | None:
         """The same result from simpler layers, added to the inputs' graph; None if there is none.
 
-        It is tried for a backend that declines the layer itself, on tensors that are not
-        quantized. A subclass names one Value for each input.
+        It is tried for a backend that declines the layer itself. A subclass names one Value for
+        each input. In a layer of your own, quantized inputs arrive as float32, and the results
+        are quantized as `infer` says.
         """
         return None
 

@@ -7,8 +7,9 @@ from typing import TypeAlias
 from graphir.backends import Backend, available_backends
 from graphir.errors import BackendError, UnsupportedError
 from graphir.graph import Graph, Node, Value
+from graphir.graph.decomposing import decomposition
 from graphir.graph.sizing import symbols_needed
-from graphir.layers import Attention, Boundary, Layer, Movement
+from graphir.layers import Attention, Boundary, Layer
 from graphir.passes.evaluation import run_on_ref
 from graphir.rewrite import Rewriter, apply_rules, rule, substitute, try_rules
 
@@ -79,14 +80,8 @@ def _why_not(node: Node[Layer], backend: Backend) -> str | None:
     return backend.why_not(node)
 
 
-def _decomposition(node: Node[Layer]) -> Value | Sequence[Value] | None:
-    infos = [value.info for value in (*node.inputs, *node.outputs)]
-    # Codes that share one scale can be moved about like any other numbers.
-    moves = isinstance(node.layer, Movement)
-    if any(x.quantization and not (moves and x.quantization.axis is None) for x in infos):
-        return None
-    parts: Value | Sequence[Value] | None = node.layer.decompose(*node.inputs)
-    return parts
+def _decomposition(node: Node[Layer]) -> Sequence[Value] | None:
+    return decomposition(node.layer, node.inputs, [y.info for y in node.outputs])
 
 
 @rule
@@ -111,7 +106,7 @@ def _hand_over(whole: Node[Layer], backend: Backend) -> None:
             with node.graph.scope(node.name, node.origins) as parts:
                 offer = _decomposition(node)
             assert offer is not None, "the backend was found to take this node in parts"
-            substitute(node, [offer] if isinstance(offer, Value) else offer, parts)
+            substitute(node, offer, parts)
             pending.extendleft(reversed(parts))
 
 

@@ -4,6 +4,7 @@ from graphir.backends import HOST_MEMORY, QueueDescriptor, TensorHandle, get_bac
 from graphir.backends.handles import HostHandle
 from graphir.errors import OpenSizeError, UnsupportedError
 from graphir.graph import Graph, Node, Value
+from graphir.graph.decomposing import decomposition
 from graphir.graph.order import ancestors_first
 from graphir.graph.sizing import symbols_needed
 from graphir.layers import Boundary, Constant, Input, Layer
@@ -27,10 +28,11 @@ def run_on_ref(node: Node[Layer], inputs: list[Array]) -> list[Array]:
 
 def _run_in_parts(node: Node[Layer], inputs: list[Array], reason: str) -> list[Array]:
     graph, pairs = Graph(), zip(inputs, node.inputs, strict=True)
-    parts = node.layer.decompose(*(graph.constant(data, x.info.quantization) for data, x in pairs))
+    constants = [graph.constant(data, x.info.quantization) for data, x in pairs]
+    parts = decomposition(node.layer, constants, [y.info for y in node.outputs])
     if parts is None:
         raise UnsupportedError(f"layer {node.name!r} cannot be computed: ref {reason}")
-    return list(map(Evaluator(), [parts] if isinstance(parts, Value) else parts))
+    return list(map(Evaluator(), parts))
 
 
 def follows_from_constants(value: Value) -> bool:

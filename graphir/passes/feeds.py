@@ -45,7 +45,7 @@ def fitting_sizes(graph: Graph, given: Mapping[str, Array]) -> dict[str, int]:
 
 
 def made_up_feed(
-    graph: Graph, given: Mapping[str, Array], sizes: Sizes, is_signed: bool
+    graph: Graph, given: Mapping[str, Array], sizes: Sizes, is_signed: bool, span: float = 1
 ) -> dict[str, Array]:
     rng, feed = np.random.default_rng(0), {}
     for name, value in graph.inputs.items():
@@ -55,7 +55,7 @@ def made_up_feed(
             if (data := given[name]).shape != info.shape:
                 raise InputError(f"input {name!r} has shape {data.shape}, but must be {info}")
         elif info.dtype.is_float:
-            data = rng.uniform(-1 if is_signed else 0, 1, info.shape)
+            data = rng.uniform(-span if is_signed else 0, span, info.shape)
         elif info.quantization or info.dtype in ("int8", "uint8"):
             limits = np.iinfo(info.dtype.numpy)
             data = rng.integers(limits.min, limits.max, info.shape)

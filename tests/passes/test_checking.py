@@ -68,11 +68,11 @@ def test_rounding_that_a_later_layer_magnifies_is_no_fault():
 
 def test_given_inputs_reach_what_made_up_ones_do_not():
     def function(x):
-        return add(layers.Clip(low=-6, high=6), x)
+        return add(layers.Clip(low=-600, high=600), x)
 
     assert check(function, rewrite_pass("mine", [drop_relu])).placement == {}
-    with pytest.raises(gi.GraphError, match=r"got 7\.0, expected 6\.0"):
-        check(function, rewrite_pass("mine", [drop_relu]), inputs={"x0": np.full(40, 7)})
+    with pytest.raises(gi.GraphError, match=r"got 700\.0, expected 600\.0"):
+        check(function, rewrite_pass("mine", [drop_relu]), inputs={"x0": np.full(40, 700)})
 
 
 def test_a_state_is_checked_too():
