@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from graphir import layers
 from graphir.graph import Node
 from graphir.kernel.casts import stored_number
+from graphir.kernel.custom import custom, has_kernel
 from graphir.kernel.descriptions import (
     indexing,
     movement,
@@ -81,7 +82,7 @@ def why_not_described(node: Node[Layer]) -> str | None:
         return None
     if type(layer) is layers.LocalResponseNorm and layer.size > _WIDEST_DECOMPOSED_WINDOW:
         return None
-    return f"has no kernel for {layer.kind}"
+    return None if has_kernel(layer) else f"has no kernel for {layer.kind}"
 
 
 def describe(node: Node[Layer], storage: Storage, exact: bool = True) -> list[Nest]:
@@ -101,6 +102,8 @@ def describe(node: Node[Layer], storage: Storage, exact: bool = True) -> list[Ne
     script = Script(node.name, exact)
     if isinstance(layer, Fused):
         _fused(script, layer, *ys, *xs)
+    elif isinstance(layer, layers.Custom):
+        custom(script, layer, ys, xs)
     elif isinstance(layer, ELEMENTWISE_LAYERS):
         _elementwise(script, node, *ys, *xs)
     else:

@@ -95,14 +95,14 @@ class Script:
             view, moves = self._sources[int(expr.number)]
             if not moves and view.buffer is not COUNTING:
                 return view
-        self.store(kept := View.new(self._shape(expr), expr.dtype), expr)
+        self.store(kept := View.new(self.shape_of(expr), expr.dtype), expr)
         return kept
 
     def reduce(
         self, function: ReduceFunction, axes: Sequence[int], expr: Expr, into: View | None = None
     ) -> View:
         """The result keeps its axes."""
-        shape = self._shape(expr)
+        shape = self.shape_of(expr)
         into = into or View.new([1 if a in axes else n for a, n in enumerate(shape)], expr.dtype)
         if into.size:
             nest = self._nest(into.broadcast(shape), expr)
@@ -146,7 +146,7 @@ class Script:
             zeros.item() if zeros.size == 1 else self.constant(zeros, steps_type(info.dtype)),
         )
 
-    def _shape(self, expr: Expr) -> Shape:
+    def shape_of(self, expr: Expr) -> Shape:
         return broadcast_shapes(
             *(self._sources[n][0].shape for n in _operands_of(Formula.of(expr)))
         )
