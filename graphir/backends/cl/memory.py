@@ -148,9 +148,8 @@ class DeviceMemory(TensorHandleFactory):
             return np.empty(like.size, like.dtype)
         buffer = cl.Buffer(self._queue.context, cl.mem_flags.ALLOC_HOST_PTR, like.nbytes)
         flags = cl.map_flags.READ | cl.map_flags.WRITE
-        array: Array
-        array, _ = _enqueue_map(self._queue, buffer, flags, 0, (like.size,), like.dtype)
-        return array
+        mapped, _ = _enqueue_map(self._queue, buffer, flags, 0, (like.size,), like.dtype)
+        return cast("Array", mapped)
 
     def import_array(self, array: Array, info: TensorInfo) -> DeviceHandle | None:
         fits = array.flags.c_contiguous and 0 < array.nbytes <= self.largest_buffer

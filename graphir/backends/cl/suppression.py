@@ -45,9 +45,9 @@ def suppression_launch(
     for box in code.loop(code.item, size, code.items):
         keep(box, *scores.run([box]))
     for row in code.loop(0, layer.max_detections):
-        highest = code.let(*team_totals(code, "max", DType.FLOAT32, [best], code.items))
+        highest = code.let(team_totals(code, "max", DType.FLOAT32, [best], code.items)[0])
         own = code.select(best.equals(highest), number, MOST_ELEMENTS)
-        winner = code.let(*team_totals(code, "min", DType.INT32, [own], code.items))
+        winner = code.let(team_totals(code, "min", DType.INT32, [own], code.items)[0])
         code.line(f"if ({highest.equals(_OUT)}) break;")
         with code.when(code.item.equals(0)):
             indices.store([row], [winner])
