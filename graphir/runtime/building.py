@@ -12,6 +12,7 @@ import attrs
 import numpy as np
 
 from graphir.backends import Backend, Options
+from graphir.backends.last_work import gathering_last_work
 from graphir.errors import (
     FallbackWarning,
     GraphError,
@@ -149,9 +150,10 @@ def _prepared(
         with contextlib.suppress(ValuesNeeded, OpenSizeError):
             graph = model.specialise({name: x.shape for name, x in model.inputs.items()}, {})
             if _is_plain(graph):
-                program = compiler.program(graph, True, model.rest)
-                del graph
-                model.rest()  # Again, for the weights that were folded.
+                with gathering_last_work(compiler.options):
+                    program = compiler.program(graph, True, model.rest)
+                    del graph
+                    model.rest()  # Again, for the weights that were folded.
                 return model.origin or model, program
     return model.origin or model, _specialiser(model, compiler)
 

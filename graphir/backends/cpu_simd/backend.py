@@ -1,6 +1,7 @@
 """The `cpu_simd` backend."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from graphir.backends.base import Backend, Options, Partition, Step
 from graphir.backends.cpu_simd.executable import Executable
@@ -16,6 +17,7 @@ from graphir.backends.cpu_simd.planning.partition import plan_partition
 from graphir.backends.cpu_simd.planning.rows import row_length
 from graphir.backends.cpu_simd.target import export_target, host_instruction_sets, host_target
 from graphir.backends.exporting import Exporter
+from graphir.backends.last_work import do_last
 from graphir.graph import Node
 from graphir.kernel.describe import why_not_described
 from graphir.kernel.fusion import epilogue_fusion, fuse_into_reduction
@@ -67,7 +69,8 @@ class CpuSimdBackend(Backend):
         inspector = Inspector(self._target) if options.inspect else None
         table = plan_partition(partition, self._target, options, inspector)
         threads = min(options.threads, MOST_THREADS)
-        executable = Executable(table, self._target, threads, paced=not options.inspect)
+        later = partial(do_last, options)
+        executable = Executable(table, self._target, threads, not options.inspect, later)
         step = Step(
             inputs=partition.inputs,
             outputs=partition.outputs,

@@ -2,6 +2,8 @@
 
 import copy
 import ctypes
+import operator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -26,20 +28,27 @@ _KERNEL = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int
 class Executable:
     """Code, weights and calls, which never change. `bind` adds the memory of one caller.
 
-    If it is `paced`, a short table runs on one thread whenever that proves quicker.
+    If it is `paced`, a short table runs on one thread whenever that proves quicker. `later` is
+    given the work of making its machine code.
     """
 
     is_storable = True
     """Its pickle serves any process of this machine."""
 
-    def __init__(self, table: CallTable, target: Target, threads: int, paced: bool = False) -> None:
+    def __init__(
+        self,
+        table: CallTable,
+        target: Target,
+        threads: int,
+        paced: bool = False,
+        later: Callable[[Callable[[], None]], None] = operator.call,
+    ) -> None:
         self._table, self._paced = table, paced
-        self._code = machine_codes(table.kernels, target, threads)
         self._positions = list(table.kernels.values())
         self._threads = min(threads, table.widest_task)
         self._driver = machine_code(Run(), target)
         self.scratch_bytes = table.arena_bytes + self._threads * table.local_bytes
-        self._settle_in()
+        later(partial(self._generate, target, threads))
 
     def __getstate__(self) -> dict[str, Any]:
         """Without addresses, and without the kernels' descriptions, which need the planner."""
@@ -52,6 +61,10 @@ class Executable:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._table.words = self._table.words.copy()
+        self._settle_in()
+
+    def _generate(self, target: Target, threads: int) -> None:
+        self._code = machine_codes(self._table.kernels, target, threads)
         self._settle_in()
 
     def _settle_in(self) -> None:
