@@ -1,4 +1,4 @@
-"""Writes docs/layers.md and docs/operators.md from the code.
+"""Writes docs/layers.md, docs/operators.md and docs/reference.md from the code.
 
 Run it from the repository's root: `python -m docs.generate_tables`.
 """
@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from docs.generate_reference import reference_blocks
 from graphir.backends import Backend, available_backends, get_backend
 from graphir.errors import BackendError
 from graphir.frontends import armnn, nnapi, onnx, tflite
@@ -23,8 +24,8 @@ DOCS = Path(__file__).parent
 GENERATED = "Written by `python -m docs.generate_tables`; do not edit."
 
 LAYERS_INTRODUCTION = """\
-A graph is made of the classes in `graphir.layers`. Their docstrings define each field, and
-[the builder](builder.md) has methods for them. Images are channels-last."""
+A graph is made of the classes in `graphir.layers`. [The reference](reference.md#layers) has their
+fields, and [the builder](builder.md) has methods for them. Images are channels-last."""
 
 SUPPORT_INTRODUCTION = """\
 Each backend was asked about the cases of [the test kit](backends.md#the-test-kit). `quint8`,
@@ -99,6 +100,7 @@ def operators_page() -> list[str]:
 def pages() -> dict[Path, str]:
     """What each page should hold."""
     blocks = {"layers.md": layers_page(), "operators.md": operators_page()}
+    blocks["reference.md"] = ["# Reference", GENERATED, *reference_blocks()]
     return {DOCS / name: "\n\n".join(parts) + "\n" for name, parts in blocks.items()}
 
 

@@ -40,5 +40,5 @@ class GraphBuilder(
     Images are channels-last. Wherever a method takes a tensor it also takes numbers or an array,
     which become a constant of the type that the other inputs have. Axes may be negative. Every
     method takes `name=`, and those that compute with real values also take the `quantization=`
-    of their output, and its `rounding=`.
+    of their output, and its `rounding=`. `docs/reference.md` lists them all.
     """

@@ -1,5 +1,7 @@
 """What the builder's families of methods share: the graph, its boundary and its constants."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypedDict

@@ -1,5 +1,7 @@
 """Builder methods for block-quantized weights."""
 
+from __future__ import annotations
+
 from graphir.builder.arguments import whole
 from graphir.builder.base import BuilderBase
 from graphir.errors import ShapeError

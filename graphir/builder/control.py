@@ -1,5 +1,7 @@
 """Builder methods for branches, loops, and sizes that come from the data."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import Any
 

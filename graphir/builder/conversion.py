@@ -1,5 +1,7 @@
 """Builder methods that change a tensor's type."""
 
+from __future__ import annotations
+
 import numpy.typing as npt
 
 from graphir.builder.arguments import flag, real, whole

@@ -1,5 +1,7 @@
 """Builder methods that turn a detector's raw predictions into a short list of boxes."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 from graphir.builder.arguments import items, real, whole

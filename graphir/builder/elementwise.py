@@ -1,5 +1,7 @@
 """Builder methods for activations, arithmetic and comparisons."""
 
+from __future__ import annotations
+
 import math
 from typing import Unpack
 

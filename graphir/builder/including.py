@@ -1,5 +1,7 @@
 """Whole graphs as parts of a new one."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping
 
 import attrs

@@ -1,5 +1,7 @@
 """Builder methods that pick or place elements by indices. Negative ones count from the end."""
 
+from __future__ import annotations
+
 from typing import Unpack
 
 from graphir.builder.arguments import axis_of, whole

@@ -1,5 +1,7 @@
 """Builder methods that reshape, cut, join and rearrange tensors."""
 
+from __future__ import annotations
+
 import itertools
 import math
 from collections.abc import Sequence

@@ -1,5 +1,7 @@
 """Builder methods for the normalizations."""
 
+from __future__ import annotations
+
 from typing import Unpack
 
 from graphir.builder.arguments import Sizes, axes_of, axis_of, real, whole

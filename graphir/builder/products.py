@@ -1,5 +1,7 @@
 """Builder methods for matrix products and attention."""
 
+from __future__ import annotations
+
 from typing import Unpack
 
 from graphir.builder.arguments import flag, real, whole

@@ -1,5 +1,7 @@
 """Builder methods for recurrent layers. `docs/recurrent.md` is the guide."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict, Unpack

@@ -1,5 +1,7 @@
 """Builder methods that combine the elements along some axes."""
 
+from __future__ import annotations
+
 from typing import Unpack
 
 import numpy.typing as npt

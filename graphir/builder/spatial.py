@@ -1,5 +1,7 @@
 """Builder methods for channels-last images: convolution, pooling and resizing."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Literal, TypeAlias, Unpack
 
