@@ -38,6 +38,9 @@ def batch(
     exact: options.Exact = False,
 ) -> None:
     """Run a model on every file in a folder. Run it again to resume."""
+    settings = options.for_compile(backends, threads, precision, exact)
+    if settings.pop("passes", None) is not None:
+        remark("warning", "a batch job runs the default passes, not those that were imported")
     with _display() as show:
         report = tools.batch(
             path,
@@ -47,7 +50,7 @@ def batch(
             scheduler=scheduler,
             progress=show,
             **attrs.asdict(options.parse_preprocessing(mean, scale, bgr)),
-            **options.for_compile(backends, threads, precision, exact),
+            **settings,
         )
     say(str(report))
     if report.failures:

@@ -10,6 +10,7 @@ import typer
 
 import graphir as gi
 from graphir.backends import available_backends, get_backend
+from graphir.cli.plugins import with_imports
 from graphir.cli.terminal import remark, say
 from graphir.errors import BackendError, GraphirError
 from graphir.files import sparing_inputs
@@ -36,7 +37,8 @@ def application(names: Iterable[str] = _COMMANDS) -> typer.Typer:
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
     app.callback()(_root)
     for name in names:
-        app.command(name)(pkgutil.resolve_name(f"graphir.cli.{_COMMANDS[name]}"))
+        command = pkgutil.resolve_name(f"graphir.cli.{_COMMANDS[name]}")
+        app.command(name)(command if name in ("backends", "cache") else with_imports(command))
     return app
 
 

@@ -8,6 +8,7 @@ import typer
 from graphir import tools
 from graphir.cli import options
 from graphir.cli.feeding import model_and_inputs
+from graphir.cli.plugins import imported_passes
 from graphir.cli.terminal import say
 
 
@@ -30,7 +31,9 @@ def export(
 ) -> None:
     """Write a model as an object file and a C header, which need no Python and no heap."""
     with model_and_inputs(path, inputs, shape) as (model, feeds):
-        written = tools.export(model, output, feeds, name=name, target=target, exact=exact)
+        written = tools.export(
+            model, output, feeds, name=name, target=target, exact=exact, **imported_passes()
+        )
     say(f"wrote {written.object_file} and {written.header} for {written.target}")
     say(f"{written.name}_run takes an arena of {written.arena_bytes:,} bytes, and")
     for role, tensors in (("input", written.inputs), ("output", written.outputs)):

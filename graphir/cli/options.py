@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from graphir.cli.plugins import imported_passes
 from graphir.files import note_input
 from graphir.tensor import Shape
 from graphir.tools.images import Preprocessing
@@ -76,7 +77,8 @@ def for_compile(
     backends: str | None, threads: int | None, precision: str, exact: bool
 ) -> dict[str, Any]:
     names = None if backends is None else [name.strip() for name in backends.split(",")]
-    return {"backends": names, "threads": threads, "precision": precision, "exact": exact}
+    chosen = {"backends": names, "threads": threads, "precision": precision, "exact": exact}
+    return chosen | imported_passes()
 
 
 def parse_shapes(texts: list[str] | None) -> dict[str, Shape]:

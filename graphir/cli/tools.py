@@ -104,7 +104,9 @@ def diff(
             model,
             other,
             feeds if inputs or shape else None,
-            against=options.for_compile(against, threads, "float32", exact) if against else None,
+            against=options.for_compile(against, threads, "float32", exact) | {"passes": None}
+            if against
+            else None,
             tolerance=tolerance,
             **options.for_compile(backends, threads, precision, exact),
         )

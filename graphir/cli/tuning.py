@@ -9,6 +9,7 @@ import graphir as gi
 from graphir.backends import get_backend
 from graphir.cli import options
 from graphir.cli.feeding import suggesting_shape
+from graphir.cli.plugins import imported_passes
 from graphir.cli.terminal import say
 from graphir.tools.samples import by_input, made_up, with_shapes_alike
 
@@ -29,7 +30,9 @@ def tune(
     """Find the fastest tiles for a model on the OpenCL device, and save them."""
     shapes = options.parse_shapes(shape)
     backend = get_backend("cl", tuning=output, tuning_level=level)
-    model = gi.compile(path, backends=[backend, "ref"], precision=precision, exact=exact)
+    model = gi.compile(
+        path, backends=[backend, "ref"], precision=precision, exact=exact, **imported_passes()
+    )
     # A model with open sizes is compiled, and so tuned, by its first call.
     with suggesting_shape(model.inputs):
         model.run(made_up(with_shapes_alike(model.inputs, by_input(shapes, model))))

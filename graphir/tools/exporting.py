@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,10 @@ from graphir.errors import InputError, UnsupportedError
 from graphir.files import note_input, replacing, sparing_inputs
 from graphir.graph import Graph, Value
 from graphir.layers import Boundary, If, Output, Reshape, Seed, While
-from graphir.passes import default_passes
+from graphir.passes import Pass
 from graphir.runtime.building import inspecting_compiler
 from graphir.runtime.observer import Observer
+from graphir.runtime.settings import checked_passes
 from graphir.runtime.staging import is_driven
 from graphir.tensor import DType, TensorInfo
 from graphir.tools.subject import Inputs, ModelSource, Subject
@@ -54,6 +56,7 @@ def export(
     name: str | None = None,
     target: str | None = None,
     exact: bool = False,
+    passes: Sequence[Pass] | None = None,
 ) -> Export:
     """Compiles a model for one thread, into the object file `path` and a header beside it.
 
@@ -61,7 +64,7 @@ def export(
         inputs: For a dynamic model: arrays of the shapes, and any deciding values, to fix.
         name: The prefix of the C names. By default, the file's name.
         target: An instruction set, of x86-64 or of aarch64. By default, this CPU's best.
-        exact: As for `compile`.
+        exact, passes: As for `compile`.
     """
     file = Path(path)
     if file.suffix == ".h" or not file.name:
@@ -77,7 +80,7 @@ def export(
     backend = get_backend("cpu_simd")
     assert isinstance(backend, CanExport)
     exporter = backend._exporter(target)
-    passes = [*default_passes(), _compute_every_output]
+    passes = [*checked_passes(passes), _compute_every_output]
     options: dict[str, Any] = {"threads": 1, "passes": passes, "exact": exact}
     inspecting_compiler(Observer(), subject.is_dynamic, [exporter], **options).program(graph)
     code = exporter.object_code(graph, name)
