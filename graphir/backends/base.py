@@ -144,6 +144,9 @@ class Backend(ABC):
         return ()
 
     def _bind(self, node: Node[Layer], handles: Handles) -> Workload:
+        # Code for static shapes seldom thinks of a call in which an open size is 0.
+        if all(y.info.size == 0 for y in node.outputs) and not self.takes_symbols:
+            return lambda: None
         queue = QueueDescriptor(handles.inputs, handles.outputs, None, node, sizes=handles.sizes)
         return self.create_workload(queue)
 

@@ -7,10 +7,10 @@ from graphir.errors import UnavailableError
 from tests.testing.installing import run_kit
 
 # Compiling is what takes time, so the layer cases run in each backend's own folder: on
-# cpu_simd between forbidden pages, and on cl many to a program.
+# cpu_simd between forbidden pages, and on cl many to a program. So do the graphs with open sizes.
 RUNS = {
     "ref": ["--quick"],
-    "cpu_simd": ["--quick", "--graphs=4", "-k", "not test_case"],
+    "cpu_simd": ["--quick", "--graphs=4", "-k", "not test_case and not (open_sizes and not 0-)"],
     "cl": ["--quick", "--graphs=1", "-k", "not test_layers and not (trace and not Conv)"],
 }
 

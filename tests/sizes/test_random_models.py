@@ -21,6 +21,7 @@ from graphir.backends.cpu_simd.target import host_target
 from graphir.kernel.winograd import TILE_SIZES
 from graphir.testing import TOLERANCES, assert_close, random_open_graph
 from graphir.testing.case import encode
+from graphir.testing.comparing import computing_nodes
 from graphir.testing.guards import guarded
 from graphir.testing.open_graphs import random_model, random_windows
 from graphir.testing.quantizing import quantized
@@ -107,16 +108,23 @@ def test_chains_of_windows_on_cpu_simd(judge, monkeypatch, seed):
 
 
 @pytest.mark.parametrize("seed", range(100, 100 + 4 * TIMES))
-def test_quantized_chains_of_windows_have_the_bits_of_ref(seed):
+def test_quantized_chains_of_windows_match_ref(seed):
+    """To the bit with `exact`, and else within a step for each layer."""
     model, calls = random_windows(seed)
     graph = gi.load(model)
     for each in gi.passes.default_passes():
         each(graph)
-    graph, codes = quantized(graph, calls[0], ("qint8", "quint8")[seed % 2])
+    roomiest = max(calls, key=lambda inputs: min(inputs["x"].shape[2:]))
+    try:
+        graph, codes = quantized(graph, roomiest, ("qint8", "quint8")[seed % 2])
+    except gi.GraphError as error:
+        assert "does not fit" in str(error)
+        pytest.skip("its windows fit none of its calls")
     info, reference = graph.inputs["x"].info, gi.compile(graph, ["ref"])
+    exact = seed % 3 > 0
 
     with fences():
-        compiled = gi.compile(graph, exact=True, **on_cpu(seed // 2))
+        compiled = gi.compile(graph, exact=exact, **on_cpu(seed + seed // 4))
         for inputs in calls:
             fed = codes | {"x": encode(inputs["x"], info.quantization, info.dtype)}
             try:
@@ -125,7 +133,9 @@ def test_quantized_chains_of_windows_have_the_bits_of_ref(seed):
                 with pytest.raises(gi.InputError):
                     compiled.run(fed)
             else:
-                assert_close(compiled.run(fed), expected)
+                assert_close(
+                    compiled.run(fed), expected, steps=0 if exact else len(computing_nodes(graph))
+                )
 
 
 def test_a_new_size_builds_no_opencl_program(monkeypatch):
@@ -144,7 +154,7 @@ def test_the_graphs_have_all_that_they_promise():
     graphs, calls = zip(*map(random_open_graph, range(24)), strict=True)
     shapes = [inputs["x"].shape for inputs in itertools.chain(*calls)]
 
-    kinds = {node.layer.kind for graph in graphs for node in graph}
+    kinds = {type(node.layer).__name__ for graph in graphs for node in graph}
     assert kinds >= {"If", "While", "ReadSizes", "Conv", "TransposeConv", "Pool", "Softmax"}
     assert {0, 1} <= {shape[0] for shape in shapes} & {shape[-1] for shape in shapes}
     np.testing.assert_equal(random_open_graph(5)[1], calls[5])
