@@ -44,6 +44,12 @@ def test_the_examples_run(run_examples, name):
     assert run_examples(name).model.placement
 
 
+def test_the_kernel_on_its_page_scales_each_row_to_a_peak_of_one(run_examples):
+    y = run_examples("cpu-kernels").result.copy_out()
+
+    assert np.abs(y).max(axis=1).tolist() == [1] * len(y)
+
+
 def test_the_checking_example_prints_what_the_page_shows(run_examples, capsys):
     run_examples("passes")
 
