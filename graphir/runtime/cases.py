@@ -70,7 +70,8 @@ _asked: ContextVar[list[tuple[Question, Sizes]] | None] = ContextVar("questions"
 @contextmanager
 def questions_asked() -> Iterator[list[tuple[Question, Sizes]]]:
     """Gives a list of those that calls meet inside it, each with the sizes that it fixed."""
-    token = _asked.set(asked := [])
+    asked: list[tuple[Question, Sizes]] = []
+    token = _asked.set(asked)
     try:
         yield asked
     finally:
