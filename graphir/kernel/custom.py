@@ -93,7 +93,8 @@ class Kernel:
         with self._loops([count]) as (index,):
             terms = _before_the_scan(element(self._script, term(index)), "a term")._expr
             terms = terms.cast(DType.INT32) if terms.dtype is DType.BOOL else terms
-            if len(self._script.shape_of(terms)) < self._depth:
+            shape = self._script.shape_of(terms)
+            if len(shape) < self._depth or shape[0] != count:
                 # Terms that are all the same must still be counted.
                 terms = select(index._expr >= 0, terms, terms)
         totals = self._script.reduce(function, [0], terms)

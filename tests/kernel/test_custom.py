@@ -72,6 +72,15 @@ def reversed_twice_squared(k, x):
     return k.tensor(x.shape, lambda i, j: squares[i, last - j] + x[-1, 0] + i * j)
 
 
+def equal_terms(k, x):
+    def peak(_):
+        return k.reduce("max", x.shape[1], lambda c: x[0, c])
+
+    return k.tensor(
+        x.shape, lambda *i: k.reduce("sum", 5, lambda _: x[i]) + k.reduce("sum", 3, peak)
+    )
+
+
 LAYERS = {
     "arithmetic": each(lambda x: np.where(x > 0, np.log1p(abs(x)), np.sin(x) % 0.3) + (x < 1) / 2),
     "bits": each(lambda x: (((x * 99).astype("int32") >> 1) ^ 5) // 3),
@@ -88,10 +97,7 @@ LAYERS = {
         define=lambda x: x**2 + x[-1, 0] + np.indices(x.shape).prod(axis=0),
         write=reversed_twice_squared,
     ),
-    "equal terms": Written(
-        define=lambda x: 5 * x,
-        write=lambda k, x: k.tensor(x.shape, lambda *i: k.reduce("sum", 5, lambda r: x[i])),
-    ),
+    "equal terms": Written(define=lambda x: 5 * x + 3 * x[0].max(), write=equal_terms),
 }
 
 
