@@ -11,6 +11,7 @@ from tests.api import surface
 ROOT = Path(__file__).resolve().parents[2]
 PAGE = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
 FOR_USERS = [ROOT / "README.md", *sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.py")])]
+FOR_USERS.remove(ROOT / "docs/cpu-kernels.md")  # It is about the inside of a backend.
 
 
 def section(heading):
