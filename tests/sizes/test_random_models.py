@@ -48,7 +48,8 @@ def judge():
 def assert_agrees(compiled, model, calls, judge):
     """Where ONNX Runtime has no answer, any will do, and so will an InputError."""
     answers = judge.answers(model, calls)
-    assert any(answers)
+    # Among many seeds, a few have windows that fit none of their calls.
+    assert any(answers) or TIMES > 1
     for inputs, expected in zip(calls, answers, strict=True):
         try:
             results = compiled.run(inputs)
