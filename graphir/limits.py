@@ -33,13 +33,13 @@ _MOST_GROWTH_BY_PADDING = 64
 def check_tensor(info: TensorInfo) -> None:
     if info.rank > MOST_AXES:
         raise UnsupportedError(f"a tensor has {info.rank} axes; the limit is {MOST_AXES}")
-    if not info.is_static:
-        return  # Each call checks it.
+    # Each call checks the open sizes.
+    known = tuple(size for size in info.shape if size is not None and not is_open(size))
     advice = "check the file and the input shapes"
-    if _elements(info.shape) * info.dtype.itemsize > LARGEST_TENSOR_BYTES:
+    if _elements(known) * info.dtype.itemsize > LARGEST_TENSOR_BYTES:
         limit = f"{LARGEST_TENSOR_BYTES >> 30} GiB"
         raise UnsupportedError(f"tensor {info} is over the limit of {limit}; {advice}")
-    if max(info.shape, default=0) > LONGEST_AXIS:
+    if max(known, default=0) > LONGEST_AXIS:
         raise UnsupportedError(f"{info} has an axis over the limit of {LONGEST_AXIS:,}; {advice}")
 
 

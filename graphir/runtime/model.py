@@ -12,7 +12,7 @@ from graphir.errors import FileError, GraphError, GraphirError, InputError, out_
 from graphir.runtime.arguments import as_input
 from graphir.runtime.buffers import Buffer, bind, is_foreign, kept_apart
 from graphir.runtime.program import NO_SIZES, Program, Runnable, Slot
-from graphir.runtime.shortcuts import OneToOne, Shortcut, one_to_one
+from graphir.runtime.shortcuts import OneToOne, OpenShortcut, Shortcut, one_to_one
 from graphir.runtime.specialiser import Specialiser
 from graphir.runtime.state import State
 from graphir.runtime.streams.carrying import checked_pairs
@@ -63,7 +63,7 @@ class Model:
         self._for_some_outputs: Program | Specialiser | None = None
         self._courses: dict[tuple[tuple[str, str | None], ...], Course] = {}
         self._latest: Runnable | None = None
-        self._shortcut: Shortcut | None = None
+        self._shortcut: Shortcut | OpenShortcut | None = None
         self._one_to_one: OneToOne | None = None
         if isinstance(source, Program):
             self.inputs = _infos(source.input_names, source.inputs)
@@ -187,7 +187,8 @@ class Model:
             with contextlib.suppress(
                 ValuesNeeded, *[GraphirError] * bool(template.optional_inputs)
             ):
-                self._note(specialiser.prepare())
+                if program := specialiser.prepare():
+                    self._use(program, None)
             return
         is_static = all(info.is_static for info in self.inputs.values())
         with contextlib.suppress(ValuesNeeded, *([] if is_static else [GraphError])):
@@ -268,7 +269,7 @@ class Model:
             bound = self._checked_targets(program, sizes, {} if out is None else out)
             inputs = kept_apart(inputs, bound)
             targets = {program.output_names.index(name): y for name, y in bound.items()}
-        results = self._runner(program)(inputs, targets, sizes)
+        results = self.state.runner(program)(inputs, targets, sizes)
         return dict(zip(program.output_names, results, strict=True))
 
     def _checked_inputs(self, given: Mapping[str, Any]) -> dict[str, Array | Buffer]:
@@ -297,9 +298,6 @@ class Model:
             raise InputError(f"there is no output {unknown[0]!r}; the model gives {list(infos)}")
         return {n: bind(f"out[{n!r}]", y, infos[n], self._factories) for n, y in out.items()}
 
-    def _runner(self, program: Runnable) -> Callable[..., list[Any]]:
-        return partial(self.state.run, program) if program.initial_state else program.run
-
     def _note(self, program: Runnable | None) -> None:
         if self._latest is None and program is not None:
             self.state.adopt(program)
@@ -308,25 +306,29 @@ class Model:
     def _use(
         self,
         program: Runnable,
-        shapes: Sequence[Shape],
+        shapes: Sequence[Shape] | None,
         sizes: Sizes = NO_SIZES,
         arrays: Mapping[str, Array] | None = None,
     ) -> None:
         """Makes the next call quick, if it is like this one."""
         is_static = type(program) is Program
-        if is_static and program is self._latest:
+        if is_static and program is self._latest and self._shortcut:
             return
         self._note(program)
-        deciding = self._source.deciding if isinstance(self._source, Specialiser) else ()
-        names = program.input_names
-        if names == list(self.inputs) == self._order[: len(names)]:
+        source = self._source if isinstance(self._source, Specialiser) else None
+        deciding, names = source.deciding if source else (), program.input_names
+        if names != list(self.inputs) or names != self._order[: len(names)]:
+            pass
+        elif source and not is_static and (find := source.quick_finder()):
+            self._shortcut, self._one_to_one = OpenShortcut(source, find, program, self.state), None
+        elif shapes is not None:
             dtypes = (info.dtype.numpy for info in self.inputs.values())
             expected = list(zip(range(len(names)), shapes, dtypes, strict=True))
             given = arrays or {}
             decided = [
                 (n, given[x].tobytes()) for n, x in enumerate(names) if x in deciding and x in given
             ]
-            run = self._runner(program)
+            run = self.state.runner(program)
             self._shortcut = Shortcut(
                 expected,
                 run if is_static else partial(run, sizes=sizes),

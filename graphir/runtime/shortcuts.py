@@ -9,7 +9,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from graphir.runtime.frame import is_copied_on_host
-from graphir.runtime.program import Program
+from graphir.runtime.program import Program, Runnable
+from graphir.runtime.specialiser import Finder, Specialiser
+from graphir.runtime.state import State
+from graphir.sizes import Sizes
 from graphir.tensor import Array, Shape
 
 OneToOne: TypeAlias = tuple[str, Callable[[Any], Array | None], str]
@@ -38,6 +41,31 @@ class Shortcut(NamedTuple):
             if arrays[index].tobytes() != contents:
                 return None
         return run(arrays)
+
+
+class OpenShortcut:
+    """To the programs of a model with open sizes, whichever sizes the arrays have."""
+
+    def __init__(self, source: Specialiser, find: Finder, program: Runnable, state: State) -> None:
+        self._source, self._find, self._state = source, find, state
+        self._kinds = [(np.ndarray, info.dtype.numpy) for info in source.template.inputs.values()]
+        self.output_names = program.output_names
+        self._last: tuple[object, Callable[..., list[Array]], Sizes] = None, program.run, {}
+
+    def take(self, arrays: Sequence[Any]) -> list[Array] | None:
+        """The outputs, or None if the arrays need a closer look."""
+        if [(type(x), getattr(x, "dtype", None)) for x in arrays] != self._kinds:
+            return None
+        shapes, source = [x.shape for x in arrays], self._source
+        pairs = zip(source.template.inputs, arrays, strict=True) if source.deciding else ()
+        call = shapes, [x.tobytes() for name, x in pairs if name in source.deciding]
+        before, run, sizes = self._last
+        if call != before:
+            if (found := self._find(shapes, arrays)) is None:
+                return None
+            run, sizes = self._state.runner(found[0]), found[1]
+            self._last = call, run, sizes
+        return run(arrays, None, sizes)
 
 
 def one_to_one(program: Program) -> OneToOne | None:

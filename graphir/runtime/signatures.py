@@ -1,7 +1,8 @@
 """Gives the open sizes of a model's inputs their symbols, and finds their values in a call."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from typing import Self
 
 from graphir.errors import SizeError
@@ -70,6 +71,25 @@ class Signature:
             f"input {name!r} has shape {shapes[name]}, but its size {symbol!r} (axis {axis}) is "
             f"{sizes[symbol]} in input {first!r}{self._template.where_inputs_meet(first, name)}"
         )
+
+    def quick_reader(self) -> Callable[[Sequence[Shape]], dict[str, int] | None] | None:
+        """Like `sizes_of`, for shapes in order, but with None for any that do not plainly fit."""
+        if self._derived:
+            return None
+        shapes = self._shapes[False].values()
+        ranks, flat = list(map(len, shapes)), [size for shape in shapes for size in shape]
+        firsts = {symbol.name: flat.index(size) for size in flat if (symbol := as_symbol(size))}
+        # Where each axis finds the number that it must have: in the call, or among those known.
+        sources = [flat.index(n) if is_open(n) else len(flat) + at for at, n in enumerate(flat)]
+        names, positions = list(firsts), list(firsts.values())
+
+        def read(shapes: Sequence[Shape]) -> dict[str, int] | None:
+            given = [*chain.from_iterable(shapes)]
+            if [*map(len, shapes)] != ranks or [*map((given + flat).__getitem__, sources)] != given:
+                return None
+            return dict(zip(names, map(given.__getitem__, positions), strict=True))
+
+        return read
 
     def describe(self, shapes: Mapping[str, Shape]) -> str:
         """Says which shapes a graph was being built for, with the names of their sizes."""

@@ -7,8 +7,8 @@ size, or a call breaks a condition, just those sizes are fixed, and the rest sta
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Protocol
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Protocol, TypeAlias
 
 import attrs
 
@@ -47,6 +47,9 @@ _IDLE_BYTES = 8 << 20
 _MOST_SETTLED_BRANCHES = 3
 # Code that was never told of open sizes may fail on one in any way.
 _FAILURES = Exception
+
+
+Finder: TypeAlias = Callable[[list[Shape], Sequence[Array]], tuple[Runnable, Sizes] | None]
 
 
 class Compiler(Protocol):
@@ -114,6 +117,26 @@ class Specialiser:
         except GraphirError:
             with error_context(signature.describe(shapes)):
                 raise
+
+    def quick_finder(self) -> Finder | None:
+        """`program` in fewer steps, for the required inputs in order. It gives None wherever
+        `program` might do otherwise, or has an error to tell."""
+        inputs = self.template.inputs
+        case = Case(tuple((name, info.rank) for name, info in inputs.items()))
+        if (read := self.signature(case.ranks).quick_reader()) is None:
+            return None
+        usual = list((self._usual or {}).values())
+
+        def find(shapes: list[Shape], arrays: Sequence[Array]) -> tuple[Runnable, Sizes] | None:
+            if shapes == usual or (sizes := read(shapes)) is None:
+                return None
+            try:
+                named = dict(zip(inputs, arrays, strict=True))
+                return self.find(case, sizes, named), sizes
+            except GraphirError:
+                return None
+
+        return find
 
     def prepare(self) -> Runnable | None:
         """Compiles the program that leaves all sizes open, if there is one."""

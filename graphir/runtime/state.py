@@ -1,6 +1,7 @@
 """What a model remembers from one call to the next."""
 
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from functools import partial
 from typing import Any
 
 from graphir.errors import InputError
@@ -49,6 +50,10 @@ class State(MutableMapping[str, Array]):
                 arrays[name] = results[index]
             self._arrays = arrays
         return results[:count]
+
+    def runner(self, program: Runnable) -> Callable[..., list[Any]]:
+        """What runs the program on its named inputs alone."""
+        return partial(self.run, program) if program.initial_state else program.run
 
     def saved(self) -> dict[str, Array]:
         """The arrays between two calls, for `restore`."""
