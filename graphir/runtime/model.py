@@ -144,7 +144,10 @@ class Model:
     def placement(self) -> dict[str, str]:
         """The backend of each layer that runs. For a dynamic model: at the latest shapes."""
         streamed = (course.latest for course in list(self._courses.values()))
-        return dict((self._latest or next(filter(None, streamed), None) or self._trial()).placement)
+        # Calls that take an open model's shortcut tell only the specialiser of their program.
+        shortcut = self._shortcut
+        latest = shortcut.source.latest if isinstance(shortcut, OpenShortcut) else self._latest
+        return dict((latest or next(filter(None, streamed), None) or self._trial()).placement)
 
     def reset_state(self) -> None:
         """Puts every state back to its initial value."""

@@ -47,7 +47,7 @@ class OpenShortcut:
     """To the programs of a model with open sizes, whichever sizes the arrays have."""
 
     def __init__(self, source: Specialiser, find: Finder, program: Runnable, state: State) -> None:
-        self._source, self._find, self._state = source, find, state
+        self.source, self._find, self._state = source, find, state
         self._kinds = [(np.ndarray, info.dtype.numpy) for info in source.template.inputs.values()]
         self.output_names = program.output_names
         self._last: tuple[object, Callable[..., list[Array]], Sizes] = None, program.run, {}
@@ -56,7 +56,7 @@ class OpenShortcut:
         """The outputs, or None if the arrays need a closer look."""
         if [(type(x), getattr(x, "dtype", None)) for x in arrays] != self._kinds:
             return None
-        shapes, source = [x.shape for x in arrays], self._source
+        shapes, source = [x.shape for x in arrays], self.source
         pairs = zip(source.template.inputs, arrays, strict=True) if source.deciding else ()
         call = shapes, [x.tobytes() for name, x in pairs if name in source.deciding]
         before, run, sizes = self._last
