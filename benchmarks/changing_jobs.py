@@ -158,7 +158,7 @@ def _piper_speech(rng: np.random.Generator) -> Round:
 
 
 def _kokoro_speech(rng: np.random.Generator) -> Round:
-    feeds = {
+    feeds: dict[str, Array] = {
         "input_ids": rng.integers(16, 150, (1, rng.integers(10, 30))),
         "style": rng.standard_normal((1, 256), np.float32) / 10,
         "speed": np.ones(1, np.float32),

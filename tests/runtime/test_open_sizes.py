@@ -15,7 +15,7 @@ import pytest
 
 import graphir as gi
 from graphir.backends.cpu_simd import executable
-from graphir.runtime import compiler
+from graphir.runtime import building
 from tests.frontends.onnx.files import assert_agree, noise, parse, runtime_session, save
 
 MIXER = """(float[batch, length, 8] x, float[batch, length] mask) =>
@@ -39,13 +39,13 @@ def mixed(batch, length):
 @pytest.fixture
 def compiled(monkeypatch):
     """The layers of each graph that has been compiled."""
-    graphs, original = [], compiler._Compiler.program
+    graphs, original = [], building._Compiler.program
 
     def program(self, graph, *others, **named):
         graphs.append({node.layer.kind for node in graph})
         return original(self, graph, *others, **named)
 
-    monkeypatch.setattr(compiler._Compiler, "program", program)
+    monkeypatch.setattr(building._Compiler, "program", program)
     return graphs
 
 
