@@ -1,9 +1,11 @@
 """The compiled model that users call."""
 
+from __future__ import annotations
+
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
@@ -15,12 +17,13 @@ from graphir.runtime.program import NO_SIZES, Program, Runnable, Slot
 from graphir.runtime.shortcuts import OneToOne, OpenShortcut, Shortcut, one_to_one
 from graphir.runtime.specialiser import Specialiser
 from graphir.runtime.state import State
-from graphir.runtime.streams.carrying import checked_pairs
-from graphir.runtime.streams.course import Course
-from graphir.runtime.streams.stream import Stream
 from graphir.sizes import Sizes
 from graphir.template import ValuesNeeded
 from graphir.tensor import Array, Shape, TensorInfo
+
+if TYPE_CHECKING:
+    from graphir.runtime.streams.course import Course
+    from graphir.runtime.streams.stream import Stream
 
 # Stands in for open sizes when a model is asked for its placement before its first run.
 _TRIAL_SIZE = 64
@@ -48,7 +51,7 @@ class Model:
         self,
         source: Program | Specialiser,
         factories: Sequence[TensorHandleFactory],
-        recompile: Callable[[], "Model"],
+        recompile: Callable[[], Model],
         metadata: Mapping[str, str] | None = None,
         signatures: tuple[str, ...] = (),
         reopen: Callable[[], Specialiser] | None = None,
@@ -133,6 +136,10 @@ class Model:
         `carry` names the output that some inputs each get at the next step, or None for one that
         stays as it was fed. By default `past_key_values.X` gets `present.X`, if there is one.
         """
+        from graphir.runtime.streams.carrying import checked_pairs
+        from graphir.runtime.streams.course import Course
+        from graphir.runtime.streams.stream import Stream
+
         pairs = tuple(checked_pairs(carry, self.inputs, self.outputs).items())
         if pairs not in self._courses:
             ports = self.inputs, list(self.outputs), self.size_names

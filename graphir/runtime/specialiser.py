@@ -7,8 +7,8 @@ size, or a call breaks a condition, just those sizes are fixed, and the rest sta
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Protocol, TypeAlias
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import attrs
 
@@ -23,28 +23,27 @@ from graphir.errors import (
     error_context,
     warn_caller,
 )
-from graphir.graph import Graph
-from graphir.graph.bodies import with_branch_taken
-from graphir.graph.sizing import conditions_of, free_symbols, symbols_made
-from graphir.layers import Constant, If, ReadSizes, SizeTensor
 from graphir.limits import LARGEST_DECIDING_INPUT
-from graphir.runtime.cases import Case, Checks, Question, within_limits
+from graphir.runtime.cache.pickling import Deferred
+from graphir.runtime.cache.stand_ins import LazyTemplate, description_of
+from graphir.runtime.cases import Case, Checks, Question
 from graphir.runtime.collector import collector_paused
 from graphir.runtime.forking import fork_safe_lock
 from graphir.runtime.program import Program, Runnable
-from graphir.runtime.routine import read_sizes
+from graphir.runtime.routine import Routine, read_sizes
 from graphir.runtime.signatures import Signature
-from graphir.runtime.staging import names_of
-from graphir.sizes import Condition, Evaluation, Sizes, substituted, symbols_of
+from graphir.sizes import Condition, Evaluation, Sizes, substituted
 from graphir.template import Template, ValuesNeeded
 from graphir.tensor import Array, Shape
+
+if TYPE_CHECKING:
+    from graphir.graph import Graph
+    from graphir.runtime.cache.shelf import Shelf
 
 _PROGRAMS_KEPT = 16
 _QUESTIONS_KEPT = 256
 # Beside the latest, recent programs keep this much working memory. The rest allocate it anew.
 _IDLE_BYTES = 8 << 20
-# Each branch that is settled beforehand may double the programs. Later ones are taken in the run.
-_MOST_SETTLED_BRANCHES = 3
 # Code that was never told of open sizes may fail on one in any way.
 _FAILURES = Exception
 
@@ -82,6 +81,10 @@ class Specialiser:
     ) -> None:
         """With `has_usual_case`, the shapes that need no guess get a static program."""
         self.template, self.compiler = template, compiler
+        self.shelf: Shelf | None = None
+        """Where its cases are kept between processes."""
+        self.notes: MutableMapping[Runnable, Any] | None = None
+        """What the compiler notes of programs, if it does. Only those go on the shelf, with it."""
         self.deciding: frozenset[str] = frozenset()
         """The inputs whose values have been found to matter, as constants or as sizes."""
         self._usual = template.usual_shapes() if has_usual_case else None
@@ -92,6 +95,24 @@ class Specialiser:
         self._reasons: dict[str, None] = {}
         self._clock = itertools.count(1)
         self._lock = fork_safe_lock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For the parts of a Routine that goes into the cache. They come back with no compiler."""
+        cases = {
+            case: entry
+            for case, entry in self._cases.items()
+            if _is_lasting(entry) and (isinstance(entry, Question) or entry.program)
+        }
+        return {
+            "template": (description_of(self.template), Deferred(self.template)),
+            "_cases": cases,
+            **{name: getattr(self, name) for name in ("deciding", "_read", "_reasons", "_latest")},
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        description, read = state.pop("template")
+        Specialiser.__init__(self, LazyTemplate(**description, read=read), None)  # type: ignore[arg-type]
+        vars(self).update(state)
 
     @property
     def latest(self) -> Runnable | None:
@@ -144,7 +165,8 @@ class Specialiser:
         entry = self._entry(case, {})
         if isinstance(entry, _Variant):
             self._compile(case, entry, {})
-            self._note_use(entry)
+            if isinstance(entry := self._cases.get(case, entry), _Variant):
+                self._note_use(entry)
         return self.latest
 
     def find(self, case: Case, sizes: dict[str, int], arrays: Mapping[str, Array]) -> Runnable:
@@ -193,17 +215,46 @@ class Specialiser:
     def _entry(self, case: Case, arrays: Mapping[str, Array]) -> _Variant | Question:
         with self._lock, collector_paused():
             if (entry := self._cases.get(case)) is None:
-                try:
-                    entry = self._import(case, arrays)
-                except ValuesNeeded as need:
-                    reason = f"the values of {sorted(need.names)} decide the layers"
-                    entry = Question(reason=reason, values=need.names)
-                except _FAILURES as error:
-                    entry = self._question_after(error, case, arrays)
+                entry = self._stored(case) or self._new_entry(case, arrays)
                 self._keep(case, entry)
             return entry
 
+    def _new_entry(self, case: Case, arrays: Mapping[str, Array]) -> _Variant | Question:
+        try:
+            entry = self._import(case, arrays)
+        except ValuesNeeded as need:
+            reason = f"the values of {sorted(need.names)} decide the layers"
+            entry = Question(reason=reason, values=need.names)
+        except _FAILURES as error:
+            entry = self._question_after(error, case, arrays)
+        self._store(case, entry if isinstance(entry, Question) else _Variant(None, entry.checks))
+        return entry
+
+    def _store(self, case: Case, entry: _Variant | Question) -> None:
+        """Checks go under a name of their own, so that they never replace a program."""
+        if not (self.shelf and _is_lasting(entry)):
+            return
+        program, note = None if isinstance(entry, Question) else entry.program, None
+        if program and self.notes is not None and (note := self.notes.get(program)) is None:
+            return
+        is_final = isinstance(entry, Question) or program is not None
+        self.shelf.put((case.name, is_final), (entry, self._read, note))
+
+    def _stored(self, case: Case) -> _Variant | Question | None:
+        shelf = self.shelf
+        if not (found := shelf and (shelf.get((case.name, True)) or shelf.get((case.name, False)))):
+            return None
+        entry: _Variant | Question = found[0]
+        for name, names in found[1].items():
+            self._note_reading(name, names)
+        if self.notes is not None and isinstance(entry, _Variant) and entry.program:
+            self.notes[entry.program] = found[2]
+        _hand_down(entry, self.compiler)
+        return entry
+
     def _import(self, case: Case, arrays: Mapping[str, Array]) -> _Variant | Question:
+        from graphir.runtime import case_graphs
+
         fixed, signature = dict(case.sizes), self.signature(case.ranks)
         if self._open_names(case) and (reason := self._why_static()):
             raise OpenSizeError(reason, signature.names(case.apart) - fixed.keys())
@@ -215,51 +266,47 @@ class Specialiser:
         graph = self.template.graph_for(
             shapes, fixed, {n: arrays[n].copy() for n, _ in case.values}
         )
-        self._take_input_readings(graph)
-        for taken in range(_MOST_SETTLED_BRANCHES + 1):
-            if (found := next(_foreseen_branches(graph), None)) is None:
-                break
-            if taken < len(case.branches):
-                graph = with_branch_taken(graph, graph[found[0]], case.branches[taken])  # type: ignore[arg-type]
-            elif taken < _MOST_SETTLED_BRANCHES:
-                return Question(branch=Evaluation([found[1]]))
-        known = free_symbols(graph)
-        conditions = [*conditions_of(graph), *within_limits(graph)]
-        return _Variant(graph, Checks([c for c in conditions if symbols_of(c.excess) <= known]))
+        for name, names in case_graphs.take_input_readings(graph):
+            self._note_reading(name, names)
+        settled = case_graphs.with_branches_settled(graph, case.branches)
+        if isinstance(settled, Question):
+            return settled
+        return _Variant(settled, case_graphs.checks_of(settled))
 
     def _why_static(self) -> str | None:
         if not self.template.takes_symbols:
             return "the model's reader takes no open sizes"
         return self.compiler.why_static()
 
-    def _take_input_readings(self, graph: Graph) -> None:
-        """Sizes that inputs hold are known from the start of a call, like those of their shapes."""
-        for name, value in graph.inputs.items():
-            for node in value.users:
-                if isinstance(node.layer, ReadSizes) and not any(
-                    x.late for x in symbols_made(node)
-                ):
-                    pairs = itertools.zip_longest(
-                        names_of(node.layer.new_sizes), self._read.get(name, ())
-                    )
-                    self._read = self._read | {name: [new or old for new, old in pairs]}
-                    self.deciding |= {name}
-                    graph.discard([node])
+    def _note_reading(self, name: str, names: Sequence[str | None]) -> None:
+        pairs = itertools.zip_longest(names, self._read.get(name, ()))
+        self._read = self._read | {name: [new or old for new, old in pairs]}
+        self.deciding |= {name}
 
     def _compile(self, case: Case, variant: _Variant, arrays: Mapping[str, Array]) -> None:
         with self._lock, collector_paused():
-            graph, variant.graph = variant.graph, None
-            if graph is None:
-                if variant.program is None and self._cases.get(case) is variant:
-                    del self._cases[case]  # A fork, or Ctrl-C, cut its compilation short.
+            if variant.program is not None:
                 return
+            if variant.graph is None:
+                # The cache had only its checks; or a fork, or Ctrl-C, cut its compilation short.
+                if self._cases.get(case) is not variant:
+                    return
+                del self._cases[case]
+                self._keep(case, entry := self._new_entry(case, arrays))
+                if isinstance(entry, Question):
+                    return
+                variant = entry
+            graph, variant.graph = variant.graph, None
+            assert graph is not None
             try:
                 program, conditions = self.compiler.build(graph, case.outputs)
             except _FAILURES as error:
                 self._cases.pop(case, None)
-                self._keep(case, self._question_after(error, case, arrays))
+                self._keep(case, question := self._question_after(error, case, arrays))
+                self._store(case, question)
                 return
             variant.late_checks = Checks(conditions) if conditions else None
+            self._store(case, attrs.evolve(variant, program=program))
             variant.program = program
             # Another program is now unlikely, and this one has its own copy of the weights.
             is_general = self._open_names(case) and not (case.sizes or case.values)
@@ -283,7 +330,8 @@ class Specialiser:
         if self.template.takes_values and (inputs := inputs - dict(case.values).keys()):
             return Question(reason=str(error), values=frozenset(inputs))
         if left := self._open_names(case):
-            return Question(reason=str(error), sizes=wanted & left or left)
+            is_lasting = isinstance(error, GraphError | UnsupportedError | InputError)
+            return Question(reason=str(error), sizes=wanted & left or left, is_lasting=is_lasting)
         if isinstance(error, OpenSizeError):
             return self._last_resort(error, case, arrays)
         if isinstance(error, GraphError) and (case.sizes or case.values):
@@ -299,7 +347,7 @@ class Specialiser:
         if not arrays:
             raise ValuesNeeded(names)
         warn_caller(f"the model is compiled for each new input: {error}", FallbackWarning)
-        return Question(reason=str(error), values=names)
+        return Question(reason=str(error), values=names, is_lasting=False)
 
     def _keep(self, case: Case, entry: _Variant | Question) -> None:
         if isinstance(entry, Question):
@@ -329,17 +377,18 @@ class Specialiser:
                 other.program.drop_idle_frames()
 
 
-def _foreseen_branches(graph: Graph) -> Iterator[tuple[str, int]]:
-    """The name and the condition of each If whose way is known when a call starts."""
-    for node in graph:
-        if isinstance(node.layer, If):
-            source = node.inputs[0].node.layer
-            if isinstance(source, Constant):
-                yield node.name, int(source.data.item())
-            elif isinstance(source, SizeTensor) and not any(
-                x.late for x in symbols_of(*source.sizes)
-            ):
-                yield node.name, source.sizes[0]
+def _is_lasting(entry: _Variant | Question) -> bool:
+    return not isinstance(entry, Question) or entry.is_lasting
+
+
+def _hand_down(entry: _Variant | Question, compiler: Compiler) -> None:
+    """Lets the parts of a Routine from the cache compile their further cases."""
+    if isinstance(entry, _Variant) and isinstance(entry.program, Routine):
+        for part in entry.program.parts:
+            assert isinstance(part, CompiledPart)
+            part._specialiser.compiler = compiler
+            for inner in part._specialiser._cases.values():
+                _hand_down(inner, compiler)
 
 
 class CompiledPart:

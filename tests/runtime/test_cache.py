@@ -1,5 +1,6 @@
 """The cache of whole programs: it gives the same bits, and its faults cost only time."""
 
+import json
 import os
 import pickle
 import shutil
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -30,9 +32,9 @@ def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("GRAPHIR_PROGRAM_CACHE_MB", "64")
     # Machine code stays in the folder that all tests share.
     monkeypatch.setattr(folder, "cache_root", lambda: tmp_path / "cache")
-    for table in ("ONNX_OPERATORS", "TFLITE_OPERATORS"):
-        monkeypatch.setattr(user_operators, table, {})
-    return tmp_path / "cache" / "programs"
+    tables = user_operators.ONNX_OPERATORS, user_operators.TFLITE_OPERATORS
+    with mock.patch.dict(tables[0], clear=True), mock.patch.dict(tables[1], clear=True):
+        yield tmp_path / "cache" / "programs"
 
 
 @pytest.fixture
@@ -80,7 +82,7 @@ def start(code, cache, *arguments):
     return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
 
 
-@pytest.mark.parametrize("batch", [2])
+@pytest.mark.parametrize("batch", [2, "n"])
 @pytest.mark.parametrize("kind", ["onnx", "external", "gir"])
 def test_a_hit_gives_the_same_bits_and_every_method_works(tmp_path, compiled, batch, kind):
     path = dense(tmp_path / "m.onnx", batch=batch, external=kind == "external")
@@ -110,6 +112,20 @@ LOOP = """g (float[n,64] x, int64 steps) => (float[n,64] y, int64[2,m] where) {
         d = Identity(c) p = MatMul(h, w) k = Tanh(p) }>
     r = Relu(y)
     where = NonZero(r) }"""
+RESHAPE = """g (float[n,64] x, int64[2] steps) => (float[a,b] y) {
+    p = MatMul(x, w) y = Reshape(p, steps) }"""
+
+
+@pytest.mark.parametrize(("text", "steps"), [(LOOP, 3), (RESHAPE, [4, -1])], ids=["loop", "sizes"])
+def test_loops_and_sizes_from_data_are_kept(tmp_path, compiled, monkeypatch, text, steps):
+    path, feeds = write(tmp_path / "m.onnx", text, w=weights()), {"x": X, "steps": np.int64(steps)}
+    fresh = gi.compile(path)
+    expected, count = fresh.run(feeds), len(compiled)
+    hit = gi.compile(path)
+    same_bits(hit.run(feeds), expected)
+    assert len(compiled) == count
+    for rows in (X[:1], np.tile(X, (3, 1))):
+        same_bits(hit.run(feeds | {"x": rows}), fresh.run(feeds | {"x": rows}))
 
 
 def test_the_parts_of_a_cached_routine_can_compile_further_cases(tmp_path):
@@ -124,6 +140,22 @@ def test_the_parts_of_a_cached_routine_can_compile_further_cases(tmp_path):
     same_bits(hit.run(feeds), expected)
 
 
+def test_a_stream_finds_the_program_that_keeps_its_cache_in_place(tmp_path, compiled):
+    text = """g (float[1,n,64] x, float[1,past,64] kept) => (float[1,1,64] y, float[1,all,64] now) {
+        p = MatMul(x, w) now = Concat<axis = 1>(kept, p)
+        axes = Constant<value = int64[1] {1}>() y = ReduceSum(now, axes) }"""
+    path = write(tmp_path / "m.onnx", text, w=weights())
+
+    def sums():
+        stream = gi.compile(path).stream({"kept": "now"})
+        return np.concatenate([stream.run({"x": X[None]})["y"] for _ in range(3)])
+
+    expected, count = sums(), len(compiled)
+    np.testing.assert_allclose(expected[2, 0], 3 * (X @ weights()).sum(axis=0), atol=1e-3)
+    np.testing.assert_array_equal(sums(), expected)
+    assert len(compiled) == count == 2
+
+
 def test_real_models_give_the_same_bits(shared, compiled):
     for name in ("tflite/dtln_lstm_int8.tflite", "onnx/mnist_opset8.onnx"):
         fresh, count = gi.compile(shared / "models" / name), len(compiled)
@@ -133,6 +165,17 @@ def test_real_models_give_the_same_bits(shared, compiled):
             same_bits(hit.run(feeds), fresh.run(feeds))
             same_bits(hit.state, fresh.state)
         assert len(compiled) == count
+
+
+def test_a_hit_imports_only_what_running_needs(tmp_path, cache):
+    paths = [dense(tmp_path / "a.onnx"), dense(tmp_path / "b.onnx", batch="n")]
+    code = "for p in sys.argv[1:]: gi.compile(p)(np.ones((2, 64), 'f'))\n"
+    code += "import json; print(json.dumps(list(sys.modules)))"
+    for path in paths:
+        gi.compile(path)(X)
+    modules = set(json.loads(start(code, cache, *paths).communicate()[0]))
+    heavy = ("graph", "layers", "passes", "backends.cpu_simd.planning", "runtime.building")
+    assert not modules & {"networkx", "onnx", "rich", *(f"graphir.{each}" for each in heavy)}
 
 
 @pytest.mark.parametrize("is_settled", [False, True])
@@ -173,6 +216,16 @@ def test_a_hit_compiles_further_cases_from_the_file_that_it_was(tmp_path, monkey
     path.unlink()
     dense(path, seed=1, batch="n", external=True)
     check(hit)
+
+
+@posix
+def test_a_large_file_that_is_overwritten_under_a_model_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(request, "_RESTS_FROM_BYTES", 0)
+    gi.compile(path := dense(tmp_path / "m.onnx", batch="n"))
+    hit = gi.compile(path)
+    dense(path, seed=1, batch="n")
+    with pytest.raises(gi.FileError, match="has been overwritten"):
+        hit(X)
 
 
 def test_each_option_release_and_cpu_has_its_own_program(tmp_path, compiled, monkeypatch):

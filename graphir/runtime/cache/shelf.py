@@ -1,9 +1,10 @@
 """What the cache holds of one model. Whatever goes wrong in here costs time, never an answer."""
 
 import contextlib
+import copy
 import hashlib
 import pickle
-from typing import Any
+from typing import Any, Self
 
 from graphir.backends.registry import machine_key
 from graphir.runtime.cache.folder import Folder
@@ -23,11 +24,18 @@ class Shelf:
     def __init__(self, folder: Folder, key: object) -> None:
         self._folder, self._key, self._packs = folder, repr(key), Packs(folder)
         self._machine = machine_key("cpu_simd")
+        self._section: object = None
+
+    def section(self, name: object) -> Self:
+        """Its entries are apart from these, but share their arrays."""
+        other = copy.copy(self)
+        other._section = self._section, name
+        return other
 
     def get(self, name: object) -> Any:
         """None if it is not there."""
         try:
-            text, locations, are_deferred = self._read(name)
+            text, locations, are_deferred = self._read((self._section, name))
             return unpickled(text, self._packs.read(locations, are_deferred))
         except Exception:
             return None
@@ -48,7 +56,7 @@ class Shelf:
             locations, new = self._packs.place(arrays, index)
             self._folder.make_room(len(text) + sum(x.size for x, _ in new))
             self._packs.write(new)
-            self._write(name, (text, locations, are_deferred))
+            self._write((self._section, name), (text, locations, are_deferred))
             if shared := {at.checksum: at for _, at in new if at.size >= _SHARED_FROM_BYTES}:
                 self._write(_INDEX, index | shared)
 

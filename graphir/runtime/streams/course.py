@@ -61,8 +61,11 @@ class Course:
         if not (is_large or carrying.growing):
             return course
         compiler = InPlaceCompiler(source.compiler, pairs)
-        source = Specialiser(template, compiler)
-        return attrs.evolve(course, source=source, stackings=compiler.stackings)
+        in_place = Specialiser(template, compiler)
+        if source.shelf:
+            in_place.shelf = source.shelf.section(("stream", list(pairs.items())))
+            in_place.notes = compiler.stackings
+        return attrs.evolve(course, source=in_place, stackings=compiler.stackings)
 
     @property
     def latest(self) -> Runnable | None:
