@@ -23,7 +23,7 @@ from benchmarks.peers import PEERS
 from benchmarks.race import US, Result, race
 from graphir.errors import FallbackWarning
 from graphir.tensor import Shape
-from graphir.tools.peak import fma_peak
+from graphir.tools.measurement.peak import fma_peak
 from graphir.tools.samples import parse_shape
 
 ENGINES = [US, *dict.fromkeys(name for peers in PEERS.values() for name in peers)]

@@ -303,7 +303,7 @@ class Graph:
 
     def _repr_svg_(self) -> str | None:
         """A picture for notebooks. The tools build on this module, so they are looked up late."""
-        picture = importlib.import_module("graphir.tools.picture").picture_of(self)
+        picture = importlib.import_module("graphir.tools.drawing.picture").picture_of(self)
         svg: str | None = picture._repr_svg_()
         return svg
 

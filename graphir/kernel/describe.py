@@ -17,7 +17,6 @@ from graphir.kernel.descriptions import (
     sliding,
     sorting,
 )
-from graphir.kernel.dynamic import dynamic_quantize
 from graphir.kernel.elementwise import (
     ELEMENTWISE_LAYERS,
     elementwise_expression,
@@ -27,6 +26,7 @@ from graphir.kernel.elementwise import (
 from graphir.kernel.fusion import Fused, FusedReduce
 from graphir.kernel.nest import Nest, compute, copy
 from graphir.kernel.quantized import tables
+from graphir.kernel.quantized.dynamic import dynamic_quantize
 from graphir.kernel.script import Move, Script, Tensor
 from graphir.kernel.storage import Storage, borders, interior, move
 from graphir.kernel.views import View

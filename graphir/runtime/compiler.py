@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from graphir.frontends.loading import Loadable
     from graphir.graph import Graph
     from graphir.passes import Pass
-    from graphir.runtime.building import Recipe
+    from graphir.runtime.compiling.building import Recipe
 
 
 class Compiled(NamedTuple):
@@ -77,7 +77,7 @@ def compile(
         if request and (stored := request.find()):
             compiled = _from_cache(request, stored, backends, given)
         else:
-            from graphir.runtime.building import built
+            from graphir.runtime.compiling.building import built
 
             compiled = built(model, backends, given, signature, request)
         source, recipe, memories, metadata, signatures, reopen = compiled
@@ -98,7 +98,7 @@ def _from_cache(request: Request, stored: Stored, backends: Any, given: dict[str
 
 
 def _former_compiler(backends: Any, given: dict[str, Any], is_dynamic: bool) -> Compiler:
-    from graphir.runtime.building import former_compiler
+    from graphir.runtime.compiling.building import former_compiler
 
     return former_compiler(backends, given, is_dynamic)
 
@@ -108,6 +108,6 @@ def _reopened(recipe: HasTemplate, compiler: Compiler) -> Specialiser:
 
 
 def _recompile(recipe: Recipe, backends: Any, given: dict[str, Any]) -> Model:
-    from graphir.runtime.building import restored
+    from graphir.runtime.compiling.building import restored
 
     return compile(restored(recipe), backends, **given)

@@ -253,7 +253,7 @@ class Specialiser:
         return entry
 
     def _import(self, case: Case, arrays: Mapping[str, Array]) -> _Variant | Question:
-        from graphir.runtime import case_graphs
+        from graphir.runtime.compiling import case_graphs
 
         fixed, signature = dict(case.sizes), self.signature(case.ranks)
         if self._open_names(case) and (reason := self._why_static()):

@@ -12,7 +12,7 @@ from graphir.closeness import mismatch
 from graphir.graph import Graph
 from graphir.graph.sizing import free_symbols
 from graphir.runtime.arguments import as_input
-from graphir.runtime.staging import is_driven
+from graphir.runtime.compiling.staging import is_driven
 from graphir.tensor import Array
 from graphir.testing.builder_code import builder_code
 from graphir.testing.comparing import check_calls, check_results, compile_for, computing_nodes

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from graphir.tools.batching import Batch, batch
-    from graphir.tools.comparing import diff
-    from graphir.tools.difference import Difference
-    from graphir.tools.explaining import Explanation, explain
+    from graphir.tools.comparison.comparing import diff
+    from graphir.tools.comparison.difference import Difference
+    from graphir.tools.drawing.picture import Picture, draw
+    from graphir.tools.explanation.explaining import Explanation, explain
     from graphir.tools.exporting import Export, export
     from graphir.tools.inner import watch, with_outputs
-    from graphir.tools.picture import Picture, draw
-    from graphir.tools.profiling import Profile, profile
+    from graphir.tools.measurement.profiling import Profile, profile
     from graphir.tools.quantizer import QuantizationReport, quantization_report
 
 __all__ = [
@@ -35,18 +35,18 @@ __all__ = [
 
 _HOMES = {
     "Batch": "batching",
-    "Difference": "difference",
-    "Explanation": "explaining",
+    "Difference": "comparison.difference",
+    "Explanation": "explanation.explaining",
     "Export": "exporting",
-    "Picture": "picture",
-    "Profile": "profiling",
+    "Picture": "drawing.picture",
+    "Profile": "measurement.profiling",
     "QuantizationReport": "quantizer",
     "batch": "batching",
-    "diff": "comparing",
-    "draw": "picture",
-    "explain": "explaining",
+    "diff": "comparison.comparing",
+    "draw": "drawing.picture",
+    "explain": "explanation.explaining",
     "export": "exporting",
-    "profile": "profiling",
+    "profile": "measurement.profiling",
     "quantization_report": "quantizer",
     "watch": "inner",
     "with_outputs": "inner",

@@ -12,8 +12,8 @@ from graphir.errors import memory_errors
 from graphir.graph import Node
 from graphir.graph.order import ancestors_first
 from graphir.layers import Layer
-from graphir.runtime.building import inspecting_compiler
 from graphir.runtime.cases import questions_asked
+from graphir.runtime.compiling.building import inspecting_compiler
 from graphir.runtime.program import Program
 from graphir.sizes import Sizes, substituted
 from graphir.tensor import Array

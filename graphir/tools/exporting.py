@@ -15,10 +15,10 @@ from graphir.files import note_input, replacing, sparing_inputs
 from graphir.graph import Graph, Value
 from graphir.layers import Boundary, If, Output, Reshape, Seed, While
 from graphir.passes import Pass
-from graphir.runtime.building import inspecting_compiler
-from graphir.runtime.observer import Observer
-from graphir.runtime.settings import checked_passes
-from graphir.runtime.staging import is_driven
+from graphir.runtime.compiling.building import inspecting_compiler
+from graphir.runtime.compiling.observer import Observer
+from graphir.runtime.compiling.settings import checked_passes
+from graphir.runtime.compiling.staging import is_driven
 from graphir.tensor import DType, TensorInfo
 from graphir.tools.subject import Inputs, ModelSource, Subject
 

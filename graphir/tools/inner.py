@@ -13,7 +13,7 @@ from graphir.frontends.loading import load
 from graphir.graph import Graph, Node, Value
 from graphir.layers import Layer, Output
 from graphir.layers.control import Control
-from graphir.runtime.settings import checked_backends
+from graphir.runtime.compiling.settings import checked_backends
 from graphir.tensor import Array, TensorInfo
 from graphir.tools.compiled import Compiled
 from graphir.tools.layers import computed_nodes, named_tensors

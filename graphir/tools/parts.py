@@ -15,9 +15,9 @@ from graphir.graph import Graph, Node
 from graphir.graph.sizing import free_symbols, with_sizes
 from graphir.layers import Layer
 from graphir.layers.control import Control
-from graphir.runtime.observer import Observer
+from graphir.runtime.compiling.observer import Observer
+from graphir.runtime.compiling.scheduler import partitions
 from graphir.runtime.program import Instruction, Program
-from graphir.runtime.scheduler import partitions
 from graphir.sizes import Sizes
 from graphir.tools.layers import History
 

@@ -174,7 +174,7 @@ def test_a_hit_imports_only_what_running_needs(tmp_path, cache):
     for path in paths:
         gi.compile(path)(X)
     modules = set(json.loads(start(code, cache, *paths).communicate()[0]))
-    heavy = ("graph", "layers", "passes", "backends.cpu_simd.planning", "runtime.building")
+    heavy = ("graph", "layers", "passes", "backends.cpu_simd.planning", "runtime.compiling")
     assert not modules & {"networkx", "onnx", "rich", *(f"graphir.{each}" for each in heavy)}
 
 
@@ -199,7 +199,7 @@ def test_a_file_with_its_size_and_time_restored_gets_a_new_program(
 
 
 def test_a_file_that_changes_while_it_is_read_is_not_stored(tmp_path, monkeypatch):
-    from graphir.runtime import building
+    from graphir.runtime.compiling import building
 
     path, read = dense(tmp_path / "m.onnx"), building.read_template
     with monkeypatch.context() as patch:

@@ -15,7 +15,7 @@ import pytest
 
 import graphir as gi
 from graphir.backends.cpu_simd import executable
-from graphir.runtime import building
+from graphir.runtime.compiling import building
 from tests.frontends.onnx.files import assert_agree, noise, parse, runtime_session, save
 
 MIXER = """(float[batch, length, 8] x, float[batch, length] mask) =>

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import graphir as gi
 from graphir.backends import HOST_MEMORY, HandBack, get_backend, registry
-from graphir.runtime import measuring
+from graphir.runtime.compiling import auto_placement
 from tests.runtime.models import Accelerator, PrivateHandle, graph_of, noise, onnx_file
 from tests.runtime.models import small_network as network
 
@@ -166,7 +166,7 @@ def test_auto_moves_a_layer_only_if_that_pays_for_the_transfers(
         def create_workload(self, queue):
             return costing(self.kinds[queue.layer.kind], lambda: None)
 
-    monkeypatch.setattr(measuring, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+    monkeypatch.setattr(auto_placement, "time", SimpleNamespace(perf_counter=lambda: now[0]))
     for method in ("copy_in", "copy_out"):
         monkeypatch.setattr(
             PrivateHandle, method, costing(transfer, getattr(PrivateHandle, method))

@@ -7,7 +7,7 @@ import graphir as gi
 from graphir import tools
 from graphir.backends import Backend, Inspection, Span, Step
 from graphir.backends.cpu_simd import CpuSimdBackend
-from graphir.tools.timing import wall_clock_shares
+from graphir.tools.measurement.timing import wall_clock_shares
 from tests.tools.models import DIGITS, block, cl_backend, weights
 
 

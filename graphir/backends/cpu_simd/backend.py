@@ -10,9 +10,9 @@ from graphir.backends.cpu_simd.native.jit import check_loading
 from graphir.backends.cpu_simd.native.pool import MOST_THREADS
 from graphir.backends.cpu_simd.planning.attention import is_fused_attention
 from graphir.backends.cpu_simd.planning.halves import widen_halves
-from graphir.backends.cpu_simd.planning.integer_layers import works_on_codes
+from graphir.backends.cpu_simd.planning.integers.layers import works_on_codes
 from graphir.backends.cpu_simd.planning.lowering import HEAVY_LAYERS
-from graphir.backends.cpu_simd.planning.panel_products import takes_blocks
+from graphir.backends.cpu_simd.planning.narrow.panel_products import takes_blocks
 from graphir.backends.cpu_simd.planning.partition import plan_partition
 from graphir.backends.cpu_simd.planning.rows import row_length
 from graphir.backends.cpu_simd.target import export_target, host_instruction_sets, host_target

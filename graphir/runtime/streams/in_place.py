@@ -30,9 +30,9 @@ from graphir.layers import (
 )
 from graphir.layers.caching import Reuse
 from graphir.layers.composing import cast
+from graphir.runtime.compiling.staging import is_driven
 from graphir.runtime.program import Runnable
 from graphir.runtime.specialiser import Compiler
-from graphir.runtime.staging import is_driven
 from graphir.runtime.streams.carrying import Pairs
 from graphir.sizes import Condition, Evaluation, is_open, noting, symbol, symbols_of
 from graphir.sizes.conditions import solution

@@ -18,7 +18,7 @@ from graphir.files import note_input, read_file, sparing_inputs
 from graphir.frontends import gir
 from graphir.frontends.loading import load
 from graphir.graph import Graph
-from graphir.runtime.settings import checked_threads
+from graphir.runtime.compiling.settings import checked_threads
 from graphir.tensor import TensorInfo
 from graphir.tools.batching.folders import Results, find_items
 from graphir.tools.batching.job import Job, Outcome, Workers, local_workers

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from graphir.backends.cpu_simd.native.dots import Dot, narrow_dot
-from graphir.backends.cpu_simd.planning.integer_weights import Layout, Method, narrowed
+from graphir.backends.cpu_simd.planning.integers.weights import Layout, Method, narrowed
 from graphir.backends.cpu_simd.target import target_named
 from graphir.tensor import DType
 

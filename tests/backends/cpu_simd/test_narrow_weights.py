@@ -5,7 +5,7 @@ import pytest
 
 import graphir as gi
 from graphir.backends.cpu_simd import CpuSimdBackend
-from graphir.backends.cpu_simd.planning import integer_convolution
+from graphir.backends.cpu_simd.planning.integers import convolution as integer_convolution
 from graphir.backends.cpu_simd.planning.weights import WeightStore
 from graphir.backends.cpu_simd.target import host_instruction_sets, host_target
 from tests.backends.cpu_simd.fences import fences

@@ -5,7 +5,7 @@ import pytest
 
 import graphir as gi
 from graphir.backends.cpu_simd.planning import lowering
-from graphir.backends.cpu_simd.planning.signal_winograd import SignalWinograd
+from graphir.backends.cpu_simd.planning.windows.signal_winograd import SignalWinograd
 from tests.frontends.onnx.files import noise, parse
 from tests.machines import IS_X86
 from tests.tools.native import run_exported

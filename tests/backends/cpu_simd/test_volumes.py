@@ -5,7 +5,7 @@ import pytest
 
 import graphir as gi
 from graphir import layers
-from graphir.backends.cpu_simd.planning import volumes
+from graphir.backends.cpu_simd.planning.windows import volumes
 from graphir.testing import assert_close
 from graphir.testing.layer_cases import window
 from tests.backends.cpu_simd.fences import fences

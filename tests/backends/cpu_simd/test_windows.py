@@ -7,7 +7,7 @@ import pytest
 import graphir as gi
 from graphir.backends import cpu_simd
 from graphir.backends.cpu_simd.planning import lowering
-from graphir.backends.cpu_simd.planning.tiling import row_widths, run_widths
+from graphir.backends.cpu_simd.planning.windows.tiling import row_widths, run_widths
 from graphir.backends.cpu_simd.target import host_instruction_sets, host_target
 from graphir.kernel.winograd import TILE_SIZES, transforms
 

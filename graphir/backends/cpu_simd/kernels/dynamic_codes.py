@@ -8,7 +8,7 @@ from graphir.backends.cpu_simd.kernels.formulas import render
 from graphir.backends.cpu_simd.native.calls import Kernel, KernelEmitter
 from graphir.backends.cpu_simd.native.emitter import Emitter, Pointer, Reg, vector_type
 from graphir.backends.cpu_simd.native.lanes import reduced
-from graphir.kernel.dynamic import quantizing_formulas
+from graphir.kernel.quantized.dynamic import quantizing_formulas
 
 RANGE_WORDS = 16
 """Each share's lowest and highest number have a cache line to themselves."""

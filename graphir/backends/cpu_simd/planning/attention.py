@@ -12,8 +12,11 @@ from graphir.backends.cpu_simd.kernels.attention.heads import Arguments, Attenti
 from graphir.backends.cpu_simd.kernels.attention.many import TILE_VECTORS, ManyRowsKernel
 from graphir.backends.cpu_simd.kernels.formulas import element_type
 from graphir.backends.cpu_simd.native.calls import Call, Place, Task
-from graphir.backends.cpu_simd.planning.splitting import chunks_per_thread, useful_threads
-from graphir.backends.cpu_simd.planning.standalone import Standalone
+from graphir.backends.cpu_simd.planning.scheduling.splitting import (
+    chunks_per_thread,
+    useful_threads,
+)
+from graphir.backends.cpu_simd.planning.scheduling.standalone import Standalone
 from graphir.backends.cpu_simd.target import Target
 from graphir.graph import Node, Value
 from graphir.kernel.casts import convert

@@ -13,7 +13,7 @@ from graphir.backends.cpu_simd.kernels.suppression import (
     SuppressionKernel,
 )
 from graphir.backends.cpu_simd.native.calls import Call, Place, Task
-from graphir.backends.cpu_simd.planning.standalone import Standalone
+from graphir.backends.cpu_simd.planning.scheduling.standalone import Standalone
 from graphir.graph import Node
 from graphir.kernel import functions as fn
 from graphir.kernel.descriptions.reduction import reduce

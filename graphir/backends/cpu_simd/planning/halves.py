@@ -4,7 +4,7 @@ import attrs
 import numpy as np
 
 from graphir.backends.cpu_simd.planning.lowering import HEAVY_LAYERS
-from graphir.backends.cpu_simd.planning.panel_products import large_float_weights
+from graphir.backends.cpu_simd.planning.narrow.panel_products import large_float_weights
 from graphir.graph import Node, Value
 from graphir.kernel.casts import convert
 from graphir.kernel.formula import HALVES, operand

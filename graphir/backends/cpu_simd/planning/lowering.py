@@ -10,26 +10,26 @@ import numpy as np
 from graphir.backends.cpu_simd.kernels.channelwise import Combination
 from graphir.backends.cpu_simd.kernels.sliding import Axis, cut_row
 from graphir.backends.cpu_simd.planning.attention import is_fused_attention, lower_attention
-from graphir.backends.cpu_simd.planning.channelwise import Channelwise
-from graphir.backends.cpu_simd.planning.convolution import Convolution
 from graphir.backends.cpu_simd.planning.matrices import Matrices
 from graphir.backends.cpu_simd.planning.operation import Destination, RowOperation, Window, as_image
-from graphir.backends.cpu_simd.planning.phases import phases, take
 from graphir.backends.cpu_simd.planning.rows import lower_rows, row_length
-from graphir.backends.cpu_simd.planning.signal_winograd import SignalWinograd, best_cut
-from graphir.backends.cpu_simd.planning.standalone import Standalone
-from graphir.backends.cpu_simd.planning.subpixels import Subpixels, has_many_phases
-from graphir.backends.cpu_simd.planning.thin_images import (
+from graphir.backends.cpu_simd.planning.scheduling.standalone import Standalone
+from graphir.backends.cpu_simd.planning.weights import WeightStore
+from graphir.backends.cpu_simd.planning.windows.channelwise import Channelwise
+from graphir.backends.cpu_simd.planning.windows.convolution import Convolution
+from graphir.backends.cpu_simd.planning.windows.phases import phases, take
+from graphir.backends.cpu_simd.planning.windows.signal_winograd import SignalWinograd, best_cut
+from graphir.backends.cpu_simd.planning.windows.subpixels import Subpixels, has_many_phases
+from graphir.backends.cpu_simd.planning.windows.thin_images import (
     SWAP,
     fold_long_row,
     is_open_row,
     is_too_narrow,
     swap_axes,
 )
-from graphir.backends.cpu_simd.planning.tiling import row_widths
-from graphir.backends.cpu_simd.planning.volumes import depth_phases, slabs
-from graphir.backends.cpu_simd.planning.weights import WeightStore
-from graphir.backends.cpu_simd.planning.winograd import Winograd, best_tile_size
+from graphir.backends.cpu_simd.planning.windows.tiling import row_widths
+from graphir.backends.cpu_simd.planning.windows.volumes import depth_phases, slabs
+from graphir.backends.cpu_simd.planning.windows.winograd import Winograd, best_tile_size
 from graphir.backends.cpu_simd.target import Target
 from graphir.graph import Node, Value
 from graphir.kernel.describe import describe, reshaped, surround

@@ -6,8 +6,8 @@ import attrs
 
 from graphir.backends.cpu_simd.kernels.matrices import TILE_ROWS, MatrixArguments, MatrixKernel
 from graphir.backends.cpu_simd.native.calls import Call, Place, Task
-from graphir.backends.cpu_simd.planning.splitting import Span, shared_out
-from graphir.backends.cpu_simd.planning.standalone import Standalone
+from graphir.backends.cpu_simd.planning.scheduling.splitting import Span, shared_out
+from graphir.backends.cpu_simd.planning.scheduling.standalone import Standalone
 from graphir.kernel.views import View
 from graphir.multiples import ceil_div
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from graphir.backends.cpu_simd.kernels.nest import Access, NestKernel
 from graphir.backends.cpu_simd.kernels.transpose import TransposeKernel
 from graphir.backends.cpu_simd.native.calls import Call, Place
-from graphir.backends.cpu_simd.planning.splitting import (
+from graphir.backends.cpu_simd.planning.scheduling.splitting import (
     Stretch,
     length,
 )

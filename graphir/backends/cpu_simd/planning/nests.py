@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from graphir.backends.cpu_simd.native.calls import Call, Chunk, Task, when
 from graphir.backends.cpu_simd.planning.nest_walk import NestWalk
-from graphir.backends.cpu_simd.planning.splitting import (
+from graphir.backends.cpu_simd.planning.scheduling.splitting import (
     Span,
     Stretch,
     chunks_per_thread,

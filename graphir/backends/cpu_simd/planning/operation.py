@@ -10,7 +10,7 @@ import attrs
 from graphir.backends.cpu_simd.kernels.output import Output
 from graphir.backends.cpu_simd.kernels.sliding import Axis, Row
 from graphir.backends.cpu_simd.native.calls import Chunk, Place
-from graphir.backends.cpu_simd.planning.splitting import Span, Stretch, length
+from graphir.backends.cpu_simd.planning.scheduling.splitting import Span, Stretch, length
 from graphir.kernel.formula import Formula
 from graphir.kernel.views import View
 from graphir.sizes import is_open, larger, never_negative, smaller, typical

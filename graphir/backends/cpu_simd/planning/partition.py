@@ -5,19 +5,19 @@ from graphir.backends.cpu_simd.inspection import Inspector
 from graphir.backends.cpu_simd.native.calls import Task
 from graphir.backends.cpu_simd.native.denormals import keeping_denormals
 from graphir.backends.cpu_simd.native.pool import MOST_THREADS
-from graphir.backends.cpu_simd.planning.chains import chain_tasks, link_chains
 from graphir.backends.cpu_simd.planning.denormals import needs_denormals
 from graphir.backends.cpu_simd.planning.detection import lower_detection
-from graphir.backends.cpu_simd.planning.dynamic_codes import lower_dynamic_codes
-from graphir.backends.cpu_simd.planning.integer_layers import lower_codes, works_on_codes
+from graphir.backends.cpu_simd.planning.integers.dynamic_codes import lower_dynamic_codes
+from graphir.backends.cpu_simd.planning.integers.layers import lower_codes, works_on_codes
 from graphir.backends.cpu_simd.planning.lowering import Lowering
-from graphir.backends.cpu_simd.planning.narrow_weights import NarrowWeights
+from graphir.backends.cpu_simd.planning.narrow.embeddings import NarrowWeights
 from graphir.backends.cpu_simd.planning.nests import nest_task
-from graphir.backends.cpu_simd.planning.open_chains import open_chain_tasks
 from graphir.backends.cpu_simd.planning.recurrent import lower_recurrent
 from graphir.backends.cpu_simd.planning.reuse import lower_reuse
+from graphir.backends.cpu_simd.planning.scheduling.chains import chain_tasks, link_chains
+from graphir.backends.cpu_simd.planning.scheduling.open_chains import open_chain_tasks
+from graphir.backends.cpu_simd.planning.scheduling.standalone import Standalone
 from graphir.backends.cpu_simd.planning.selection import lower_top_k
-from graphir.backends.cpu_simd.planning.standalone import Standalone
 from graphir.backends.cpu_simd.planning.weights import WeightStore
 from graphir.backends.cpu_simd.table import CallTable
 from graphir.backends.cpu_simd.target import Target

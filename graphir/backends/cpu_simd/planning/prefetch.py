@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from graphir.backends.cpu_simd.native.calls import Place
 from graphir.backends.cpu_simd.planning.operation import RowOperation
-from graphir.backends.cpu_simd.planning.splitting import Stretch, length
+from graphir.backends.cpu_simd.planning.scheduling.splitting import Stretch, length
 from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.views import View
 from graphir.multiples import ceil_div

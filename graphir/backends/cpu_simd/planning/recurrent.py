@@ -16,14 +16,14 @@ from graphir.backends.cpu_simd.native.calls import (
     calls_in,
     counter,
 )
-from graphir.backends.cpu_simd.planning.chains import chain_tasks, views_of
-from graphir.backends.cpu_simd.planning.integer_convolution import Operands
-from graphir.backends.cpu_simd.planning.integer_lowering import IntegerLowering
+from graphir.backends.cpu_simd.planning.integers.convolution import Operands
+from graphir.backends.cpu_simd.planning.integers.lowering import IntegerLowering
 from graphir.backends.cpu_simd.planning.lowering import Lowering
 from graphir.backends.cpu_simd.planning.nests import nest_task
-from graphir.backends.cpu_simd.planning.open_chains import open_chain_tasks
 from graphir.backends.cpu_simd.planning.operation import Destination, RowOperation
-from graphir.backends.cpu_simd.planning.standalone import Standalone
+from graphir.backends.cpu_simd.planning.scheduling.chains import chain_tasks, views_of
+from graphir.backends.cpu_simd.planning.scheduling.open_chains import open_chain_tasks
+from graphir.backends.cpu_simd.planning.scheduling.standalone import Standalone
 from graphir.backends.cpu_simd.target import Target
 from graphir.graph import Node
 from graphir.kernel.casts import limits

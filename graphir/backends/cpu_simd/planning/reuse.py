@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import attrs
 
 from graphir.backends.cpu_simd.native.calls import Call, Kernel, KernelEmitter, Place, Task
-from graphir.backends.cpu_simd.planning.standalone import Standalone
+from graphir.backends.cpu_simd.planning.scheduling.standalone import Standalone
 from graphir.graph import Node
 from graphir.kernel.nest import Nest, copy
 from graphir.kernel.storage import Storage

@@ -7,11 +7,11 @@ import attrs
 
 from graphir.backends.cpu_simd.kernels.rows import NormalizeKernel, SoftmaxKernel
 from graphir.backends.cpu_simd.native.calls import Call, Kernel, Place, Task
-from graphir.backends.cpu_simd.planning.splitting import (
+from graphir.backends.cpu_simd.planning.scheduling.splitting import (
     Span,
     shared_out,
 )
-from graphir.backends.cpu_simd.planning.standalone import Standalone
+from graphir.backends.cpu_simd.planning.scheduling.standalone import Standalone
 from graphir.graph import Node
 from graphir.kernel.nest import Nest, copy
 from graphir.kernel.storage import Storage

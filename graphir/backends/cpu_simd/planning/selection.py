@@ -7,11 +7,11 @@ import attrs
 
 from graphir.backends.cpu_simd.kernels.selection import SelectionArguments, SelectionKernel
 from graphir.backends.cpu_simd.native.calls import Call, Place, Task, when
-from graphir.backends.cpu_simd.planning.splitting import (
+from graphir.backends.cpu_simd.planning.scheduling.splitting import (
     Span,
     shared_out,
 )
-from graphir.backends.cpu_simd.planning.standalone import Standalone
+from graphir.backends.cpu_simd.planning.scheduling.standalone import Standalone
 from graphir.graph import Node
 from graphir.kernel.casts import widen
 from graphir.kernel.descriptions.sorting import ordered_keys

@@ -1,0 +1,1 @@
+"""Weights of fewer bits than float32, which stay so in memory."""

@@ -1,0 +1,1 @@
+"""Chains of operations: their bands, their threads, and what those cost."""

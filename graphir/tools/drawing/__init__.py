@@ -1,0 +1,1 @@
+"""`draw`: a graph as boxes and arrows."""

@@ -1,0 +1,1 @@
+"""`profile`: the time of each layer, beside what the machine can do."""
