@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -82,7 +83,11 @@ class HostHandle(TensorHandle):
     @property
     def address(self) -> int:
         # Asking numpy takes a good part of a small model's whole call, so it is done once.
-        self._address = self._address or self.array.ctypes.data
+        if not self._address:
+            try:
+                self._address = ctypes.addressof(ctypes.c_char.from_buffer(self.array))
+            except (TypeError, ValueError, BufferError):  # It is empty, read-only or of a new type.
+                self._address = self.array.ctypes.data
         return self._address
 
     def map(self) -> AbstractContextManager[Array]:

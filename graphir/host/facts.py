@@ -8,3 +8,5 @@ class Processor(NamedTuple):
     """By LLVM's names, though LLVM does not look for them. They mean nothing on other CPUs."""
     cache_bytes: int
     """A core's second-level cache, or 0 if the system does not say."""
+    allows_amx: bool = False
+    """Whether this process may use Intel's matrix registers."""

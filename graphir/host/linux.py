@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import math
 import os
+import sys
 from pathlib import Path
 
 from graphir.host.facts import Processor
@@ -14,11 +15,13 @@ _MEMBERSHIP = Path("/proc/self/cgroup")
 _AT_HWCAP, _AT_HWCAP2 = 16, 26
 # A word of the auxiliary vector and a bit of it, from the kernel's asm/hwcap.h.
 _ARM_FEATURES = {"dotprod": (_AT_HWCAP, 20), "i8mm": (_AT_HWCAP2, 13), "bf16": (_AT_HWCAP2, 14)}
+# A system call of x86-64, its request and the state component, from the kernel's xstate.rst.
+_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA = 158, 0x1023, 18
 
 
 def processor() -> Processor:
     features = {name: bool(_auxiliary(at) >> bit & 1) for name, (at, bit) in _ARM_FEATURES.items()}
-    return Processor(features, _cache_bytes())
+    return Processor(features, _cache_bytes(), _request_amx())
 
 
 def allowed_cores() -> float:
@@ -35,6 +38,14 @@ def _auxiliary(word: int) -> int:
         return 0
     getauxval.restype = ctypes.c_ulong
     return int(getauxval(ctypes.c_ulong(word)))
+
+
+def _request_amx() -> bool:
+    """The permission holds for every thread, and for forked processes."""
+    if sys.platform != "linux" or os.uname().machine != "x86_64":
+        return False
+    numbers = map(ctypes.c_long, (_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA))
+    return bool(ctypes.CDLL(None).syscall(*numbers) == 0)
 
 
 def _cache_bytes() -> int:

@@ -20,11 +20,11 @@ if TYPE_CHECKING:
     from graphir.runtime.program import Program, Slot
 
 # Below this size, copying a caller's array is quicker than pointing the workloads at it.
-_IMPORT_FROM_BYTES = 32 * 1024
+IMPORT_FROM_BYTES = 32 * 1024
 
 
 def is_copied_on_host(slot: Slot) -> bool:
-    return slot.factory is HOST_MEMORY and slot.info.nbytes < _IMPORT_FROM_BYTES
+    return slot.factory is HOST_MEMORY and slot.info.nbytes < IMPORT_FROM_BYTES
 
 
 @attrs.define
@@ -41,7 +41,7 @@ class _Port:
     def __attrs_post_init__(self) -> None:
         self.current = self.home
         self.is_movable = self.slot.constant is None and self.slot.imported is None
-        self.imports_arrays = self.is_movable and self.slot.info.nbytes >= _IMPORT_FROM_BYTES
+        self.imports_arrays = self.is_movable and self.slot.info.nbytes >= IMPORT_FROM_BYTES
 
     def point_at(self, handle: TensorHandle) -> None:
         self.current = handle

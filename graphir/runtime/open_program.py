@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
 
 from graphir.backends import HOST_MEMORY, Handles, TensorHandle, TensorHandleFactory
-from graphir.backends.handles import HostHandle, transfer
+from graphir.backends.handles import HostHandle, aligned_bytes, transfer
 from graphir.runtime.buffers import Buffer
+from graphir.runtime.frame import IMPORT_FROM_BYTES
 from graphir.runtime.program import NO_SIZES, Program, Slot
 from graphir.sizes import Evaluation, Sizes
 from graphir.tensor import Array, DType, TensorInfo
@@ -87,6 +89,25 @@ class Layout:
         return infos, numbers[at : at + len(self.inner)], numbers[at + len(self.inner) :]
 
 
+class _Ports(NamedTuple):
+    """By their positions: the inputs and outputs that are used where the caller has them, and
+    those that are copied."""
+
+    lent_in: list[tuple[int, Slot]]
+    lent_out: list[tuple[int, Slot]]
+    copied_in: list[tuple[int, Array]]
+    copied_out: list[tuple[int, Array]]
+
+
+class _Home:
+    """Room for a small port. Its handle takes each new shape, and keeps its address."""
+
+    def __init__(self, slot: Slot) -> None:
+        self.memory, self.dtype = aligned_bytes(IMPORT_FROM_BYTES), slot.info.dtype.numpy
+        self.handle = HostHandle(self.memory, slot.info)
+        self.room = IMPORT_FROM_BYTES // self.dtype.itemsize
+
+
 class OpenFrame:
     """The arenas and workloads of one call at a time. Its handles are made anew for new sizes."""
 
@@ -100,6 +121,16 @@ class OpenFrame:
             x: x.constant or HostHandle(np.empty(0), x.info) for x in self._layout.kinds
         }
         self._own: dict[Slot, TensorHandle] = {}
+        self._all_lent = _Ports([*enumerate(program.inputs)], [*enumerate(program.outputs)], [], [])
+        self._ports: _Ports | None = None
+        self._at_home: set[Slot] = set()
+        on_host = (x for x in (*program.inputs, *program.outputs) if x.factory is HOST_MEMORY)
+        homes = {slot: _Home(slot) for slot in on_host if slot.constant is None}
+        self._homes = [
+            (index, slot, self._layout.kinds[slot], is_output, homes.get(slot))
+            for is_output, slots in enumerate((program.inputs, program.outputs))
+            for index, slot in enumerate(slots)
+        ]
         self._handles: list[tuple[Handles, Slot | None]] = []
         self._workloads = []
         for instruction in program.instructions:
@@ -121,19 +152,28 @@ class OpenFrame:
     ) -> list[Any]:
         if sizes != self._sizes or not self._infos:
             self._resize(sizes)
-        program, ports = self._program, {}
-        for slot, given in zip(program.inputs, inputs, strict=True):
-            ports[slot] = self._fed(slot, given)
-        results: list[Any] = [None] * len(program.outputs)
-        for index, slot in enumerate(program.outputs):
-            if slot not in ports and slot.constant is None:
-                ports[slot], results[index] = self._written(slot, targets.get(index))
-        for slot, handle in ports.items():
+        if targets or Buffer in map(type, inputs):
+            ports, self._ports = self._all_lent, None
+            self._at_home.clear()
+        elif (ports := self._ports) is None:  # type: ignore[assignment]
+            ports = self._ports = self._with_homes()
+        for index, home in ports.copied_in:
+            home[...] = inputs[index]
+        results: list[Any] = [None] * len(self._program.outputs)
+        lent: dict[Slot, TensorHandle] = {}
+        for index, slot in ports.lent_in:
+            lent[slot] = self._fed(slot, inputs[index])
+        for index, slot in ports.lent_out:
+            if slot not in lent and slot.constant is None:
+                lent[slot], results[index] = self._written(slot, targets.get(index))
+        for slot, handle in lent.items():
             self._point(slot, handle)
         for workload in self._workloads:
             workload()
-        for index, slot in enumerate(program.outputs):
-            handle = slot.constant or ports[slot]
+        for index, home in ports.copied_out:
+            results[index] = home.copy()
+        for index, slot in ports.lent_out:
+            handle = slot.constant or lent[slot]
             if results[index] is not None:
                 handle.wait()
             elif index in targets:
@@ -141,9 +181,26 @@ class OpenFrame:
                 results[index] = targets[index].owner
             else:
                 results[index] = handle.copy_out()
-        for slot in ports:
+        for slot in lent:
             self._point(slot, self._unbound[slot])  # The arrays are the caller's.
         return results
+
+    def _with_homes(self) -> _Ports:
+        """Small ports stay in the frame's own memory, as in a static one."""
+        ports, at_home = _Ports([], [], [], []), self._at_home
+        counts = [math.prod(info.shape) for info in self._infos]
+        for index, slot, kind, is_output, home in self._homes:
+            if home is None or counts[kind] >= home.room:
+                (ports.lent_out if is_output else ports.lent_in).append((index, slot))
+                at_home.discard(slot)
+                continue
+            home.handle.info = info = self._infos[kind]
+            home.handle.array = array = np.ndarray(info.shape, home.dtype, home.memory)
+            (ports.copied_out if is_output else ports.copied_in).append((index, array))
+            if slot not in at_home:
+                at_home.add(slot)
+                self._point(slot, home.handle)
+        return ports
 
     def _listed(self, slots: Sequence[Slot]) -> list[TensorHandle]:
         handles = [self._unbound[slot] for slot in slots]
@@ -157,6 +214,7 @@ class OpenFrame:
 
     def _resize(self, sizes: Sizes) -> None:
         self._infos, offsets, needs = self._layout.at(sizes)
+        self._ports = None
         for factory, need in zip(self._program.arenas, needs, strict=True):
             have = self._arenas[factory].info.size if factory in self._arenas else -1
             if have < need or have > max(_SHRINKS_FROM_BYTES, _SHRINKS_BY * need):

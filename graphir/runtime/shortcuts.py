@@ -4,6 +4,7 @@ A tiny model computes for a microsecond or two, so each step of Python counts he
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,7 +13,6 @@ from graphir.runtime.frame import is_copied_on_host
 from graphir.runtime.program import Program, Runnable
 from graphir.runtime.specialiser import Finder, Specialiser
 from graphir.runtime.state import State
-from graphir.sizes import Sizes
 from graphir.tensor import Array, Shape
 
 OneToOne: TypeAlias = tuple[str, Callable[[Any], Array | None], str]
@@ -48,24 +48,27 @@ class OpenShortcut:
 
     def __init__(self, source: Specialiser, find: Finder, program: Runnable, state: State) -> None:
         self.source, self._find, self._state = source, find, state
+        self._names = list(source.template.inputs)
         self._kinds = [(np.ndarray, info.dtype.numpy) for info in source.template.inputs.values()]
         self.output_names = program.output_names
-        self._last: tuple[object, Callable[..., list[Array]], Sizes] = None, program.run, {}
+        self._last: Shortcut | None = None
 
     def take(self, arrays: Sequence[Any]) -> list[Array] | None:
         """The outputs, or None if the arrays need a closer look."""
+        if self._last and (results := self._last.take(arrays)) is not None:
+            return results
         if [(type(x), getattr(x, "dtype", None)) for x in arrays] != self._kinds:
             return None
-        shapes, source = [x.shape for x in arrays], self.source
-        pairs = zip(source.template.inputs, arrays, strict=True) if source.deciding else ()
-        call = shapes, [x.tobytes() for name, x in pairs if name in source.deciding]
-        before, run, sizes = self._last
-        if call != before:
-            if (found := self._find(shapes, arrays)) is None:
-                return None
-            run, sizes = self._state.runner(found[0]), found[1]
-            self._last = call, run, sizes
-        return run(arrays, None, sizes)
+        if (found := self._find([x.shape for x in arrays], arrays)) is None:
+            return None
+        run, deciding = partial(self._state.runner(found[0]), sizes=found[1]), self.source.deciding
+        self._last = Shortcut(
+            [(at, x.shape, x.dtype) for at, x in enumerate(arrays)],
+            run,
+            self.output_names,
+            [(at, arrays[at].tobytes()) for at, name in enumerate(self._names) if name in deciding],
+        )
+        return run(arrays)
 
 
 def one_to_one(program: Program) -> OneToOne | None:

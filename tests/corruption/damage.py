@@ -150,13 +150,14 @@ def _change_length(items, rng):
 
 def _gir(data, rng, count):
     """The checksums are made anew, so that the damage reaches the parser."""
+    version = int.from_bytes(data[8:16], "little")
     description, arrays = container.unpack(memoryview(data))
     if (source := description["source"]) and rng.random() < 0.5:
         stored = source["data"]
         start, (size,) = stored["offset"], stored["shape"]
         inner = damaged(bytes(arrays[start : start + size]), rng)
         stored["offset"], stored["shape"] = len(arrays), [len(inner)]
-        return b"".join(container.pack(description, [arrays, memoryview(inner)]))
+        return b"".join(container.pack(description, [arrays, memoryview(inner)], version))
     for _ in range(count):
         by_key = {}
         for path, holder, key in _entries(description, ""):
@@ -164,7 +165,7 @@ def _gir(data, rng, count):
         if by_key:
             places = rng.choice(list(by_key.values()))
             _change_entry(*rng.choice(places), places, rng)
-    return b"".join(container.pack(description, [arrays]))
+    return b"".join(container.pack(description, [arrays], version))
 
 
 def _entries(holder, path):

@@ -70,7 +70,7 @@ MISFITS = [
     (layers.Normalize(axes=(3,)), [IMAGE, tensor(3, dtype="float16")], "differ in type"),
     (layers.Resize(shape=(2, 2), method="linear"), [IMAGE], "cannot resize"),
     (layers.Resize(shape=(2,), method="nearest"), [tensor(0)], "cannot resize"),
-    (layers.Resize(shape=(2,), method="linear", scales=(0,)), [tensor(1)], "must be positive"),
+    (layers.Resize(shape=(2,), method="linear", scales=(-1,)), [tensor(1)], "must be positive"),
     (layers.Reshape(shape=(5,)), [IMAGE], "48 elements"),
     (layers.Reshape(shape=(4,)), [BY_ROW], "loses the quantized axis"),
     (layers.Transpose(perm=(0, 0)), [tensor(2, 2)], "not an order"),

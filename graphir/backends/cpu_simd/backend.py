@@ -83,4 +83,4 @@ class CpuSimdBackend(Backend):
     def _exporter(self, target: str | None) -> Exporter:
         from graphir.backends.cpu_simd.object_file import ObjectFileBackend
 
-        return ObjectFileBackend(self._target if target is None else export_target(target))
+        return ObjectFileBackend(export_target(target or self._target.name))

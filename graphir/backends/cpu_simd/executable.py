@@ -99,14 +99,16 @@ class Executable:
         if sized:
             job[Job.TABLE] = sized.address
         # Most calls use the handles that it was bound to, and leave their addresses in place.
-        usual, is_stale = handles.inputs + handles.outputs, True
+        usual, is_stale, placed = handles.inputs + handles.outputs, True, handles.scratch
 
         def run() -> None:
-            nonlocal is_stale
+            nonlocal is_stale, placed
             if sized:
-                if sized.resize(handles.sizes):
+                if is_new := sized.resize(handles.sizes):
                     pacer.restart()
-                place_scratch(*sized.scratch_bytes)
+                if is_new or handles.scratch is not placed:
+                    place_scratch(*sized.scratch_bytes)
+                    placed = handles.scratch
             if (ports := handles.inputs + handles.outputs) != usual or is_stale:
                 is_stale = True
                 for slot, handle in enumerate(ports, FIRST_PORT_SLOT):
@@ -137,7 +139,7 @@ class _SizedTable:
     def resize(self, sizes: Sizes) -> bool:
         """Whether the sizes are new."""
         table, words, start = self._table, self._words, self._start
-        if (values := [sizes[name] for name in table.size_positions]) == self._values:
+        if (values := [*map(sizes.__getitem__, table.size_positions)]) == self._values:
             return False
         for position, value in zip(table.size_positions.values(), values, strict=True):
             words[start + position] = value

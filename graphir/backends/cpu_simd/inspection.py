@@ -18,6 +18,8 @@ from graphir.backends.cpu_simd.native.calls import (
     Chunk,
     Kernel,
     KernelEmitter,
+    Let,
+    Loop,
     Place,
     Task,
     calls_in,
@@ -44,6 +46,10 @@ class Inspector:
         self._stamp_layers: list[str | None] = []
         """The layer that runs after each stamp; None at the end of a chunk."""
         self._users: dict[Buffer, tuple[str, str]] = {}
+        self._ticks = Buffer(0)
+        self._laps: dict[int, dict[str, int]] = {}
+        """For a stamp before a loop: where each layer in that adds up its ticks."""
+        self._lap_count = 0
 
     def claim(self, layer: str, work: Sequence[object]) -> None:
         """What has been added to `work` since the last claim is this layer's."""
@@ -62,6 +68,7 @@ class Inspector:
     def finish(self) -> None:
         """Gives the stamps their memory. It must come before linking."""
         self._stamps.data = np.zeros((len(self._stamp_layers), 2), np.int64)
+        self._ticks.data = np.zeros(self._lap_count, np.int64)
 
     def inspection(self, offsets: Mapping[Buffer, int]) -> Inspection:
         """`offsets` has the buffers that lie in the scratch."""
@@ -86,11 +93,27 @@ class Inspector:
         ):
             calls.append(self._stamp(layer))
             for call in run:
-                calls.append(call)
+                calls.append(self._with_laps(call))
                 words = (x for each in calls_in([call]) for x in each.arguments)
                 for buffer in (x.buffer for x in words if isinstance(x, Place)):
                     self._users[buffer] = self._users.get(buffer, (layer,))[0], layer
         return [*calls, self._stamp(None)] if calls else []
+
+    def _with_laps(self, loop: Call | Loop | Let) -> Call | Loop | Let:
+        """The layers of a chain take turns in a loop, so each counts its own time."""
+        if not isinstance(loop, Loop) or id(loop) in self._layers:
+            return loop
+        body: Chunk = []
+        for each in loop.body:
+            if id(each) not in self._layers:
+                body.append(self._with_laps(each))
+                continue
+            laps = self._laps.setdefault(len(self._stamp_layers) - 1, {})
+            if (layer := self._layers[id(each)][1]) not in laps:
+                laps[layer], self._lap_count = self._lap_count, self._lap_count + 1
+            place = Place(self._ticks, 8 * laps[layer])
+            body += Call(Lap(), (place, -1)), each, Call(Lap(), (place, 1))
+        return loop._replace(body=body)
 
     def _stamp(self, layer: str | None) -> Call:
         self._stamp_layers.append(layer)
@@ -106,11 +129,29 @@ class Inspector:
         order = np.unique(stacks)
         numbers = np.cumsum(np.diff(order, prepend=order[0]) > 4096)
         threads = (numbers[-1] - numbers[np.searchsorted(order, stacks)]).tolist()
-        return [
-            Span(layer, times[at], times[at + 1], threads[at])
-            for at, layer in enumerate(self._stamp_layers)
-            if layer is not None
-        ]
+        assert self._ticks.data is not None
+        counted, spans = self._ticks.data.tolist(), []
+        self._ticks.data[:] = 0
+        for at, layer in enumerate(self._stamp_layers):
+            if layer is None:
+                continue
+            own = {name: counted[n] for name, n in self._laps.get(at, {}).items() if counted[n] > 0}
+            start, shares = times[at], own or {layer: 1}
+            for name, share in shares.items():
+                stop = start + (times[at + 1] - times[at]) * share / sum(shares.values())
+                spans.append(Span(name, start, stop, threads[at]))
+                start = stop
+        return spans
+
+
+@attrs.frozen
+class Lap(Kernel):
+    """Adds the time, with a sign, to a total."""
+
+    def emit(self, code: KernelEmitter) -> None:
+        place, sign = code.integers(2)
+        total = code.pointer(place, "i64")
+        total.store(total.load() + code.call("i64", "llvm.readcyclecounter") * sign)
 
 
 @attrs.frozen

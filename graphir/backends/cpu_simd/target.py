@@ -57,9 +57,11 @@ class MultiplyCost(NamedTuple):
 
 _AVX2 = ("avx", "avx2", "fma")
 _AVX512 = (*_AVX2, "avx512f", "avx512vl", "avx512dq", "avx512bw")
+_AVX512_BF16 = (*_AVX512, "avx512vnni", "avx512vbmi", "avx512bf16")
 # Best first: (architecture, required features, lanes, registers).
 _INSTRUCTION_SETS = {
-    "avx512bf16": ("x86_64", (*_AVX512, "avx512vnni", "avx512vbmi", "avx512bf16"), 16, 32),
+    "amx": ("x86_64", (*_AVX512_BF16, "amx-tile", "amx-int8", "amx-bf16"), 16, 32),
+    "avx512bf16": ("x86_64", _AVX512_BF16, 16, 32),
     "avx512vbmi": ("x86_64", (*_AVX512, "avx512vnni", "avx512vbmi"), 16, 32),
     "avx512vnni": ("x86_64", (*_AVX512, "avx512vnni"), 16, 32),
     "avx512": ("x86_64", _AVX512, 16, 32),
@@ -98,6 +100,7 @@ def host_instruction_sets() -> list[str]:
     architecture = target_named("portable").architecture
     present = llvm.get_host_cpu_features() if architecture == "x86_64" else {}
     present |= host.processor().arm_features
+    present["amx-tile"] = present.get("amx-tile", False) and host.processor().allows_amx
     return [
         name
         for name, (family, features, _, _) in _INSTRUCTION_SETS.items()
@@ -126,6 +129,9 @@ def machine_key() -> str:
 def export_target(name: str) -> Target:
     """Any instruction set. For another architecture than this machine's, the system is Linux."""
     name = {"x86_64": "sse2", "x86-64": "sse2", "aarch64": "neon", "arm64": "neon"}.get(name, name)
+    if name == "amx":
+        # A program must ask the system for those registers, and an object calls nothing.
+        name = "avx512bf16"
     if name not in _INSTRUCTION_SETS:
         raise BackendError(
             f"there is no target {name!r}; use one of {', '.join(_INSTRUCTION_SETS)}"

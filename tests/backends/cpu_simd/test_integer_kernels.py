@@ -90,12 +90,14 @@ def test_a_residual_block_in_bands_on_two_threads(kind):
 def test_the_arm_kernels_compile_and_call_no_helper(monkeypatch, name, instruction):
     target, listings = target_named(name, "aarch64-unknown-linux-gnu"), []
 
-    def compile_only(kernel, _):
-        listings.append(target_machine(target).emit_assembly(optimised_module(kernel, target)))
-        return SimpleNamespace(address=0)
+    def compile_only(kernels, *_):
+        modules = (optimised_module(kernel, target) for kernel in kernels)
+        listings.extend(map(target_machine(target).emit_assembly, modules))
+        return [SimpleNamespace(address=0) for _ in kernels]
 
     monkeypatch.setattr(backend, "host_target", lambda _: target)
-    monkeypatch.setattr(executable, "machine_code", compile_only)
+    monkeypatch.setattr(executable, "machine_code", lambda driver, _: compile_only([driver])[0])
+    monkeypatch.setattr(executable, "machine_codes", compile_only)
     for each in ("stem/uint8", "conv/long_sum", "depthwise/few", "dense/int8", "max/uint8"):
         gi.compile(case(each)[0], backends=[CpuSimdBackend()], threads=1, exact=True)
 

@@ -26,6 +26,7 @@ Lanes: TypeAlias = Sequence[tuple[int, int]]
 _MOST_UNROLLED_COST = 6
 # A shorter one is quicker than the shuffle that would save it.
 _MOST_UNPACKED_COST = 2
+_LINE_ELEMENTS = 16
 
 
 @attrs.frozen(cache_hash=True)
@@ -72,6 +73,12 @@ class Writer:
             )
         ]
         return Writer(self.output, pointers, self.row_strides)
+
+    def prefetch(self, channels: int) -> None:
+        """Asks for so many channels of the image, and of each operand that is as large."""
+        for pointer, (pixel, channel) in zip(self.pointers, self.output.strides, strict=True):
+            for at in range(0, channels if pixel and channel == 1 else 0, _LINE_ELEMENTS):
+                (pointer + at).prefetch()
 
     def store(self, sums: Reg, lanes: Lanes) -> None:
         self.store_all([(sums, lanes)])

@@ -75,7 +75,7 @@ class RowLayout:
     dtype: DType
     height: int
     planes: int = 1
-    """With 2, a 16-bit integer is 256 times one signed byte plus another."""
+    """The signed bytes that are an integer's digits, lowest first."""
 
     @property
     def alone(self) -> "RowLayout":

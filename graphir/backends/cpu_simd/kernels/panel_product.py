@@ -1,5 +1,6 @@
 """A product with narrow weights, for any number of rows: bands of rows times panels of columns."""
 
+from collections.abc import Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 import attrs
@@ -21,7 +22,7 @@ _LINE_ELEMENTS = 16
 
 
 class PanelArguments(NamedTuple, Generic[T]):
-    """The Output's arguments follow."""
+    """A Share follows, and then the Output's arguments."""
 
     tile: T
     """The TileKernel."""
@@ -33,15 +34,45 @@ class PanelArguments(NamedTuple, Generic[T]):
     w: T
     band: T
     """The thread's own memory, for a band of rows."""
-    band_tiles: T
-    """How many tiles that has room for."""
-    rows: T
+
+
+class Share(NamedTuple, Generic[T]):
+    """One of `count` equal shares of a product."""
+
+    number: T
+    count: T
     threads: T
-    share: T
-    shares: T
+    rows: T
+    band_tiles: T
+    """How many tiles of rows a thread has room for."""
 
 
-class _Band(NamedTuple):
+class Band(NamedTuple):
+    """Some rows, and the panels from `first` up to `last`."""
+
+    top: Reg
+    rows: Reg
+    first: Reg
+    last: Reg
+
+
+def each_band(share: Share[Reg], height: int, panels: int, fewest_rows: int) -> Iterator[Band]:
+    """Loops over a share, which is cut once the rows are known.
+
+    Few rows are one band, whose panels are shared out. Many are a band or more for each thread.
+    """
+    code, tiles = share.rows.code, _ceil_div(share.rows, height)
+    fitting = _ceil_div(tiles, share.band_tiles)
+    most = code.intrinsic("smax", share.rows // fewest_rows, fitting)
+    bands = code.intrinsic("smin", _ceil_div(fitting, share.threads) * share.threads, most)
+    start, stop = (bands * panels * (share.number + n) // share.count for n in (0, 1))
+    for number in code.loop(_ceil_div(stop, panels), start // panels):
+        top, bottom = (tiles * (number + n) // bands * height for n in (0, 1))
+        first, last = (code.clamp(end - number * panels, 0, panels) for end in (start, stop))
+        yield Band(top, code.intrinsic("smin", bottom, share.rows) - top, first, last)
+
+
+class _Staged(NamedTuple):
     x: Pointer
     rows: Reg
     tiles: Pointer
@@ -50,11 +81,6 @@ class _Band(NamedTuple):
 
 @attrs.frozen(kw_only=True, cache_hash=True)
 class PanelKernel(Kernel):
-    """Computes one of some equal shares, which it cuts for itself once it knows the rows.
-
-    Few rows are one band, whose panels are shared out. Many are a band or more for each thread.
-    """
-
     layout: RowLayout
     depth: int
     columns: int
@@ -64,26 +90,19 @@ class PanelKernel(Kernel):
 
     def emit(self, code: KernelEmitter) -> None:
         a = PanelArguments(*code.integers(len(PanelArguments._fields)))
+        share = Share(*code.integers(len(Share._fields)))
         writer, height = self.output.writer(code), self.layout.height
         x, memory = code.pointer(a.x), code.pointer(a.band, "i8")
         are_uneven = code.stack("i1", TALLEST_BAND)
         panels = ceil_div(self.columns, self.layout.weights.columns)
-        tiles = _ceil_div(a.rows, height)
-        fitting = _ceil_div(tiles, a.band_tiles)
-        most = code.intrinsic("smax", a.rows // _FEWEST_ROWS_OF_A_THREAD, fitting)
-        bands = code.intrinsic("smin", _ceil_div(fitting, a.threads) * a.threads, most)
-        start, stop = (bands * panels * (a.share + n) // a.shares for n in (0, 1))
-        for number in code.loop(_ceil_div(stop, panels), start // panels):
-            top, bottom = (tiles * (number + n) // bands * height for n in (0, 1))
-            rows = code.intrinsic("smin", bottom, a.rows) - top
-            band = _Band(x + top * a.x_row, rows, memory, are_uneven)
+        for top, rows, first, last in each_band(share, height, panels, _FEWEST_ROWS_OF_A_THREAD):
+            band = _Staged(x + top * a.x_row, rows, memory, are_uneven)
             for row in code.loop(rows):
                 tile, source = row // height, band.x + row * a.x_row
                 place = tile * self._tile_bytes + (row - tile * height) * self.layout.record_bytes
                 stage_row(source, self.depth, self.layout, memory + place)
                 if self.guarded:
                     (are_uneven + row).store(is_uneven(source, self.depth))
-            first, last = (code.clamp(end - number * panels, 0, panels) for end in (start, stop))
             for panel in code.loop(last, first):
                 self._sweep(code, a, band, panel, writer.moved(pixels=top))
 
@@ -96,25 +115,32 @@ class PanelKernel(Kernel):
         return self._groups * self.layout.group_bytes
 
     def _sweep(
-        self, code: KernelEmitter, a: PanelArguments[Reg], band: _Band, panel: Reg, writer: Writer
+        self, code: KernelEmitter, a: PanelArguments[Reg], band: _Staged, panel: Reg, writer: Writer
     ) -> None:
         """One panel with all the band's rows."""
         weights, height = self.layout.weights, self.layout.height
         sums = code.stack("float", height * weights.columns)
         w = code.pointer(a.w, "i8") + panel * (self._groups * weights.group_bytes)
         whole, rest = divmod(self.columns, weights.columns)
+        # Each tile fetches a part of the next panel, by its rows. A lone one would gain nothing.
+        panel_bytes, line = self._groups * weights.group_bytes, 4 * code.target.lanes
         for number in code.loop(_ceil_div(band.rows, height)):
             top = number * height
             count = code.intrinsic("smin", band.rows - top, height)
             here = writer.moved(pixels=top, channels=panel * weights.columns)
             self._prefetch(here, count)
-            self._multiply(a.tile, w, band.tiles + number * self._tile_bytes, sums, count)
+            tile, groups = band.tiles + number * self._tile_bytes, count.like(self._groups)
+            upcoming = (w + (top * panel_bytes // band.rows + panel_bytes)).address
+            pace = code.select(band.rows > 4, _ceil_div(count * line, band.rows), 0)
+            places = w.address, tile.address, sums.address
+            code.call_kernel(a.tile, *places, count, groups, upcoming, pace)
             for row in code.loop(count if self.guarded else 0):
                 with code.when((band.are_uneven + (top + row)).load()):
                     floats = code.pointer(a.spare_row, "i8")
                     stage_row(band.x + (top + row) * a.x_row, self.depth, self.layout.alone, floats)
                     mine = sums + row * weights.columns
-                    self._multiply(a.float_tile, w, floats, mine, count.like(1))
+                    places = w.address, floats.address, mine.address
+                    code.call_kernel(a.float_tile, *places, count.like(1), groups, upcoming, pace)
             if whole:
                 with code.when(panel < whole):
                     self._finish(here, sums, count, weights.columns)
@@ -128,14 +154,6 @@ class PanelKernel(Kernel):
         for row in rows.code.loop(rows):
             for column in range(0, self.layout.weights.columns, _LINE_ELEMENTS):
                 (writer.pointers[0] + (row * pitch + column)).prefetch()
-
-    def _multiply(self, tile: Reg, w: Pointer, x: Pointer, sums: Pointer, rows: Reg) -> None:
-        code, words = tile.code, tile.code.stack("i64", 5)
-        for at, word in enumerate(
-            (w.address, x.address, sums.address, rows, rows.like(self._groups))
-        ):
-            (words + at).store(word)
-        code.call("void", tile.convert("inttoptr", "ptr"), words.address, *code.parameters[1:])
 
     def _finish(self, writer: Writer, sums: Pointer, rows: Reg, columns: int) -> None:
         code, lanes, width = sums.code, sums.code.target.lanes, self.layout.weights.columns

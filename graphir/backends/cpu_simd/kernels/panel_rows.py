@@ -13,6 +13,8 @@ _MANTISSA_BITS = 23
 # The bits of 2 ** -100. Below that, the reciprocal of a scale could overflow.
 _SMALLEST_RANGE = 27 << _MANTISSA_BITS
 _MOST_OCTAVES = 10
+# By an integer's bytes. ROUNDER rounds no more than 22 bits.
+_LARGEST_CODES = {1: 127, 2: 127 * 256 + 127, 3: 2**22 - 256}
 
 
 def stage_row(row: Pointer, depth: int, layout: RowLayout, records: Pointer) -> None:
@@ -49,18 +51,20 @@ def _each_group(row: Pointer, depth: int, size: int) -> Iterator[tuple[Reg, Reg]
 def _round(terms: Reg, layout: RowLayout, record: Pointer) -> None:
     """A NaN or an infinity lives on in the scale."""
     code = terms.code
-    largest_code = 127 if layout.planes == layout.dtype.itemsize == 1 else 127 * 256 + 127
+    largest_code = _LARGEST_CODES[layout.planes * layout.dtype.itemsize]
     largest = code.intrinsic("smax", reduced("smax", _sizes(terms)), _SMALLEST_RANGE)
     size = largest.convert("bitcast", "float")
     inverse = code.shuffle(code.splat(size.like(largest_code) / size), None, [0] * terms.lanes)
     codes = (terms * inverse + ROUNDER).convert("bitcast", "i32") - ROUNDER_BITS
-    for plane, digits in enumerate([codes, (codes + 128) >> 8][: layout.planes]):
+    digits = codes
+    for plane in range(layout.planes):
         narrow = digits.convert("trunc", element_type(layout.dtype))
         (record + plane * layout.plane_bytes).store(code.shuffle(narrow, None, layout.order))
+        digits = (digits + 128) >> 8
     total = reduced("add", codes)
     (record + layout.scale_at).store(size * (1 / largest_code))
     (record + layout.start_at).store(total * -layout.weights.centre)
-    if layout.weights.offsets:
+    if layout.weights.offsets or layout.planes > 2:
         (record + layout.total_at).store(total.convert("sitofp", "float"))
 
 

@@ -1,17 +1,19 @@
 """The sums of a few rows with one panel of narrow weights, which are unpacked in registers.
 
-Nothing is prefetched: on one unbroken stream, the CPU does better alone.
+Narrow weights are not prefetched: on one unbroken stream, the CPU does better alone.
 """
 
 import itertools
 import math
 from collections.abc import Iterator
+from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 import attrs
 
 from graphir.backends.cpu_simd.kernels.formulas import element_type, render
-from graphir.backends.cpu_simd.kernels.panel_layout import WORD, RowLayout
+from graphir.backends.cpu_simd.kernels.panel_layout import WORD, RowLayout, WeightLayout
 from graphir.backends.cpu_simd.native import dots
 from graphir.backends.cpu_simd.native.calls import Kernel, KernelEmitter
 from graphir.backends.cpu_simd.native.emitter import (
@@ -34,7 +36,8 @@ _SUMS_THAT_HIDE_LATENCY = 8
 
 @attrs.frozen
 class TileKernel(Kernel):
-    """`tile(words)`, whose words are: weights, rows, sums, how many rows, how many groups.
+    """`tile(words)`, whose words are: weights, rows, sums, how many rows, how many groups, and
+    for float32 weights where to prefetch from and how far to go on at each step.
 
     A PanelKernel calls it with addresses. It knows no size and no epilogue, so one serves a whole
     model. A row's sums are the same bits in a tile of any height.
@@ -43,7 +46,7 @@ class TileKernel(Kernel):
     layout: RowLayout
 
     def emit(self, code: KernelEmitter) -> None:
-        *addresses, count, groups = code.integers(5)
+        *addresses, count, groups, upcoming, pace = code.integers(7)
         w, x, sums = (Pointer(each.convert("inttoptr", "ptr"), "i8") for each in addresses)
         kind = _FloatTile if self.layout.dtype.is_float else _IntegerTile
         tallest, done = self.layout.height, code.variable(0)
@@ -52,15 +55,62 @@ class TileKernel(Kernel):
             with code.when(count - first >= height):
                 rows = x + first * self.layout.record_bytes
                 results = Pointer(sums.address) + first * self.layout.weights.columns
-                kind(code, self.layout, height).sweep(w, rows, results, groups)
+                tile = kind(code, self.layout, height, _Ahead(code.variable(upcoming), pace))
+                tile.sweep(w, rows, results, groups)
                 done.set(first + height)
 
 
-class _Tile:
-    def __init__(self, code: Emitter, layout: RowLayout, height: int) -> None:
-        self.code, self.layout, self.weights = code, layout, layout.weights
-        self.lanes = code.target.lanes
-        self.rows, self.vectors = range(height), range(layout.weights.columns // self.lanes)
+class PanelReader:
+    """Reads a panel's weights, a vector of columns at a time."""
+
+    def __init__(self, code: Emitter, weights: WeightLayout) -> None:
+        self.code, self.weights, self.lanes = code, weights, code.target.lanes
+        self.vectors = range(weights.columns // self.lanes)
+
+    def words(self, step: Pointer) -> list[Reg]:
+        words = Pointer(step.address, f"i{8 * self.weights.word_bytes}")
+        return [(words + at * self.lanes).load_in_order(self.lanes) for at in self.vectors]
+
+    def floats(self, at: Pointer, dtype: DType) -> list[Reg]:
+        """One number for each column."""
+        stored = Pointer(at.address, element_type(dtype))
+        return [
+            self._widened((stored + n * self.lanes).load(self.lanes), dtype) for n in self.vectors
+        ]
+
+    def real(self, words: list[Reg], term: int, group: Pointer) -> list[Reg]:
+        """One of the terms that a step's words hold, as float32."""
+        weights = self.weights
+        if weights.dtype is DType.FLOAT16:
+            return [self._widened(word, weights.dtype) for word in words]
+        if weights.dtype is DType.BFLOAT16:
+            words = [word & -0x10000 if term else word << 16 for word in words]
+        if weights.scales is None:
+            return [word.convert("bitcast", "float") for word in words]
+        codes = ((word >> term * weights.bits) & (2**weights.bits - 1) for word in words)
+        steps = [(each - weights.centre).convert("sitofp", "float") for each in codes]
+        if weights.offsets:
+            offsets = self.floats(group + weights.offsets_at, weights.offsets)
+            steps = [each + offset for each, offset in zip(steps, offsets, strict=True)]
+        return [a * b for a, b in zip(steps, self.floats(group, weights.scales), strict=True)]
+
+    def _widened(self, stored: Reg, dtype: DType) -> Reg:
+        return render(self.code, Formula.of(widen(operand(0, dtype))), [stored])
+
+
+class _Ahead(NamedTuple):
+    address: Variable
+    pace: Reg
+
+    def ask(self) -> None:
+        Pointer(self.address.get().convert("inttoptr", "ptr")).prefetch()
+        self.address.set(self.address.get() + self.pace)
+
+
+class _Tile(PanelReader):
+    def __init__(self, code: Emitter, layout: RowLayout, height: int, ahead: _Ahead) -> None:
+        super().__init__(code, layout.weights)
+        self.layout, self.rows, self.ahead = layout, range(height), ahead
 
     def groups(self, w: Pointer, x: Pointer, count: Reg) -> Iterator[tuple[Pointer, Pointer]]:
         for group in self.code.loop(count):
@@ -78,20 +128,6 @@ class _Tile:
             there = x + (start + first) * (layout.parts * WORD)
             for n in range(unroll):
                 yield here + n * weights.step_bytes, _Inputs(self, there + n * layout.parts * WORD)
-
-    def words(self, step: Pointer) -> list[Reg]:
-        words = Pointer(step.address, f"i{8 * self.weights.word_bytes}")
-        return [(words + at * self.lanes).load_in_order(self.lanes) for at in self.vectors]
-
-    def floats(self, at: Pointer, dtype: DType) -> list[Reg]:
-        """One number for each column."""
-        stored = Pointer(at.address, element_type(dtype))
-        return [
-            self.widened((stored + n * self.lanes).load(self.lanes), dtype) for n in self.vectors
-        ]
-
-    def widened(self, stored: Reg, dtype: DType) -> Reg:
-        return render(self.code, Formula.of(widen(operand(0, dtype))), [stored])
 
     def field(self, x: Pointer, row: int, at: int, element: str = "float") -> Reg:
         """A word of a row's record, in every lane."""
@@ -123,11 +159,14 @@ class _FloatTile(_Tile):
         sums = [[code.variable(code.vector(0)) for _ in self.vectors] for _ in self.rows]
         for w, x in self.groups(panel, tile, groups):
             for step, inputs in self.steps(w, x, weights.steps):
+                for _ in self.vectors if weights.dtype is DType.FLOAT32 else ():
+                    self.ahead.ask()
                 for part in range(self.layout.parts):
                     # With few registers, reading the words again is cheaper than holding them.
                     if not part or code.target.registers <= 16:
                         words = self.words(step)
-                    factors = self._weights(words, part, w)
+                    in_pairs = self.layout.dtype is DType.BFLOAT16
+                    factors = words if in_pairs else self.real(words, part, w)
                     for row, totals in enumerate(sums):
                         splat = inputs.get(row, part)
                         for total, factor in zip(totals, factors, strict=True):
@@ -140,23 +179,6 @@ class _FloatTile(_Tile):
             total.set(dots.add_bfloat16_pairs(total.get(), w, x))
         else:
             total.add_product(x, w)
-
-    def _weights(self, words: list[Reg], part: int, group: Pointer) -> list[Reg]:
-        weights = self.weights
-        if self.layout.dtype is DType.BFLOAT16:
-            return words
-        if weights.dtype is DType.FLOAT16:
-            return [self.widened(word, weights.dtype) for word in words]
-        if weights.dtype is DType.BFLOAT16:
-            words = [word & -0x10000 if part else word << 16 for word in words]
-        if weights.scales is None:
-            return [word.convert("bitcast", "float") for word in words]
-        codes = ((word >> part * weights.bits) & (2**weights.bits - 1) for word in words)
-        steps = [(each - weights.centre).convert("sitofp", "float") for each in codes]
-        if weights.offsets:
-            offsets = self.floats(group + weights.offsets_at, weights.offsets)
-            steps = [each + offset for each, offset in zip(steps, offsets, strict=True)]
-        return [a * b for a, b in zip(steps, self.floats(group, weights.scales), strict=True)]
 
 
 class _Sum(NamedTuple):
@@ -190,7 +212,9 @@ class _IntegerTile(_Tile):
         places = [_Sum(*each) for each in itertools.product(*ranges)]
 
         def start(row: int) -> Reg:
-            return zero if self._takes_signed_codes else self.field(x, row, layout.start_at, "i32")
+            if self._takes_signed_codes or layout.planes > 2:
+                return zero
+            return self.field(x, row, layout.start_at, "i32")
 
         starts = [start(row) for row in self.rows]
         sums = {
@@ -205,10 +229,28 @@ class _IntegerTile(_Tile):
                     total.set(dots.add_halves(total.get(), halves[at].get()))
         else:
             self._add_steps(sums, self.steps(w, x, weights.steps), chains)
-        whole = [[zero for _ in self.vectors] for _ in self.rows]
-        for at, total in sums.items():
-            whole[at.row][at.vector] += total.get() << 8 * at.plane
-        return whole
+        return [
+            [self._joined(sums, x, row, at, chains) for at in self.vectors] for row in self.rows
+        ]
+
+    def _joined(
+        self, sums: dict[_Sum, Variable], x: Pointer, row: int, vector: int, chains: int
+    ) -> Reg:
+        """The sum of a group as a float. Three digits would overflow an integer."""
+        lowest, *higher = (
+            reduce(add, (sums[_Sum(row, vector, plane, chain)].get() for chain in range(chains)))
+            for plane in range(self.layout.planes)
+        )
+        if len(higher) < 2:
+            return sum((each << 8 for each in higher), lowest).convert("sitofp", "float")
+        low, high = (
+            each.convert("sitofp", "float") for each in (lowest + (higher[0] << 8), higher[1])
+        )
+        high *= 65536
+        if not self._takes_signed_codes:
+            total = self.field(x, row, self.layout.total_at)
+            high = self.code.multiply_add(total, -self.weights.centre, high)
+        return high + low
 
     def _add_steps(
         self, sums: dict[_Sum, Variable], steps: Iterator[tuple[Pointer, _Inputs]], chains: int
@@ -253,7 +295,7 @@ class _IntegerTile(_Tile):
         for row in self.rows:
             step = self.field(x, row, layout.scale_at)
             for at in self.vectors:
-                steps = sums[row][at].convert("sitofp", "float")
+                steps = sums[row][at]
                 if offsets:
                     total = self.field(x, row, layout.total_at)
                     steps = code.multiply_add(offsets[at], total, steps)

@@ -54,6 +54,13 @@ class KernelEmitter(Emitter):
         base = (Pointer(bases, "ptr") + slot).load()
         return Pointer((Pointer(base, "i8") + offset).address, element)
 
+    def call_kernel(self, address: Reg, *arguments: Reg) -> None:
+        """Calls one whose words are plain numbers and addresses."""
+        words = self.stack("i64", len(arguments))
+        for at, word in enumerate(arguments):
+            (words + at).store(word)
+        self.call("void", address.convert("inttoptr", "ptr"), words.address, *self.parameters[1:])
+
     def report_fault(self, number: Reg) -> None:
         (Pointer(self.parameters[1], "i64") + FAULT_SLOT).store(number)
 

@@ -6,6 +6,7 @@ from functools import partial
 import attrs
 import numpy as np
 
+from graphir.backends.cpu_simd.kernels.amx.integer_conv import AmxConvKernel
 from graphir.backends.cpu_simd.kernels.integer_conv import IntegerConvArguments, IntegerConvKernel
 from graphir.backends.cpu_simd.kernels.staging import (
     OpenStagingKernel,
@@ -13,7 +14,10 @@ from graphir.backends.cpu_simd.kernels.staging import (
     StagingArguments,
     StagingKernel,
 )
-from graphir.backends.cpu_simd.native.calls import Call, Chunk, Place
+from graphir.backends.cpu_simd.native.amx import has_amx
+from graphir.backends.cpu_simd.native.calls import Call, Chunk, Kernel, Place
+from graphir.backends.cpu_simd.native.dots import Dot
+from graphir.backends.cpu_simd.planning.integers.amx import amx_pays, amx_tiling
 from graphir.backends.cpu_simd.planning.integers.weights import Layout, choose_method, narrowed
 from graphir.backends.cpu_simd.planning.operation import (
     Destination,
@@ -83,6 +87,9 @@ class IntegerConvolution(RowOperation):
                 (store.fingerprint(data), target, length),
                 lambda: narrowed(method, target, data.reshape(outputs, -1, length)),
             )
+        self._uses_amx = has_amx(target) and method.dot.depth == 4 and self._amx_pays()
+        if self._uses_amx:
+            method = method._replace(dot=Dot(source.dtype, 4))
         recoding = Recoding.between(source.dtype, method.dot.x)
         self._filler = operands.zero - recoding.shift
         # One pixel is recoded in registers sooner than it is staged.
@@ -107,23 +114,27 @@ class IntegerConvolution(RowOperation):
         self._any_rows = self._flat and destination.any_rows and not flips
         pixels = height * width if self._flat else width
         run = LONG_RUN if self._any_rows or is_open(pixels) else min(pixels, LONG_RUN)
-        self._tiling = tiling = choose_tiling(
-            target,
-            layout.steps,
-            self._columns,
-            runs,
-            run,
-            may_fold=False,
-            tallest=_TALLEST_TILE,
-            extra=bool(method.offset),
-            by_lane=method.dot.holds_inputs,
-            multiply=method.dot.cost(target),
-        )
+        if self._uses_amx:
+            tiling = amx_tiling(layout.steps, self._columns, runs, run)
+        else:
+            tiling = choose_tiling(
+                target,
+                layout.steps,
+                self._columns,
+                runs,
+                run,
+                may_fold=False,
+                tallest=_TALLEST_TILE,
+                extra=bool(method.offset),
+                by_lane=method.dot.holds_inputs,
+                multiply=method.dot.cost(target),
+            )
+        self._tiling = tiling
         self.parts = groups if groups > 1 else sum(panels.repeats for panels in tiling.panels)
         self.weight_bytes = math.prod(layout.padded[1:]) * groups * method.dtype.itemsize
         self.cycles = groups * tiling.cycles * self.typical_pixels / run
         self._kernel = partial(
-            IntegerConvKernel,
+            AmxConvKernel if self._uses_amx else IntegerConvKernel,
             dot=method.dot,
             weights=method.dtype,
             tap_rows=window.vertical.size,
@@ -138,7 +149,14 @@ class IntegerConvolution(RowOperation):
             from_memory=model_bytes > _MOST_CACHED_BYTES,
             widen_every=method.widen_every,
         )
-        self._sweeps: dict[tuple[int, int], tuple[IntegerConvKernel, tuple[int, ...]]] = {}
+        self._sweeps: dict[tuple[int, int], tuple[Kernel, tuple[int, ...]]] = {}
+
+    def _amx_pays(self) -> bool:
+        (_, height, width, _), window = self.output.shape, self.window
+        pixels = height * width if window == Window() else width
+        together = window.horizontal.size if self._groups == window.horizontal.dilation == 1 else 1
+        steps, runs = ceil_div(together * self._depth, 4), window.taps // together
+        return amx_pays(steps, self._columns, runs, LONG_RUN if is_open(pixels) else pixels)
 
     def _plan_staging(
         self, recoding: Recoding, dot_depth: int, needed: bool
@@ -253,11 +271,13 @@ class IntegerConvolution(RowOperation):
         bounds, *lists = self._excess
         return [Place.of(bounds, column // self._layout.lanes), *map(Place.of, lists)]
 
-    def _sweep(self, kind: int, rows: int) -> tuple[IntegerConvKernel, tuple[int, ...]]:
+    def _sweep(self, kind: int, rows: int) -> tuple[Kernel, tuple[int, ...]]:
         """The kernel and its tiles' repeats, for a band of `rows`."""
         run = self.output.shape[2] * (rows if self._flat else 1)
         if (kind, run) not in self._sweeps:
             panels = self._tiling.panels[kind]
+            if self._uses_amx:
+                return self._kernel(columns=panels.columns, tiles=()), (run,)
             tiles, repeats = flat_tiles(run, panels.pixels, self._any_rows)
             self._sweeps[kind, run] = self._kernel(columns=panels.columns, tiles=tiles), repeats
         return self._sweeps[kind, run]

@@ -9,6 +9,7 @@ import numpy as np
 from graphir.backends.cpu_simd.planning.integers.convolution import Operands
 from graphir.backends.cpu_simd.planning.integers.lowering import IntegerLowering
 from graphir.backends.cpu_simd.planning.lowering import HEAVY_LAYERS, Lowering, fits_row_kernels
+from graphir.backends.cpu_simd.planning.narrow.panel_products import lower_byte_product, takes_bytes
 from graphir.backends.cpu_simd.planning.operation import Destination
 from graphir.graph import Node, Value
 from graphir.kernel.casts import limits
@@ -24,6 +25,8 @@ from graphir.layers.products import CodeProduct, Product
 from graphir.tensor import Array, DType, TensorInfo
 
 _LARGEST_SUM = 2**31 - 1
+# As floats, so few still fit the nearest cache.
+_MOST_WIDENED_WEIGHTS = 8192
 
 
 def works_on_codes(node: Node[Layer]) -> bool:
@@ -148,12 +151,16 @@ class _Layer:
     def _product_of_floats(self, layer: Product, x: View, w: View, w_zero: View) -> None:
         weights = self._steps(w, w_zero)
         data = weights.constant
-        if data is None or data.size == math.prod(data.shape[1:-1]):
+        if data is None or data.size <= max(math.prod(data.shape[1:-1]), _MOST_WIDENED_WEIGHTS):
             # Only the packed weights of a product of several channels are widened as it runs.
             weights = self._converted(weights, DType.FLOAT32)
         elif data.dtype != np.int8 and np.array_equal(narrow := data.astype(np.int8), data):
             weights = View.of(narrow)
-        self._lowering.heavy(layer, self._destination(operand(0)), x, weights)
+        to, data = self._destination(operand(0)), weights.constant
+        if data is not None and takes_bytes(layer, data, self._lowering):
+            lower_byte_product(x, data, to, self._lowering)
+        else:
+            self._lowering.heavy(layer, to, x, weights)
 
     def _operands(
         self, layer: Product, x: View, zero: View, weights: View, bias: int = 0

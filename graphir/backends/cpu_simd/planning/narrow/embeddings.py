@@ -3,12 +3,15 @@
 A table that a product also uses as its weights is read from that product's panels.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from graphir.backends.cpu_simd.native.amx import has_amx
 from graphir.backends.cpu_simd.native.dots import has_bfloat16_dot
 from graphir.backends.cpu_simd.planning.lowering import Lowering
+from graphir.backends.cpu_simd.planning.narrow.amx_products import fewest_rows
 from graphir.backends.cpu_simd.planning.narrow.panel_products import (
     large_float_weights,
     lower_panel_product,
@@ -17,6 +20,7 @@ from graphir.backends.cpu_simd.planning.narrow.panel_products import (
 from graphir.backends.cpu_simd.planning.narrow.panel_weights import (
     Panels,
     are_equal,
+    are_finite,
     narrowest,
     pack_blocks,
     pack_floats,
@@ -29,6 +33,7 @@ from graphir.kernel.fusion import anchor_of
 from graphir.kernel.script import Move, Script
 from graphir.kernel.views import View
 from graphir.layers import BlockProduct, Layer
+from graphir.sizes import is_open
 from graphir.tensor import Array, DType
 
 
@@ -51,7 +56,8 @@ class NarrowWeights:
         """False if the node is none of those."""
         if node in self._products:
             if panels := self._panels(node):
-                lower_panel_product(node, panels, self._input_bits(node), self._lowering)
+                bits = self._input_bits(node)
+                lower_panel_product(node, panels, bits, self._lowering, self._suits_amx(node))
             return panels is not None
         if (table := _table_of(node)) is None:
             return False
@@ -60,7 +66,7 @@ class NarrowWeights:
         return True
 
     def _panels(self, product: Node[Layer]) -> Panels | None:
-        """None for weights that need 32 bits and serve no gather: they have the usual kernel."""
+        """None where the usual kernel does better: it takes weights of 32 bits on vectors."""
         (layer, values), weights = anchor_of(product), self._products[product]
         target = self._lowering.target
         if isinstance(layer, BlockProduct):
@@ -68,8 +74,19 @@ class NarrowWeights:
             return pack_blocks(layer, values[0].shape[-1], stored, target, self._store)
         dtype = DType.BFLOAT16 if self._input_bits(product) == 16 else self._narrowest(weights)
         if dtype is DType.FLOAT32 and product not in self._ties.values():
-            return None
+            rows = math.prod(product.output.shape[:-1])
+            may_be_many = self._lowering.dynamic or is_open(rows) or rows >= fewest_rows(dtype)
+            if not (may_be_many and self._suits_amx(product)):
+                return None
         return pack_floats(weights, dtype, target, self._store)
+
+    def _suits_amx(self, product: Node[Layer]) -> bool:
+        """Its planes make a NaN of an infinite weight, and lose the last bits of tiny numbers."""
+        lowering, weights = self._lowering, self._products[product]
+        if not has_amx(lowering.target) or lowering.exact:
+            return False
+        identity = self._store.fingerprint(weights), "finite"
+        return self._store.remembered(identity, lambda: are_finite(weights))
 
     def _input_bits(self, product: Node[Layer]) -> int:
         layer, values = anchor_of(product)

@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 
 import attrs
+import numpy as np
 
 from graphir.backends.cpu_simd.kernels.output import Output
 from graphir.backends.cpu_simd.kernels.panel_layout import RowLayout, WeightLayout
@@ -14,16 +15,25 @@ from graphir.backends.cpu_simd.kernels.panel_product import (
     TALLEST_BAND,
     PanelArguments,
     PanelKernel,
+    Share,
 )
 from graphir.backends.cpu_simd.kernels.panel_tiles import TileKernel
-from graphir.backends.cpu_simd.native.calls import Argument, Call, Place, Task
+from graphir.backends.cpu_simd.native.amx import has_amx
+from graphir.backends.cpu_simd.native.calls import Argument, Call, Kernel, Place, Task, when
 from graphir.backends.cpu_simd.native.dots import byte_dot
 from graphir.backends.cpu_simd.planning.lowering import Lowering
+from graphir.backends.cpu_simd.planning.narrow.amx_products import (
+    amx_product,
+    fewest_rows,
+    planes_for,
+)
 from graphir.backends.cpu_simd.planning.narrow.panel_weights import (
     SMALLEST_GROUP,
     Panels,
     group_size,
+    pack_bytes,
 )
+from graphir.backends.cpu_simd.planning.operation import Destination
 from graphir.backends.cpu_simd.planning.scheduling.splitting import useful_threads
 from graphir.backends.cpu_simd.planning.scheduling.standalone import Standalone
 from graphir.backends.cpu_simd.target import Target
@@ -33,13 +43,14 @@ from graphir.kernel.formula import Formula, operand
 from graphir.kernel.fusion import anchor_of, as_fused
 from graphir.kernel.nest import copy
 from graphir.kernel.views import View
-from graphir.layers import BlockProduct, FullyConnected, Layer
+from graphir.layers import BlockProduct, Conv, FullyConnected, Layer
 from graphir.sizes import typical
 from graphir.tensor import Array, DType
 
 # Fewer floats than this stay in the cache, where their width hardly matters.
 _FEWEST_WEIGHTS = 1 << 16
 _FEWEST_COLUMNS = 64
+_FEWEST_BYTES = 1 << 14
 # Each band reads all the weights, so long rows do better to outgrow the cache.
 _LOWEST_BAND = 96
 _BYTES_PER_CYCLE = 16
@@ -67,7 +78,7 @@ def large_float_weights(layer: Layer, inputs: Sequence[Value]) -> Array | None:
 
 
 def lower_panel_product(
-    node: Node[Layer], panels: Panels, input_bits: int, lowering: Lowering
+    node: Node[Layer], panels: Panels, input_bits: int, lowering: Lowering, uses_amx: bool
 ) -> None:
     """The input may be rounded to `input_bits`: to integers beside codes, and else to bfloat16."""
     (layer, own), storage = anchor_of(node), lowering.storage
@@ -76,8 +87,34 @@ def lower_panel_product(
     if isinstance(layer, FullyConnected) and len(own) == 3:
         formula = _with_bias(formula, others)
         others.append(storage.read(own[2]))
-    x, y = storage.read(own[0]), storage.write(node.output)
-    if y.size == 0:
+    to = Destination.of(storage.write(node.output), formula, others)
+    _add_product(storage.read(own[0]), to, panels, input_bits, lowering, uses_amx)
+
+
+def takes_bytes(layer: Layer, weights: Array, lowering: Lowering) -> bool:
+    """Whether a product of floats with these weights is quicker by the dot products of bytes."""
+    is_dense = isinstance(layer, FullyConnected) or (
+        isinstance(layer, Conv)
+        and {layer.groups, *layer.strides, *weights.shape[1:-1]} == {1}
+        and not any(map(any, layer.padding))
+    )
+    is_large = (
+        weights.size >= _FEWEST_BYTES and min(len(weights), weights.shape[-1]) >= _FEWEST_COLUMNS
+    )
+    has_dots = byte_dot(lowering.target, DType.INT8) is not None
+    return is_dense and is_large and weights.dtype == np.int8 and has_dots and not lowering.exact
+
+
+def lower_byte_product(x: View, weights: Array, to: Destination, lowering: Lowering) -> None:
+    """Three bytes of each input keep a small feature beside one that is 1,000 times as large."""
+    panels = pack_bytes(weights.reshape(len(weights), -1), lowering.target, lowering.store)
+    _add_product(x, to, panels, 24, lowering, has_amx(lowering.target))
+
+
+def _add_product(
+    x: View, to: Destination, panels: Panels, input_bits: int, lowering: Lowering, uses_amx: bool
+) -> None:
+    if to.image.size == 0:
         return
 
     def matrix(view: View) -> View:
@@ -88,12 +125,9 @@ def lower_panel_product(
     if x.strides[-1] != 1:
         lowering.work.append(copy(dense := View.new(x.shape), x))
         x = dense
-    views = [matrix(x), matrix(y), *(matrix(each.broadcast(y.shape)) for each in others)]
-    layout = _row_layout(panels.layout, input_bits, lowering.target)
-    guarded = input_bits == 16 and layout.dtype.is_integer
-    lowering.work.append(
-        PanelProduct(views, formula, layout, guarded, panels.view, lowering.target)
-    )
+    views, formula = [matrix(view) for view in (x, *to.views)], to.formula
+    planes = planes_for(panels.layout, input_bits) if uses_amx else None
+    lowering.work.append(PanelProduct(views, formula, panels, input_bits, planes, lowering.target))
 
 
 def _with_bias(formula: Formula, others: Sequence[View]) -> Formula:
@@ -127,50 +161,53 @@ class PanelProduct(Standalone):
     views: Sequence[View]
     """The matrices x and y, and the formula's other operands."""
     formula: Formula
-    layout: RowLayout
-    guarded: bool
-    weights: View
+    panels: Panels
+    input_bits: int
+    planes: tuple[int, int] | None
+    """How x and the weights are cut for the matrix unit, if that takes many rows."""
     target: Target
 
     def tasks(self, threads: int) -> list[Task]:
-        (x, *written), layout = self.views, self.layout
-        _, groups, _ = self.weights.shape
+        (x, *written), size = self.views, self.panels.view.nbytes
+        rows, columns = written[0].shape
         output = Output(
             self.formula, tuple((int(v.strides[0]), int(v.strides[1])) for v in written)
         )
+        threads = useful_threads(size * typical(rows) / _BYTES_PER_CYCLE, threads)
+        chunks = min(size // threads // _CHUNK_BYTES, _MOST_CHUNKS_PER_THREAD)
+        count = threads * max(chunks, 1) if threads > 1 else 1
+        places = [word for view in written for word in (Place.of(view), 0)]
+
+        def shares(kernel: Kernel, own: Sequence[Argument], tiles: int) -> Task:
+            each = (Share(number, count, threads, rows, tiles) for number in range(count))
+            return [[Call(kernel, (*own, *share, *places))] for share in each]
+
+        few = shares(*self._by_vectors(output))
+        if self.planes is None:
+            return [few]
+        many = shares(*amx_product(x, self.panels, self.planes, columns, output, self.target))
+        lacking = fewest_rows(self.panels.layout.dtype) - rows
+        return [[when(lacking, a) + when(1 - lacking, b) for a, b in zip(few, many, strict=True)]]
+
+    def _by_vectors(self, output: Output) -> tuple[PanelKernel, Sequence[Argument], int]:
+        """The kernel, its own arguments, and how many tiles of rows are a band."""
+        (x, y, *_), (_, groups, _) = self.views, self.panels.view.shape
+        layout = _row_layout(self.panels.layout, self.input_bits, self.target)
+        guarded = self.input_bits > 8 and layout.dtype.is_integer
         kernel = PanelKernel(
-            layout=layout,
-            depth=x.shape[1],
-            columns=written[0].shape[1],
-            output=output,
-            guarded=self.guarded,
+            layout=layout, depth=x.shape[1], columns=y.shape[1], output=output, guarded=guarded
         )
         tile_bytes = groups * layout.group_bytes
         fitting = self.target.cache_bytes // 2 // tile_bytes * layout.height
         tiles = min(max(fitting, _LOWEST_BAND), TALLEST_BAND) // layout.height
-        band = View.new((tiles * tile_bytes,), DType.UINT8, local=True)
         spare_row = View.new((groups * layout.weights.group,), local=True)
-        threads = useful_threads(
-            self.weights.nbytes * typical(x.shape[0]) / _BYTES_PER_CYCLE, threads
+        arguments = PanelArguments[Argument](
+            tile=TileKernel(layout),
+            float_tile=TileKernel(layout.alone) if guarded else 0,
+            spare_row=Place.of(spare_row) if guarded else 0,
+            x=Place.of(x),
+            x_row=x.strides[0],
+            w=Place.of(self.panels.view),
+            band=Place.of(View.new((tiles * tile_bytes,), DType.UINT8, local=True)),
         )
-        chunks = min(self.weights.nbytes // threads // _CHUNK_BYTES, _MOST_CHUNKS_PER_THREAD)
-        shares = threads * max(chunks, 1) if threads > 1 else 1
-
-        def call(share: int) -> Call:
-            arguments = PanelArguments[Argument](
-                tile=TileKernel(layout),
-                float_tile=TileKernel(layout.alone) if self.guarded else 0,
-                spare_row=Place.of(spare_row) if self.guarded else 0,
-                x=Place.of(x),
-                x_row=x.strides[0],
-                w=Place.of(self.weights),
-                band=Place.of(band),
-                band_tiles=tiles,
-                rows=x.shape[0],
-                threads=threads,
-                share=share,
-                shares=shares,
-            )
-            return Call(kernel, (*arguments, *(n for v in written for n in (Place.of(v), 0))))
-
-        return [[[call(share)] for share in range(shares)]]
+        return kernel, arguments, tiles

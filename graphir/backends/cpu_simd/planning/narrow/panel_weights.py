@@ -40,6 +40,11 @@ def narrowest(data: Array) -> DType:
     return DType.FLOAT16 if is_half else DType.FLOAT32
 
 
+def are_finite(data: Array) -> bool:
+    order = np.argsort(data.strides)[::-1]
+    return all(np.isfinite(piece).all() for _, piece in _pieces(data.transpose(order)))
+
+
 def are_equal(first: Array, second: Array) -> bool:
     """Bit for bit."""
     bits = f"u{first.itemsize}"
@@ -103,6 +108,20 @@ def pack_blocks(
 
     identity = (*map(store.fingerprint, stored), layer.bits, groups, columns)
     return store.remembered(identity, pack)
+
+
+def pack_bytes(weights: Array, target: Target, store: WeightStore) -> Panels:
+    """int8 [outputs, depth], as blocks whose scales are 1."""
+
+    def pack() -> Panels:
+        outputs, depth = weights.shape
+        block = max(math.gcd(depth, _LARGEST_GROUP), 2 * SMALLEST_GROUP)
+        padded = np.pad(weights, ((0, 0), (0, -depth % block)))
+        codes = (padded.view(np.uint8) ^ 0x80).reshape(outputs, -1, block)
+        stored = [codes, np.ones(codes.shape[:2], np.float32)]
+        return pack_blocks(BlockProduct(bits=8, block=block), depth, stored, target, store)
+
+    return store.remembered((store.fingerprint(weights), "bytes", target), pack)
 
 
 def _place_steps(panels: Array, rows: Array, layout: WeightLayout) -> None:

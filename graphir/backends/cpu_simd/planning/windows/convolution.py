@@ -168,6 +168,9 @@ class Convolution(RowOperation):
         )
         packed = not isinstance(weights, View)
         tallest = tallest_without_conflicts(4 * self.source.strides[2] * across.stride)
+        if self._signal and self._columns >= 4 * target.lanes:
+            # A short signal's tiles are low, and only wide ones then have enough sums under way.
+            tallest = min(tallest, _MOST_EVEN_WIDTHS)
         by_lane = target.multiplies_by_lane and not planar and self._depth >= target.lanes
         self._tiling = tiling = choose_tiling(
             target,

@@ -40,6 +40,8 @@ _MOST_TAPS = 20
 _TRANSFORM_CYCLES = (22, 20)
 # What a signal of open length is taken to have.
 _USUAL_LENGTH = 256
+# Smaller ones mostly get a few frames at a time, and then wait for their weights.
+_LARGEST_STREAMING_MODEL = 2 << 20
 # The gain that it takes to be worth the lost bits.
 _LEAST_GAIN = 1.15
 
@@ -51,6 +53,8 @@ def best_cut(
     axis, (_, rows, width, columns), depth = window.vertical, output.shape, x.shape[3]
     is_column = x.shape[2] == width == window.horizontal.size == 1 and window.left == 0
     if not is_column or axis.stride != 1 or not 3 <= axis.size <= _MOST_TAPS:
+        return None
+    if is_open(rows) and model_bytes < _LARGEST_STREAMING_MODEL:
         return None
     rows = _USUAL_LENGTH if is_open(rows) else max(rows, 1)
     run = min(rows, LONG_RUN)
