@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from benchmarks.files import FOLDER, MINILM, MINILM_FILES, fetch
-from graphir.files import replacing
+from graphir.host.files import replacing
 from graphir.tensor import Array
 
 Feeds: TypeAlias = dict[str, Array]

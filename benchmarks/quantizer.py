@@ -28,9 +28,9 @@ from benchmarks import peers
 from benchmarks.architectures import resnet18, resnet50
 from benchmarks.files import MINILM, MINILM_FILES, fetch, model_file
 from benchmarks.timing import interleave
+from graphir.display.text import duration, memory, table
 from graphir.tensor import Array
 from graphir.tools.distance import rms_error
-from graphir.tools.text import duration, memory, table
 
 Sample: TypeAlias = dict[str, Array]
 

@@ -7,8 +7,8 @@ from functools import partial
 
 import attrs
 
-from graphir.multiples import round_up
 from graphir.sizes import is_open, larger, typical
+from graphir.sizes.multiples import round_up
 
 # How many times longer or shorter than its shelf's first block another may be.
 _MOST_MISFIT = 4

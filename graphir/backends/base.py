@@ -15,7 +15,7 @@ from graphir.backends.inspection import Inspection
 if TYPE_CHECKING:
     from graphir.graph import Node, Value
     from graphir.layers import Layer
-    from graphir.rewrite import Rule
+    from graphir.rewriting.rules import Rule
 
 Workload: TypeAlias = Callable[[], None]
 """Computes its outputs from its inputs. One thread calls it at a time."""

@@ -85,7 +85,7 @@ class HostHandle(TensorHandle):
         # Asking numpy takes a good part of a small model's whole call, so it is done once.
         if not self._address:
             try:
-                self._address = ctypes.addressof(ctypes.c_char.from_buffer(self.array))
+                self._address = ctypes.addressof(ctypes.c_char.from_buffer(self.array.data))
             except (TypeError, ValueError, BufferError):  # It is empty, read-only or of a new type.
                 self._address = self.array.ctypes.data
         return self._address

@@ -15,8 +15,8 @@ from graphir.graph.bodies import Step, add_branch, add_loop
 from graphir.graph.selecting import coordinates, read_count, true_positions
 from graphir.layers import Gather, Range, ReadSizes
 from graphir.layers.composing import cast
-from graphir.multiples import ceil_div
 from graphir.sizes import at_least, is_open, larger, same_shape
+from graphir.sizes.multiples import ceil_div
 from graphir.tensor import DType
 
 

@@ -17,6 +17,7 @@ from graphir.cli.terminal import remark, say
 
 
 def batch(
+    *,
     path: options.ModelFile,
     folder: Annotated[
         Path, typer.Argument(metavar="FOLDER", help="Pictures, .npy files or .npz files.")
@@ -28,17 +29,12 @@ def batch(
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")
     ] = None,
-    mean: options.Mean = None,
-    scale: options.Scale = None,
-    bgr: options.Bgr = False,
+    pixels: options.Pixels,
     shape: options.Shapes = None,
-    backends: options.Backends = None,
-    threads: options.Threads = None,
-    precision: options.Precision = "float32",
-    exact: options.Exact = False,
+    compiling: options.Compiling,
 ) -> None:
     """Run a model on every file in a folder. Run it again to resume."""
-    settings = options.for_compile(backends, threads, precision, exact)
+    settings = compiling.settings
     if settings.pop("passes", None) is not None:
         remark("warning", "a batch job runs the default passes, not those that were imported")
     with _display() as show:
@@ -49,7 +45,7 @@ def batch(
             shapes=options.parse_shapes(shape),
             scheduler=scheduler,
             progress=show,
-            **attrs.asdict(options.parse_preprocessing(mean, scale, bgr)),
+            **attrs.asdict(pixels.preprocessing),
             **settings,
         )
     say(str(report))

@@ -10,10 +10,11 @@ import typer
 
 import graphir as gi
 from graphir.backends import available_backends, get_backend
+from graphir.cli.groups import with_groups
 from graphir.cli.plugins import with_imports
 from graphir.cli.terminal import remark, say
 from graphir.errors import BackendError, GraphirError
-from graphir.files import sparing_inputs
+from graphir.host.files import sparing_inputs
 
 # Only the module of the command that is asked for gets imported.
 _COMMANDS = {
@@ -37,7 +38,7 @@ def application(names: Iterable[str] = _COMMANDS) -> typer.Typer:
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
     app.callback()(_root)
     for name in names:
-        command = pkgutil.resolve_name(f"graphir.cli.{_COMMANDS[name]}")
+        command = with_groups(pkgutil.resolve_name(f"graphir.cli.{_COMMANDS[name]}"))
         app.command(name)(command if name in ("backends", "cache") else with_imports(command))
     return app
 

@@ -7,7 +7,7 @@ import typer
 
 from graphir import tools
 from graphir.cli import options
-from graphir.cli.feeding import model_and_inputs
+from graphir.cli.inputs import model_and_inputs
 from graphir.cli.plugins import imported_passes
 from graphir.cli.terminal import say
 

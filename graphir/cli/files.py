@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from graphir.errors import InputError
-from graphir.files import replacing
+from graphir.host.files import replacing
 from graphir.tensor import Array
 from graphir.tools.tensor_files import write_npy, write_npz
 

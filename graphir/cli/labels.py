@@ -8,7 +8,7 @@ from pathlib import Path
 import attrs
 
 from graphir.errors import FileError
-from graphir.files import read_file
+from graphir.host.files import read_file
 
 _NUMBERED = re.compile(r"([0-9]{1,6})(?:\s*[:,]\s*|\s+)(\S.*)")
 # Lists come with and without such a first class, which some models lack.

@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from graphir.cli.groups import OptionGroup
 from graphir.cli.plugins import imported_passes
-from graphir.files import note_input
+from graphir.host.files import note_input
 from graphir.tensor import Shape
 from graphir.tools.images import Preprocessing
 from graphir.tools.samples import parse_shape
@@ -73,12 +74,40 @@ Seconds = Annotated[
 ]
 
 
-def for_compile(
-    backends: str | None, threads: int | None, precision: str, exact: bool
-) -> dict[str, Any]:
-    names = None if backends is None else [name.strip() for name in backends.split(",")]
-    chosen = {"backends": names, "threads": threads, "precision": precision, "exact": exact}
-    return chosen | imported_passes()
+class Pixels(OptionGroup):
+    def __init__(self, mean: Mean = None, scale: Scale = None, bgr: Bgr = False) -> None:
+        self.preprocessing = Preprocessing(
+            _numbers(mean, "--mean"), _numbers(scale, "--scale"), bgr
+        )
+
+
+class Compiling(OptionGroup):
+    def __init__(
+        self,
+        backends: Backends = None,
+        threads: Threads = None,
+        precision: Precision = "float32",
+        exact: Exact = False,
+    ) -> None:
+        self.precision = precision
+        chosen = {"threads": threads, "precision": precision, "exact": exact}
+        self.settings: dict[str, Any] = {
+            "backends": _names(backends),
+            **chosen,
+            **imported_passes(),
+        }
+        """The keywords of `compile`."""
+
+    def as_reference(self, backends: str) -> dict[str, Any]:
+        return self.settings | {
+            "backends": _names(backends),
+            "precision": "float32",
+            "passes": None,
+        }
+
+
+def _names(text: str | None) -> list[str] | None:
+    return None if text is None else [name.strip() for name in text.split(",")]
 
 
 def parse_shapes(texts: list[str] | None) -> dict[str, Shape]:
@@ -86,10 +115,6 @@ def parse_shapes(texts: list[str] | None) -> dict[str, Shape]:
         return dict(map(parse_shape, texts or ()))
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--shape") from None
-
-
-def parse_preprocessing(mean: str | None, scale: str | None, bgr: bool) -> Preprocessing:
-    return Preprocessing(_numbers(mean, "--mean"), _numbers(scale, "--scale"), bgr)
 
 
 def _numbers(text: str | None, option: str) -> tuple[float, ...]:

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from graphir.errors import InputError
-from graphir.files import note_input
+from graphir.host.files import note_input
 
 _Modules = Annotated[
     list[str] | None,

@@ -12,9 +12,9 @@ from graphir.cli import options
 from graphir.cli.files import check_another_file
 from graphir.cli.terminal import say
 from graphir.errors import error_context
-from graphir.files import read_file
 from graphir.frontends.loading import read_template
 from graphir.frontends.saving import check_suffix
+from graphir.host.files import read_file
 from graphir.tensor import TensorInfo
 from graphir.tools.batching.folders import find_items
 from graphir.tools.quantizer.samples import Sample, checked_sample
@@ -23,6 +23,7 @@ from graphir.tools.tensor_files import InputFile, read_inputs
 
 
 def quantize(
+    *,
     path: options.ModelFile,
     sources: Annotated[
         list[Path] | None,
@@ -47,9 +48,7 @@ def quantize(
         typer.Option(min=0, metavar="SHARE", help="Keep layers in float to get under this error."),
     ] = None,
     as_json: options.Json = False,
-    mean: options.Mean = None,
-    scale: options.Scale = None,
-    bgr: options.Bgr = False,
+    pixels: options.Pixels,
     shape: options.Shapes = None,
     threads: options.Threads = None,
 ) -> None:
@@ -59,11 +58,10 @@ def quantize(
     check_another_file(file, path)
     template = read_template(path)
     inputs, shapes = template.inputs, by_input(options.parse_shapes(shape), template)
-    preprocessing = options.parse_preprocessing(mean, scale, bgr)
     samples = []
     for item in _files(sources or [], file):
         given = InputFile(str(item), read_file(item))
-        arrays = read_inputs([given], inputs, shapes, preprocessing)
+        arrays = read_inputs([given], inputs, shapes, pixels.preprocessing)
         with error_context(str(item)):
             samples += [checked_sample(each, inputs) for each in _unstacked(arrays, inputs)]
     graph = gi.load(path)

@@ -7,8 +7,8 @@ import typer
 
 import graphir as gi
 from graphir.cli import options
-from graphir.cli.feeding import gather_inputs, suggesting_shape
 from graphir.cli.files import write_outputs
+from graphir.cli.inputs import gather_inputs, suggesting_shape
 from graphir.cli.labels import read_labels
 from graphir.cli.summary import show_outputs
 
@@ -16,6 +16,7 @@ DEFAULT_TOP = 5
 
 
 def run(
+    *,
     path: options.ModelFile,
     inputs: options.Inputs = None,
     output: Annotated[
@@ -30,23 +31,17 @@ def run(
         int | None,
         typer.Option(min=1, metavar="N", help=f"How many classes. Default: {DEFAULT_TOP}."),
     ] = None,
-    mean: options.Mean = None,
-    scale: options.Scale = None,
-    bgr: options.Bgr = False,
+    pixels: options.Pixels,
     shape: options.Shapes = None,
-    backends: options.Backends = None,
-    threads: options.Threads = None,
-    precision: options.Precision = "float32",
-    exact: options.Exact = False,
+    compiling: options.Compiling,
 ) -> None:
     """Run a model once, and show or save its outputs."""
     shapes = options.parse_shapes(shape)
-    preprocessing = options.parse_preprocessing(mean, scale, bgr)
     if output and output.suffix.lower() not in (".npz", ".npy"):
         raise typer.BadParameter("the name must end in .npz or .npy", param_hint="--output")
     names = read_labels(labels) if labels else None
-    model = gi.compile(path, **options.for_compile(backends, threads, precision, exact))
-    feeds = gather_inputs(model, inputs, shapes, preprocessing)
+    model = gi.compile(path, **compiling.settings)
+    feeds = gather_inputs(model, inputs, shapes, pixels.preprocessing)
     with suggesting_shape(model.inputs):
         results = model.run(feeds)
     if output:

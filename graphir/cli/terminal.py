@@ -3,7 +3,7 @@
 from rich.console import Console
 from rich.text import Text
 
-from graphir.tools.text import printable
+from graphir.display.text import printable
 
 
 def say(*parts: str | tuple[str, str], stderr: bool = False) -> None:

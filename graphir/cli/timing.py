@@ -10,12 +10,12 @@ import typer
 
 import graphir as gi
 from graphir.cli import options
-from graphir.cli.decoding import Decoding, is_decoder
-from graphir.cli.feeding import gather_inputs, suggesting_shape
+from graphir.cli.decoder_bench import Decoding, is_decoder
+from graphir.cli.inputs import gather_inputs, suggesting_shape
 from graphir.cli.terminal import say
+from graphir.display.text import tally
 from graphir.errors import error_context
 from graphir.tensor import Array
-from graphir.tools.text import tally
 
 _HEADLINES = ("median", "prompt", "step")
 
@@ -25,35 +25,30 @@ Prompt = Annotated[
 
 
 def bench(
+    *,
     path: options.ModelFile,
     inputs: options.Inputs = None,
     seconds: options.Seconds = 2.0,
     as_json: options.Json = False,
-    mean: options.Mean = None,
-    scale: options.Scale = None,
-    bgr: options.Bgr = False,
+    pixels: options.Pixels,
     shape: options.Shapes = None,
-    backends: options.Backends = None,
-    threads: options.Threads = None,
-    precision: options.Precision = "float32",
-    exact: options.Exact = False,
+    compiling: options.Compiling,
     prompt: Prompt = 256,
 ) -> None:
     """Time a model's compilation and its calls."""
     shapes = options.parse_shapes(shape)
-    preprocessing = options.parse_preprocessing(mean, scale, bgr)
     start = time.perf_counter()
-    model = gi.compile(path, **options.for_compile(backends, threads, precision, exact))
-    compiling = time.perf_counter() - start
+    model = gi.compile(path, **compiling.settings)
+    compile_seconds = time.perf_counter() - start
     if is_decoder(model) and not inputs:
         with error_context(f"with --prompt {prompt}"):
             report = _time_decoder(Decoding.of(model, prompt, shapes), seconds)
     else:
-        feeds = gather_inputs(model, inputs, shapes, preprocessing)
+        feeds = gather_inputs(model, inputs, shapes, pixels.preprocessing)
         with suggesting_shape(model.inputs):
             report = _time_model(model, feeds, seconds)
     layers = Counter(model.placement.values())
-    report = {"compile_ms": compiling * 1e3, **report}
+    report = {"compile_ms": compile_seconds * 1e3, **report}
     if as_json:
         print(json.dumps({"model": str(path), "layers": layers, **report}))
         return

@@ -8,13 +8,15 @@ import typer
 
 from graphir import tools
 from graphir.cli import options
-from graphir.cli.feeding import model_and_inputs
 from graphir.cli.files import write_text
+from graphir.cli.groups import Without
+from graphir.cli.inputs import model_and_inputs
 from graphir.cli.terminal import remark, say
-from graphir.tools.text import Report
+from graphir.display.text import Report
 
 
 def explain(
+    *,
     path: options.ModelFile,
     inputs: options.Inputs = None,
     html: Annotated[
@@ -24,13 +26,10 @@ def explain(
     seconds: options.Seconds = 1.0,
     as_json: options.Json = False,
     shape: options.Shapes = None,
-    backends: options.Backends = None,
-    threads: options.Threads = None,
-    precision: options.Precision = "float32",
-    exact: options.Exact = False,
+    compiling: options.Compiling,
 ) -> None:
     """Show where each layer runs and why, what was fused, each copy, and the memory plan."""
-    settings = options.for_compile(backends, threads, precision, exact)
+    settings = compiling.settings
     with model_and_inputs(path, inputs, shape) as (model, feeds):
         report = attrs.evolve(tools.explain(model, feeds, **settings), model=path.name)
     if html:
@@ -40,6 +39,7 @@ def explain(
 
 
 def profile(
+    *,
     path: options.ModelFile,
     inputs: options.Inputs = None,
     seconds: options.Seconds = 1.0,
@@ -51,13 +51,10 @@ def profile(
     ] = None,
     as_json: options.Json = False,
     shape: options.Shapes = None,
-    backends: options.Backends = None,
-    threads: options.Threads = None,
-    precision: options.Precision = "float32",
-    exact: options.Exact = False,
+    compiling: options.Compiling,
 ) -> None:
     """Time each layer, and compare its speed with the machine's peak."""
-    settings = options.for_compile(backends, threads, precision, exact)
+    settings = compiling.settings
     with model_and_inputs(path, inputs, shape) as (model, feeds):
         report = tools.profile(model, feeds, seconds=seconds, **settings)
     if trace:
@@ -66,6 +63,7 @@ def profile(
 
 
 def diff(
+    *,
     path: options.ModelFile,
     other: Annotated[
         Path | None,
@@ -88,34 +86,31 @@ def diff(
         ),
     ] = None,
     as_json: options.Json = False,
-    mean: options.Mean = None,
-    scale: options.Scale = None,
-    bgr: options.Bgr = False,
+    pixels: options.Pixels,
     shape: options.Shapes = None,
-    backends: options.Backends = None,
-    threads: options.Threads = None,
-    precision: options.Precision = "float32",
-    exact: options.Exact = False,
+    compiling: options.Compiling,
 ) -> None:
     """Compare backends, precisions or files layer by layer, and name the first that departs."""
-    preprocessing = options.parse_preprocessing(mean, scale, bgr)
-    with model_and_inputs(path, inputs, shape, preprocessing) as (model, feeds):
+    with model_and_inputs(path, inputs, shape, pixels.preprocessing) as (model, feeds):
         report = tools.diff(
             model,
             other,
             feeds if inputs or shape else None,
-            against=options.for_compile(against, threads, "float32", exact) | {"passes": None}
-            if against
-            else None,
+            against=compiling.as_reference(against) if against else None,
             tolerance=tolerance,
-            **options.for_compile(backends, threads, precision, exact),
+            **compiling.settings,
         )
-    if not other and precision == "float32" and report.found.keys() == report.expected.keys():
+    if (
+        not other
+        and compiling.precision == "float32"
+        and report.found.keys() == report.expected.keys()
+    ):
         remark("note", "both sides ran on the same backend; choose with --backends and --against")
     _show(report, as_json)
 
 
 def draw(
+    *,
     path: options.ModelFile,
     output: Annotated[
         Path | None,
@@ -129,14 +124,12 @@ def draw(
     as_json: options.Json = False,
     inputs: options.Inputs = None,
     shape: options.Shapes = None,
-    backends: options.Backends = None,
-    precision: options.Precision = "float32",
-    exact: options.Exact = False,
+    compiling: Annotated[options.Compiling, Without({"threads"})],
 ) -> None:
     """Draw the layers that run, coloured by backend."""
     if output and output.suffix.lower() not in (".svg", ".dot"):
         raise typer.BadParameter("the name must end in .svg or .dot", param_hint="--output")
-    settings = options.for_compile(backends, None, precision, exact)
+    settings = compiling.settings
     with model_and_inputs(path, inputs, shape) as (model, feeds):
         picture = tools.draw(model, feeds, compiled=not original, **settings)
     if output:

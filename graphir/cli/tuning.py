@@ -8,7 +8,7 @@ import typer
 import graphir as gi
 from graphir.backends import get_backend
 from graphir.cli import options
-from graphir.cli.feeding import suggesting_shape
+from graphir.cli.inputs import suggesting_shape
 from graphir.cli.plugins import imported_passes
 from graphir.cli.terminal import say
 from graphir.tools.samples import by_input, made_up, with_shapes_alike

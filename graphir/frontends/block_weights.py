@@ -5,8 +5,8 @@ import numpy as np
 from graphir.errors import ShapeError
 from graphir.graph import Graph, Value
 from graphir.layers import DequantizeBlocks
-from graphir.multiples import ceil_div
 from graphir.passes.block_weights import packed_blocks
+from graphir.sizes.multiples import ceil_div
 from graphir.tensor import Array
 
 

@@ -9,13 +9,13 @@ import math
 
 import numpy as np
 
-from graphir.frontends.arranging import counted
+from graphir.frontends.shapes import counted
 from graphir.graph import Value
 from graphir.layers import Binary, Concat, FullyConnected, Pad, SizeTensor, Slice
 from graphir.layers.composing import cast, unary
 from graphir.limits import check_made
-from graphir.multiples import ceil_div
 from graphir.sizes import is_open, smaller
+from graphir.sizes.multiples import ceil_div
 from graphir.tensor import Array, DType
 
 _USUAL_RADIX, _LARGEST_RADIX = 32, 64

@@ -10,8 +10,8 @@ from graphir.errors import GraphError, InputError
 from graphir.graph import Graph
 from graphir.graph.sizing import free_symbols, resized
 from graphir.graph.snapshot import Snapshot
+from graphir.graph.template import Template
 from graphir.sizes import Sizes, as_symbol, is_open, substituted
-from graphir.template import Template
 from graphir.tensor import Array, Shape, TensorInfo
 
 

@@ -18,17 +18,17 @@ from graphir.errors import (
     ShapeError,
     error_context,
 )
-from graphir.files import LFS_POINTER
 from graphir.frontends import gir, pytorch
 from graphir.frontends.graph_template import GraphTemplate
 from graphir.frontends.in_memory import InMemory, bytes_of, path_of
-from graphir.frontends.settling import given_shapes, with_given_shapes
+from graphir.frontends.input_shapes import given_shapes, with_given_shapes
 from graphir.frontends.source import Source, SourceTemplate
 from graphir.graph import Graph
+from graphir.graph.template import Template, ValuesNeeded
 from graphir.graph.unsettled import OpenGraph
+from graphir.host.files import LFS_POINTER
 from graphir.sizes import is_open
 from graphir.sizes.conditions import without_assumptions
-from graphir.template import Template, ValuesNeeded
 from graphir.tensor import Array, Shape
 
 _EXPORT = "export the model to ONNX or TFLite"

@@ -5,15 +5,15 @@ import math
 import numpy as np
 
 from graphir.errors import ShapeError
-from graphir.frontends.arranging import counted
+from graphir.frontends.shapes import counted
 from graphir.frontends.size_arithmetic import SizeArithmetic
 from graphir.graph import Value
 from graphir.layers import Range
 from graphir.layers.composing import cast, unary
 from graphir.limits import check_made
-from graphir.multiples import ceil_div
 from graphir.sizes import at_least, is_open, larger
 from graphir.sizes.conditions import assumed
+from graphir.sizes.multiples import ceil_div
 from graphir.tensor import DType
 
 

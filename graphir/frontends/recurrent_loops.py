@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 import attrs
 
 from graphir import layers
-from graphir.frontends.arranging import counted, sliced
+from graphir.frontends.shapes import counted, sliced
 from graphir.graph import Graph, Value
 from graphir.graph.bodies import Argument, Step, add_loop
 from graphir.layers import Activation, composing

@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 
 from graphir.errors import InputError, error_context
-from graphir.files import replacing
 from graphir.frontends import gir
 from graphir.graph import Graph
+from graphir.host.files import replacing
 
 
 def save(graph: Graph, path: str | os.PathLike[str]) -> None:

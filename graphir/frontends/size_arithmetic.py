@@ -14,7 +14,6 @@ from graphir import layers
 from graphir.graph import Node, Value
 from graphir.graph.selecting import read_count
 from graphir.layers.sizing import ReadSizes, SizeTensor
-from graphir.multiples import ceil_div
 from graphir.passes.evaluation import Evaluator, follows_from_constants, run_on_ref
 from graphir.sizes import (
     is_open,
@@ -27,6 +26,7 @@ from graphir.sizes import (
     typical,
 )
 from graphir.sizes.conditions import assumed
+from graphir.sizes.multiples import ceil_div
 from graphir.tensor import Array, DType, Shape
 
 LONGEST = 64

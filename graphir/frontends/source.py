@@ -9,7 +9,7 @@ import attrs
 
 from graphir.errors import InputError
 from graphir.graph import Graph
-from graphir.template import Template
+from graphir.graph.template import Template
 from graphir.tensor import Array, Shape
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from graphir.frontends.arranging import counted, sliced
+from graphir.frontends.shapes import counted, sliced
 from graphir.graph import Value
 from graphir.graph.bodies import Step, add_loop
 from graphir.graph.selecting import true_positions

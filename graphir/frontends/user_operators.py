@@ -9,7 +9,7 @@ import attrs
 from graphir.errors import GraphError, InputError, OpenSizeError, UnsupportedError
 from graphir.graph import Graph, Value
 from graphir.layers import Layer
-from graphir.rewrite import is_ready_for_symbols
+from graphir.rewriting.rules import is_ready_for_symbols
 from graphir.sizes import symbols_of
 
 Target = TypeVar("Target", bound=Callable[..., Any])

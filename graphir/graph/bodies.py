@@ -135,7 +135,7 @@ def add_loop(
     return graph.add_node(layer, *inputs, name=name).outputs
 
 
-def with_branch_taken(graph: Graph, branch: Node[If], condition: bool) -> Graph:
+def with_branch_taken(graph: Graph, branch: Node[If[Graph]], condition: bool) -> Graph:
     """A copy in which one body of the branch stands in its place."""
     body = branch.layer.then if condition else branch.layer.otherwise
     sizes = {

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -26,7 +25,7 @@ from graphir.sizes import Condition, Dim, is_open, noting, symbol, symbols_of
 from graphir.tensor import Array, DType, Quantization, TensorInfo
 
 if TYPE_CHECKING:
-    from graphir.template import Template
+    from graphir.graph.template import Template
 
 
 @attrs.define
@@ -302,10 +301,11 @@ class Graph:
         return any(self.dag.successors(node))
 
     def _repr_svg_(self) -> str | None:
-        """A picture for notebooks. The tools build on this module, so they are looked up late."""
-        picture = importlib.import_module("graphir.tools.drawing.picture").picture_of(self)
-        svg: str | None = picture._repr_svg_()
-        return svg
+        from graphir.display.svg import svg_for_a_notebook
+        from graphir.graph.sketch import Sketch
+
+        (sketch := Sketch({})).add_graph(self)
+        return svg_for_a_notebook(sketch.boxes, list(sketch.arrows))
 
     def _free_name(self, wanted: str) -> str:
         name = wanted

@@ -5,9 +5,9 @@ from typing import Any
 from graphir.errors import ShapeError
 from graphir.layers import Slice
 from graphir.limits import LONGEST_AXIS
-from graphir.multiples import ceil_div
 from graphir.sizes import is_open, is_positive, larger, never_negative, smaller, typical
 from graphir.sizes.conditions import assumed
+from graphir.sizes.multiples import ceil_div
 from graphir.tensor import Shape
 
 # In x[1:] or x[:-2], the axis is taken to be that long. In x[:100] it may well be shorter.

@@ -8,7 +8,7 @@ from graphir.errors import InputError
 from graphir.graph.dag import Graph
 
 if TYPE_CHECKING:
-    from graphir.template import Template
+    from graphir.graph.template import Template
 
 _PARTS_OF_A_GRAPH = frozenset(vars(Graph()))
 

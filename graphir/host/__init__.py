@@ -1,4 +1,4 @@
-"""What the operating system knows about this machine's processor."""
+"""This machine: what its system knows of the processor, and its memory, files and terminal."""
 
 import sys
 from functools import cache

@@ -12,7 +12,7 @@ from graphir.kernel.casts import convert, widen
 from graphir.kernel.element import Element, Line, Loop, element, line_of
 from graphir.kernel.formula import select
 from graphir.kernel.quantized.codes import dequantize
-from graphir.kernel.script import Move, Script, Tensor
+from graphir.kernel.script import Move, Script, TypedView
 from graphir.kernel.views import View
 from graphir.layers import Custom, Layer
 from graphir.layers.base import broadcast_shapes
@@ -25,7 +25,7 @@ __all__ = ["Element", "Elements", "Kernel"]
 class Elements:
     """A tensor inside a kernel. `x[i, j]` is one element, as a real number if it is quantized."""
 
-    def __init__(self, script: Script, shape: Shape, source: Tensor | Element) -> None:
+    def __init__(self, script: Script, shape: Shape, source: TypedView | Element) -> None:
         self._script, self._shape, self._source = script, shape, source
 
     @property
@@ -62,14 +62,14 @@ class Elements:
         return self._script.keep(number)
 
     @cached_property
-    def _stored(self) -> Tensor:
+    def _stored(self) -> TypedView:
         """A tensor that is only returned never needs memory of its own."""
         script, source = self._script, self._source
         if isinstance(source, Element):
             script.store(view := View.new(self.shape, source._expr.dtype), source._expr)
-            return Tensor.plain(view)
+            return TypedView.plain(view)
         is_per_axis = source.info.quantization and source.info.quantization.axis is not None
-        return Tensor.plain(script.keep(script.real(source))) if is_per_axis else source
+        return TypedView.plain(script.keep(script.real(source))) if is_per_axis else source
 
 
 class Kernel:
@@ -122,7 +122,7 @@ class Kernel:
         script.store(room.slice(axis, 0, 1), first)
         result = room.slice(axis, 1, size)
         script.store(result, convert(following, first.dtype), ordered=[axis])
-        return Elements(script, tuple(shape), Tensor.plain(result))
+        return Elements(script, tuple(shape), TypedView.plain(result))
 
     @contextmanager
     def _outermost_loops(self, shape: Sequence[int]) -> Iterator[list[Element]]:
@@ -143,7 +143,7 @@ def has_kernel(layer: Layer) -> bool:
     return isinstance(layer, Custom) and type(layer).kernel is not Custom.kernel
 
 
-def custom(script: Script, layer: Custom, ys: Sequence[Tensor], xs: Sequence[Tensor]) -> None:
+def custom(script: Script, layer: Custom, ys: Sequence[TypedView], xs: Sequence[TypedView]) -> None:
     with error_context(f"layer {script.name!r}: {layer.kind}.kernel()"):
         returned = layer.kernel(Kernel(script), *(Elements(script, x.info.shape, x) for x in xs))
         results = list(returned) if isinstance(returned, tuple | list) else [returned]

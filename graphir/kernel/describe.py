@@ -27,14 +27,14 @@ from graphir.kernel.fusion import Fused, FusedReduce
 from graphir.kernel.nest import Nest, compute, copy
 from graphir.kernel.quantized import tables
 from graphir.kernel.quantized.dynamic import dynamic_quantize
-from graphir.kernel.script import Move, Script, Tensor
+from graphir.kernel.script import Move, Script, TypedView
 from graphir.kernel.storage import Storage, borders, interior, move
 from graphir.kernel.views import View
 from graphir.layers import Layer
 from graphir.layers.products import Product
 from graphir.tensor import Shape
 
-# Each is called with a Script, the layer, and a Tensor for each output and then each input.
+# Each is called with a Script, the layer, and a TypedView for each output and then each input.
 _DESCRIPTIONS: dict[type[Layer], Callable[..., None]] = {
     layers.Range: sizing.counting,
     layers.SizeTensor: sizing.size_tensor,
@@ -90,11 +90,11 @@ def describe(node: Node[Layer], storage: Storage, exact: bool = True) -> list[Ne
 
     Without `exact`, quantized results may be a step from those of `ref`.
     """
-    layer, xs = node.layer, [Tensor(storage.read(value), value.info) for value in node.inputs]
+    layer, xs = node.layer, [TypedView(storage.read(value), value.info) for value in node.inputs]
     if isinstance(layer, _VIEWS):
         nests, view = _viewed(layer, xs[0].view)
         return nests + storage.alias(node.output, view)
-    ys = [Tensor(storage.write(value), value.info) for value in node.outputs]
+    ys = [TypedView(storage.write(value), value.info) for value in node.outputs]
     if not any(y.info.size for y in ys):
         return []
     if isinstance(layer, layers.DynamicQuantize):
@@ -139,16 +139,16 @@ def _viewed(layer: Layer, x: View) -> tuple[list[Nest], View]:
     return [], x
 
 
-def _fused(script: Script, layer: Fused, y: Tensor, *xs: Tensor) -> None:
+def _fused(script: Script, layer: Fused, y: TypedView, *xs: TypedView) -> None:
     own, operands = xs[: layer.anchor_inputs], [x.view for x in xs[layer.anchor_inputs :]]
     if layer.anchor is not None:
         (info,) = layer.anchor.infer(*(x.info for x in own))
         operands.insert(0, View.like(info))
-        _DESCRIPTIONS[type(layer.anchor)](script, layer.anchor, Tensor(operands[0], info), *own)
+        _DESCRIPTIONS[type(layer.anchor)](script, layer.anchor, TypedView(operands[0], info), *own)
     script.nests.append(compute(y.view, layer.chosen(script.exact), *operands))
 
 
-def _elementwise(script: Script, node: Node[Layer], y: Tensor, *xs: Tensor) -> None:
+def _elementwise(script: Script, node: Node[Layer], y: TypedView, *xs: TypedView) -> None:
     if (expr := elementwise_expression(node, script.exact)) is not None:
         script.nests.append(compute(y.view, expr, *(x.view for x in xs)))
     elif tables.index_bits(node):

@@ -13,7 +13,7 @@ from graphir.kernel.elementwise import elementwise_expression
 from graphir.kernel.formula import Expr, Formula, identity, operand
 from graphir.kernel.quantized import tables
 from graphir.layers import Binary, Elementwise, Layer, Reduce
-from graphir.rewrite import Rewriter, Rule, rule
+from graphir.rewriting.rules import Rewriter, Rule, rule
 from graphir.tensor import Array, DType, TensorInfo
 
 # Past these, a kernel runs out of registers, and compiles slowly for no gain.

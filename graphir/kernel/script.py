@@ -27,15 +27,15 @@ from graphir.sizes import at_least, is_open, smaller, typical
 from graphir.tensor import DType, Shape, TensorInfo
 
 
-class Tensor(NamedTuple):
+class TypedView(NamedTuple):
     """Stored numbers, with the description that gives them meaning."""
 
     view: View
     info: TensorInfo
 
     @staticmethod
-    def plain(view: View) -> Tensor:
-        return Tensor(view, TensorInfo(view.shape, view.dtype))
+    def plain(view: View) -> TypedView:
+        return TypedView(view, TensorInfo(view.shape, view.dtype))
 
 
 class Move(NamedTuple):
@@ -117,22 +117,22 @@ class Script:
         rough = expr - self.total("mean", axes, expr)
         return rough - self.total("mean", axes, rough)
 
-    def steps(self, x: Tensor) -> Expr:
+    def steps(self, x: TypedView) -> Expr:
         """The codes less their zero point."""
         return centred(self.load(x.view), self._quantization(x.info)[1])
 
-    def real(self, x: Tensor) -> Expr:
+    def real(self, x: TypedView) -> Expr:
         """What the numbers stand for: in float32, if they are halves or codes."""
         if x.info.quantization is None:
             return widen(self.load(x.view))
         return dequantize(self.load(x.view), *self._quantization(x.info))
 
-    def precise(self, x: Tensor) -> Expr:
+    def precise(self, x: TypedView) -> Expr:
         """`real`, but float64 if the result has to be rounded to the same codes as on `ref`."""
         real = self.real(x)
         return real.cast(DType.FLOAT64) if self.exact and x.info.quantization else real
 
-    def store_real(self, y: Tensor, real: Expr, rounding: Rounding = "half_even") -> None:
+    def store_real(self, y: TypedView, real: Expr, rounding: Rounding = "half_even") -> None:
         if y.info.quantization is None:
             self.store(y.view, convert(real, y.info.dtype))
         else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Literal, TypeAlias, TypeVar
+from typing import Literal, TypeAlias, TypeVar
 
 import attrs
 import numpy as np
@@ -23,11 +23,9 @@ from graphir.layers.composing import cast, unary, widen
 from graphir.layers.elementwise import Compare, Comparison, Select
 from graphir.layers.reduction import Softmax, reduce_keeping_dims
 from graphir.layers.sizing import Range
+from graphir.layers.wiring import Circuit, Wire
 from graphir.sizes import is_open, same
 from graphir.tensor import DType, Shape, TensorInfo
-
-if TYPE_CHECKING:
-    from graphir.graph import Graph, Value
 
 T = TypeVar("T")
 
@@ -112,7 +110,7 @@ class Attention(Arithmetic):
         bare = Attention(scale=self.scale, quantization=self.quantization, rounding=self.rounding)
         return self == bare and all(x.dtype is q.dtype and not _counts(x) for x in limits)
 
-    def decompose(self, q: Value, k: Value, v: Value, *limits: Value) -> Value:
+    def decompose(self, q: Wire, k: Wire, v: Wire, *limits: Wire) -> Wire:
         dtype = q.info.dtype
         is_plain = self.is_plain([x.info for x in (q, k, v, *limits)])
         q, k, v = map(widen, (q, k, v))
@@ -127,7 +125,7 @@ class Attention(Arithmetic):
             y = y.reshape((*y.shape[:-4], y.shape[-4] * self.group_size, *y.shape[-2:]))
         return cast(y, dtype)
 
-    def _bias(self, q: Value, k: Value, mask: Value | None, lengths: Value | None) -> Value | None:
+    def _bias(self, q: Wire, k: Wire, mask: Wire | None, lengths: Wire | None) -> Wire | None:
         """All that hides keys, as one term of the scores."""
         zero = q.graph.constant(np.zeros((), q.info.dtype))
         if mask is not None:
@@ -145,7 +143,7 @@ class Attention(Arithmetic):
             mask = _select(_compare("greater_equal", places, ends - self.window), mask, -math.inf)
         return mask
 
-    def _attend(self, q: Value, k: Value, v: Value, bias: Value | None) -> Value:
+    def _attend(self, q: Wire, k: Wire, v: Wire, bias: Wire | None) -> Wire:
         sees = None
         if bias is not None and self.blind != "nan":
             best = reduce_keeping_dims("max", bias, (bias.info.rank - 1,)) if bias.shape else bias
@@ -158,7 +156,7 @@ class Attention(Arithmetic):
             y = self._spelt_out(q, k, v, bias)
         return _select(sees, y, 0) if sees and self.blind == "zeros" else y
 
-    def _spelt_out(self, q: Value, k: Value, v: Value, bias: Value | None) -> Value:
+    def _spelt_out(self, q: Wire, k: Wire, v: Wire, bias: Wire | None) -> Wire:
         scores = (q @ k.transpose((*range(k.info.rank - 2), -1, -2))) * self.scale
         if self.softcap is not None:
             scores = unary("tanh", scores / self.softcap) * self.softcap
@@ -183,7 +181,7 @@ def _counts(x: TensorInfo) -> bool:
     return x.dtype.is_integer and x.quantization is None
 
 
-def _in_groups(x: Value, size: int) -> Value:
+def _in_groups(x: Wire, size: int) -> Wire:
     """[..., H, M, N] as [..., H / size, size, M, N]. One head stays one, for all."""
     if x.info.rank < 3:
         return x
@@ -191,14 +189,14 @@ def _in_groups(x: Value, size: int) -> Value:
     return x.reshape((*batch, *((1, 1) if heads == 1 else (heads // size, size)), rows, columns))
 
 
-def _counting(graph: Graph, start: int, count: int) -> Value:
+def _counting(graph: Circuit[Wire], start: int, count: int) -> Wire:
     layer = Range(start=start, count=count)
     return graph.add(layer) if is_open(start, count) else graph.constant(layer.numbers())
 
 
-def _compare(function: Comparison, x: Value, y: Value | float) -> Value:
+def _compare(function: Comparison, x: Wire, y: Wire | float) -> Wire:
     return x.graph.add(Compare(function=function), *x.graph.operands(x, y, like=x))
 
 
-def _select(condition: Value, x: Value, otherwise: float) -> Value:
+def _select(condition: Wire, x: Wire, otherwise: float) -> Wire:
     return x.graph.add(Select(), condition, *x.graph.operands(x, otherwise, like=x))

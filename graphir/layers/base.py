@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 import attrs
 import numpy.typing as npt
 
 from graphir.errors import GraphError, ShapeError
+from graphir.layers.wiring import Wire
 from graphir.sizes import Dim, at_least, plainest, same
 from graphir.sizes.conditions import is_single, stretches
 from graphir.tensor import DType, Quantization, Shape, TensorInfo
-
-if TYPE_CHECKING:
-    from graphir.graph import Value
 
 Rounding: TypeAlias = Literal["fixed_point", "half_even"]
 Validator: TypeAlias = Callable[[Any, "attrs.Attribute[Any]", Any], None]
@@ -57,7 +55,7 @@ class Layer:
         """
         raise NotImplementedError
 
-    def decompose(self, *inputs: Any, **_: Any) -> Value | Sequence[Value] | None:
+    def decompose(self, *inputs: Any, **_: Any) -> Wire | Sequence[Wire] | None:
         """The same result from simpler layers, added to the inputs' graph; None if there is none.
 
         It is tried for a backend that declines the layer itself. A subclass names one Value for

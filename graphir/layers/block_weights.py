@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import attrs
 import numpy as np
 
@@ -12,12 +10,10 @@ from graphir.layers.base import Layer, positive
 from graphir.layers.composing import cast, widen
 from graphir.layers.elementwise import Binary
 from graphir.layers.products import FullyConnected
-from graphir.multiples import ceil_div
+from graphir.layers.wiring import Wire
 from graphir.sizes import same
+from graphir.sizes.multiples import ceil_div
 from graphir.tensor import DType, TensorInfo
-
-if TYPE_CHECKING:
-    from graphir.graph import Value
 
 
 @attrs.frozen(kw_only=True)
@@ -67,7 +63,7 @@ class DequantizeBlocks(BlockCoded):
         self.check_blocks(self.size, codes, scales, zeros)
         return (TensorInfo((*scales.shape[:-1], self.size), scales.dtype),)
 
-    def decompose(self, codes: Value, scales: Value, zeros: Value | None = None) -> Value:
+    def decompose(self, codes: Wire, scales: Wire, zeros: Wire | None = None) -> Wire:
         graph, wide = codes.graph, widen(scales)
         *rows, blocks = scales.shape
         if self.bits < 8:
@@ -117,7 +113,7 @@ class BlockProduct(BlockCoded):
         self.check_blocks(whole if same(depth, whole) else int(depth), codes, scales, zeros)
         return (x.with_shape((*x.shape[:-1], outputs)),)
 
-    def decompose(self, x: Value, codes: Value, scales: Value, *zeros: Value) -> Value:
+    def decompose(self, x: Wire, codes: Wire, scales: Wire, *zeros: Wire) -> Wire:
         wide = widen(x)
         layer = DequantizeBlocks(bits=self.bits, block=self.block, size=x.shape[-1])
         weights = x.graph.add(layer, codes, cast(scales, wide.info.dtype), *zeros)

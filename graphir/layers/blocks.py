@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import attrs
 
@@ -11,11 +10,9 @@ from graphir.errors import ShapeError
 from graphir.layers.base import Movement, check_one_scale, positive
 from graphir.layers.movement import Pad
 from graphir.layers.spatial import Padding
+from graphir.layers.wiring import Wire
 from graphir.sizes import at_least, same
 from graphir.tensor import Shape, TensorInfo
-
-if TYPE_CHECKING:
-    from graphir.graph import Value
 
 
 @attrs.frozen(kw_only=True)
@@ -31,7 +28,7 @@ class SpaceToDepth(Movement):
             raise ShapeError(f"block {b} does not divide the image size {h}x{w}")
         return (x.with_shape((n, h // b, w // b, b * b * c)),)
 
-    def decompose(self, x: Value) -> Value:
+    def decompose(self, x: Wire) -> Wire:
         n, h, w, c = x.shape
         b = self.block
         patches = x.reshape((n, h // b, b, w // b, b, c)).transpose((0, 1, 3, 2, 4, 5))
@@ -56,7 +53,7 @@ class DepthToSpace(Movement):
             raise ShapeError(f"a {b}x{b} block does not divide {c} channels")
         return (x.with_shape((n, h * b, w * b, c // (b * b))),)
 
-    def decompose(self, x: Value) -> Value:
+    def decompose(self, x: Wire) -> Wire:
         n, h, w, depth = x.shape
         b = self.block
         c = depth // (b * b)
@@ -86,7 +83,7 @@ class SpaceToBatch(Movement):
         counts = (size // block for size, block in zip(padded, self.blocks, strict=True))
         return (x.with_shape((x.shape[0] * math.prod(self.blocks), *counts, *rest)),)
 
-    def decompose(self, x: Value) -> Value:
+    def decompose(self, x: Wire) -> Wire:
         (result,) = self.infer(x.info)
         n = len(self.blocks)
         counts, rest = result.shape[1 : n + 1], result.shape[n + 1 :]
@@ -115,7 +112,7 @@ class BatchToSpace(Movement):
             raise ShapeError(f"crops {self.crops} exceed {counts} blocks of {self.blocks}")
         return (x.with_shape((batch, *sizes, *rest)),)
 
-    def decompose(self, x: Value) -> Value:
+    def decompose(self, x: Wire) -> Wire:
         counts, rest = _split_shape(x.info, self.blocks, self.crops)
         n, batch = len(self.blocks), x.shape[0] // math.prod(self.blocks)
         cells = x.reshape((*self.blocks, batch, *counts, math.prod(rest)))

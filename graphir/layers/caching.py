@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import attrs
 
 from graphir.layers.base import Layer
+from graphir.layers.wiring import Wire
 from graphir.tensor import TensorInfo
-
-if TYPE_CHECKING:
-    from graphir.graph import Value
 
 
 @attrs.frozen(kw_only=True)
@@ -23,5 +19,5 @@ class Reuse(Layer):
     def infer(self, x: TensorInfo) -> tuple[TensorInfo]:
         return (x,)
 
-    def decompose(self, x: Value) -> Value:
+    def decompose(self, x: Wire) -> Wire:
         return x

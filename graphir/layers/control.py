@@ -7,22 +7,22 @@ shares the open sizes of the graph around it.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Any, Generic, TypeVar
 
 import attrs
 
 from graphir.errors import ShapeError
 from graphir.layers.boundary import Boundary
 from graphir.layers.sizing import Sizing
+from graphir.layers.wiring import Circuit
 from graphir.sizes import same_shape
 from graphir.tensor import DType, Shape, TensorInfo
 
-if TYPE_CHECKING:
-    from graphir.graph import Graph
+Body = TypeVar("Body", bound=Circuit[Any])
 
 
 @attrs.frozen(kw_only=True, eq=False)
-class Control(Sizing):
+class Control(Sizing, Generic[Body]):
     """Its outputs have `shapes`, with one of the `new_sizes` wherever only a run can tell."""
 
     shapes: tuple[Shape, ...] = attrs.field(repr=False)
@@ -31,7 +31,7 @@ class Control(Sizing):
     __hash__ = object.__hash__
 
     @property
-    def bodies(self) -> dict[str, Graph]:
+    def bodies(self) -> dict[str, Body]:
         """By the names of their fields."""
         raise NotImplementedError
 
@@ -53,17 +53,17 @@ class Control(Sizing):
 
 
 @attrs.frozen(kw_only=True, eq=False)
-class If(Control):
+class If(Control[Body]):
     """The outputs of one of two bodies, by its first input, which is one bool.
 
     Both bodies take its other inputs.
     """
 
-    then: Graph = attrs.field(repr=False)
-    otherwise: Graph = attrs.field(repr=False)
+    then: Body = attrs.field(repr=False)
+    otherwise: Body = attrs.field(repr=False)
 
     @property
-    def bodies(self) -> dict[str, Graph]:
+    def bodies(self) -> dict[str, Body]:
         return {"then": self.then, "otherwise": self.otherwise}
 
     def infer(self, condition: TensorInfo, *others: TensorInfo) -> tuple[TensorInfo, ...]:
@@ -76,7 +76,7 @@ class If(Control):
 
 
 @attrs.frozen(kw_only=True, eq=False)
-class While(Control):
+class While(Control[Body]):
     """Runs `body` as long as a condition holds, but no more often than a limit.
 
     It takes the limit (one int64), the first condition (one bool), the `carried` tensors and then
@@ -86,13 +86,13 @@ class While(Control):
     A carried tensor may change along the axes where the body takes one of the `new_sizes`.
     """
 
-    body: Graph = attrs.field(repr=False)
+    body: Body = attrs.field(repr=False)
     carried: int
     padded: tuple[int, ...] = ()
     """Which collected tensors may differ in size between steps, and are padded with zeros."""
 
     @property
-    def bodies(self) -> dict[str, Graph]:
+    def bodies(self) -> dict[str, Body]:
         return {"body": self.body}
 
     def infer(
@@ -129,7 +129,7 @@ class Seed(Boundary):
         return (TensorInfo((), DType.UINT64),)
 
 
-def _ports(body: Graph) -> tuple[list[TensorInfo], list[TensorInfo]]:
+def _ports(body: Circuit[Any]) -> tuple[list[TensorInfo], list[TensorInfo]]:
     return [x.info for x in body.inputs.values()], [y.info for y in body.outputs.values()]
 
 

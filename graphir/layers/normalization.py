@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import attrs
 
@@ -22,11 +21,9 @@ from graphir.layers.composing import cast, unary, widen
 from graphir.layers.elementwise import Binary, Clip
 from graphir.layers.movement import Pad
 from graphir.layers.reduction import reduce_keeping_dims
+from graphir.layers.wiring import Wire
 from graphir.sizes import same_shape
 from graphir.tensor import Shape, TensorInfo
-
-if TYPE_CHECKING:
-    from graphir.graph import Value
 
 # Each element of a response window unrolls into two layers.
 _WIDEST_UNROLLED = 256
@@ -61,16 +58,14 @@ class BatchNorm(Arithmetic):
                 raise ShapeError(f"shape {info.shape} does not fit axis {self.axis} of {x.shape}")
         return self.result(x, x.shape)
 
-    def decompose(
-        self, x: Value, scale: Value, offset: Value, mean: Value, variance: Value
-    ) -> Value:
+    def decompose(self, x: Wire, scale: Wire, offset: Wire, mean: Wire, variance: Wire) -> Wire:
         gain = widen(scale) / unary("sqrt", widen(variance) + self.epsilon)
         shift = widen(offset) - widen(mean) * gain
         shape = (*scale.shape, *[1] * (x.info.rank - 1 - self.axis))
         return cast(widen(x) * gain.reshape(shape) + shift.reshape(shape), x.info.dtype)
 
 
-def standardized(x: Value, mean: Callable[[Value], Value], sample: Value, epsilon: float) -> Value:
+def standardized(x: Wire, mean: Callable[[Wire], Wire], sample: Wire, epsilon: float) -> Wire:
     """`sample` has one element of each group. Measured from that, equal numbers sum exactly.
 
     Each difference has one reader, so that it can be fused into that.
@@ -102,7 +97,7 @@ class Normalize(Arithmetic):
             check_fits(info.shape, x.shape)
         return self.result(x, x.shape)
 
-    def decompose(self, x: Value, scale: Value | None = None, offset: Value | None = None) -> Value:
+    def decompose(self, x: Wire, scale: Wire | None = None, offset: Wire | None = None) -> Wire:
         mean = functools.partial(reduce_keeping_dims, "mean", axes=self.axes)
         y = widen(x)
         if self.center:
@@ -129,7 +124,7 @@ class L2Normalize(Arithmetic):
         check_axes(x, *self.axes)
         return self.result(x, x.shape)
 
-    def decompose(self, x: Value) -> Value:
+    def decompose(self, x: Wire) -> Wire:
         y = widen(x)
         energy = x.graph.add(Clip(low=self.epsilon), reduce_keeping_dims("sum", y * y, self.axes))
         return cast(y / unary("sqrt", energy), x.info.dtype)
@@ -159,7 +154,7 @@ class LocalResponseNorm(Arithmetic):
         most = max(length - 1, 0)
         return min((self.size - 1) // 2, most), min(self.size // 2, most)
 
-    def decompose(self, x: Value) -> Value | None:
+    def decompose(self, x: Wire) -> Wire | None:
         if any(sum(self.margins(x.shape[axis])) > _WIDEST_UNROLLED for axis in self.axes):
             return None
         y = widen(x)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import attrs
 
@@ -18,11 +18,9 @@ from graphir.layers.base import (
 )
 from graphir.layers.elementwise import Cast
 from graphir.layers.spatial import Conv, TransposeConv
+from graphir.layers.wiring import Wire
 from graphir.sizes import same, same_shape
 from graphir.tensor import DType, TensorInfo
-
-if TYPE_CHECKING:
-    from graphir.graph import Value
 
 
 @attrs.frozen(kw_only=True)
@@ -83,8 +81,8 @@ class CodeProduct(Layer):
             raise ShapeError(f"gives int32 or float32, not {self.dtype}")
         return self.product.infer(TensorInfo(x.shape, self.dtype), TensorInfo(w.shape, self.dtype))
 
-    def decompose(self, x: Value, w: Value, w_zero: Value, x_zero: Value | None = None) -> Value:
-        def steps(codes: Value, zero: Value) -> Value:
+    def decompose(self, x: Wire, w: Wire, w_zero: Wire, x_zero: Wire | None = None) -> Wire:
+        def steps(codes: Wire, zero: Wire) -> Wire:
             wide = codes.graph.add(Cast(dtype=self.dtype), codes)
             if zero.constant is not None and not zero.constant.any():
                 return wide

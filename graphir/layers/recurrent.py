@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import attrs
 
@@ -18,11 +18,9 @@ from graphir.layers.elementwise import Clip, Select
 from graphir.layers.movement import Concat
 from graphir.layers.products import FullyConnected
 from graphir.layers.recurrent_activation import SIGMOID, TANH, Activation, as_activation
+from graphir.layers.wiring import Wire
 from graphir.sizes import same_shape
 from graphir.tensor import DType, Shape, TensorInfo
-
-if TYPE_CHECKING:
-    from graphir.graph import Value
 
 T = TypeVar("T")
 
@@ -102,12 +100,12 @@ class Recurrent(Layer):
 
     def apply(
         self,
-        inputs: Mapping[str, Value],
+        inputs: Mapping[str, Wire],
         *,
         time_major: bool = True,
         reverse: bool = False,
         name: str | None = None,
-    ) -> tuple[Value, ...]:
+    ) -> tuple[Wire, ...]:
         """Adds this layer to the graph of its named inputs, and returns its outputs.
 
         x may also be batch-major, or a single step [B, I]; the mask and the first output then
@@ -120,7 +118,7 @@ class Recurrent(Layer):
             raise ShapeError(f"mask has shape {mask.shape}, but x has the shape {x.shape}")
         is_step, order = x.info.rank == 2, slice(None, None, -1 if reverse else 1)
 
-        def swapped(value: Value) -> Value:
+        def swapped(value: Wire) -> Wire:
             return value if time_major else value.transpose((1, 0, *range(2, value.info.rank)))
 
         values = dict(inputs)
@@ -155,7 +153,7 @@ class FloatRecurrent(Recurrent):
             if info.dtype is not (wanted := DType.BOOL if name == "mask" else x.dtype):
                 raise ShapeError(f"{name} is {info}, but must be {wanted}")
 
-    def decompose(self, *inputs: Value) -> Sequence[Value] | None:
+    def decompose(self, *inputs: Wire) -> Sequence[Wire] | None:
         x = inputs[0]
         graph, steps = x.graph, x.shape[0]
         if not 0 < steps <= LONGEST_UNROLLED:
@@ -180,8 +178,8 @@ class FloatRecurrent(Recurrent):
         return [cast(value, x.info.dtype) for value in (y, *states)]
 
     def _step(
-        self, values: Mapping[str, Value], from_input: Value, states: Sequence[Value]
-    ) -> list[Value]:
+        self, values: Mapping[str, Wire], from_input: Wire, states: Sequence[Wire]
+    ) -> list[Wire]:
         """The next states, from this step's share of the input product."""
         raise NotImplementedError
 
@@ -197,8 +195,8 @@ class Rnn(FloatRecurrent):
         return 1
 
     def _step(
-        self, values: Mapping[str, Value], from_input: Value, states: Sequence[Value]
-    ) -> list[Value]:
+        self, values: Mapping[str, Wire], from_input: Wire, states: Sequence[Wire]
+    ) -> list[Wire]:
         total = from_input + linear(states[0], values["r"])
         return [self.activation(clipped(total, self.gate_clip))]
 
@@ -228,8 +226,8 @@ class Gru(FloatRecurrent):
         return ("recurrent_bias",) * self.reset_after
 
     def _step(
-        self, values: Mapping[str, Value], from_input: Value, states: Sequence[Value]
-    ) -> list[Value]:
+        self, values: Mapping[str, Wire], from_input: Wire, states: Sequence[Wire]
+    ) -> list[Wire]:
         (h,), r = states, values["r"]
         units = h.shape[1]
         gates, candidate = slice(2 * units), slice(2 * units, None)
@@ -242,9 +240,9 @@ class Gru(FloatRecurrent):
         return [(1 - update) * new + update * h]
 
 
-def linear(x: Value, weights: Value, *bias: Value) -> Value:
+def linear(x: Wire, weights: Wire, *bias: Wire) -> Wire:
     return x.graph.add(FullyConnected(), x, weights, *bias)
 
 
-def clipped(x: Value, bound: float) -> Value:
+def clipped(x: Wire, bound: float) -> Wire:
     return x if bound == math.inf else x.graph.add(Clip(low=-bound, high=bound), x)

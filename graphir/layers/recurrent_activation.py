@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import attrs
 
@@ -10,9 +10,7 @@ from graphir.errors import GraphError
 from graphir.layers.base import one_of
 from graphir.layers.composing import unary
 from graphir.layers.elementwise import Clip, Compare, Select, Unary
-
-if TYPE_CHECKING:
-    from graphir.graph import Value
+from graphir.layers.wiring import Wire
 
 # fmt: off
 ActivationFunction: TypeAlias = Literal[
@@ -39,7 +37,7 @@ class Activation:
         if self.function == "clip" and not self.alpha < self.beta:
             raise GraphError(f"clip needs alpha ({self.alpha}) below beta ({self.beta})")
 
-    def __call__(self, x: Value) -> Value:
+    def __call__(self, x: Wire) -> Wire:
         """Adds the layers that compute it to x's graph."""
         graph, alpha, beta = x.graph, self.alpha, self.beta
         match self.function:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import attrs
 
@@ -13,10 +13,8 @@ from graphir.layers.base import one_of, positive
 from graphir.layers.normalization import Normalize
 from graphir.layers.recurrent import FloatRecurrent, Recurrent, clipped, linear
 from graphir.layers.recurrent_activation import SIGMOID, TANH, Activation, as_activation
+from graphir.layers.wiring import Wire
 from graphir.tensor import DType, Quantization, TensorInfo
-
-if TYPE_CHECKING:
-    from graphir.graph import Value
 
 CoupledGate: TypeAlias = Literal["input", "forget", None]
 
@@ -89,13 +87,13 @@ class Lstm(_LstmOptions, FloatRecurrent):
     cell_activation: Activation = attrs.field(default=TANH, converter=as_activation)
 
     def _step(
-        self, values: Mapping[str, Value], from_input: Value, states: Sequence[Value]
-    ) -> list[Value]:
+        self, values: Mapping[str, Wire], from_input: Wire, states: Sequence[Wire]
+    ) -> list[Wire]:
         h, c = states
         units = c.shape[1]
         sums = from_input + linear(h, values["r"])
 
-        def gate(name: str, cell: Value | None, activation: Activation) -> Value:
+        def gate(name: str, cell: Wire | None, activation: Activation) -> Wire:
             rows = self.rows(name, units)
             total = sums[:, rows]
             if self.peephole and cell is not None:

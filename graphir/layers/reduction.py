@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import attrs
 import numpy as np
@@ -19,12 +19,10 @@ from graphir.layers.base import (
     one_of,
 )
 from graphir.layers.composing import cast, unary, widen
+from graphir.layers.wiring import Wire
 from graphir.limits import LONGEST_AXIS
 from graphir.sizes import at_least, is_open
 from graphir.tensor import DType, Shape, TensorInfo
-
-if TYPE_CHECKING:
-    from graphir.graph import Value
 
 ReduceFunction: TypeAlias = Literal["sum", "mean", "max", "min", "prod"]
 Extreme: TypeAlias = Literal["max", "min"]
@@ -68,7 +66,7 @@ class Reduce(Arithmetic):
         return f"reduce_{self.function}"
 
 
-def reduce_keeping_dims(function: ReduceFunction, x: Value, axes: Shape) -> Value:
+def reduce_keeping_dims(function: ReduceFunction, x: Wire, axes: Shape) -> Wire:
     return x.graph.add(Reduce(function=function, axes=axes, keep_dims=True), x)
 
 
@@ -106,7 +104,7 @@ class Softmax(Arithmetic):
         check_axes(x, self.axis)
         return self.result(x, x.shape)
 
-    def decompose(self, x: Value) -> Value:
+    def decompose(self, x: Wire) -> Wire:
         logits = widen(x) if self.beta == 1 else widen(x) * self.beta
         shifted = logits - reduce_keeping_dims("max", logits, (self.axis,))
         powers = unary("exp", shifted)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import attrs
 import numpy as np
@@ -11,12 +11,10 @@ import numpy as np
 from graphir.errors import GraphError, ShapeError, UnsupportedError
 from graphir.layers.base import Arithmetic, check_real, check_weights, one_of, positive
 from graphir.layers.composing import cast, unary, widen
+from graphir.layers.wiring import Wire
 from graphir.limits import LONGEST_STEP, check_padded
 from graphir.sizes import at_least, is_open, is_positive, larger, same
 from graphir.tensor import Array, Shape, TensorInfo
-
-if TYPE_CHECKING:
-    from graphir.graph import Value
 
 Padding: TypeAlias = tuple[tuple[int, int], ...]
 PoolFunction: TypeAlias = Literal["max", "average", "l2"]
@@ -175,7 +173,7 @@ class Pool(Windowed):
             counts.append(stop - first)
         return counts
 
-    def decompose(self, x: Value) -> Value | None:
+    def decompose(self, x: Wire) -> Wire | None:
         if self.function != "l2":
             return None
         wide = widen(x)

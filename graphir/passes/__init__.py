@@ -2,8 +2,8 @@
 
 from graphir.passes.checking import checked
 from graphir.passes.pipeline import default_passes
-from graphir.pattern import Pattern
-from graphir.rewrite import Pass, Rewriter, Rule, rewrite_pass, rule, takes_symbols
+from graphir.rewriting.pattern import Pattern
+from graphir.rewriting.rules import Pass, Rewriter, Rule, rewrite_pass, rule, takes_symbols
 
 __all__ = [
     "Pass",

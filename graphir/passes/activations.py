@@ -7,7 +7,7 @@ from graphir.layers import Binary, Clip, Unary
 from graphir.layers.elementwise import UnaryFunction
 from graphir.passes.matching import applied, is_wide_float
 from graphir.passes.polynomials import Polynomial, expand, matches, term, variables
-from graphir.rewrite import Rewriter, rule
+from graphir.rewriting.rules import Rewriter, rule
 
 _TANH_SLOPE = math.sqrt(2 / math.pi)
 _TANH_CUBE = 0.044715

@@ -11,7 +11,7 @@ from graphir.graph.decomposing import decomposition
 from graphir.graph.sizing import symbols_needed
 from graphir.layers import Attention, Boundary, Layer
 from graphir.passes.evaluation import run_on_ref
-from graphir.rewrite import Rewriter, apply_rules, rule, substitute, try_rules
+from graphir.rewriting.rules import Rewriter, apply_rules, rule, substitute, try_rules
 
 Refusals: TypeAlias = dict[str, dict[str, str]]
 """By a layer's name, each backend's reason."""

@@ -23,7 +23,7 @@ from graphir.layers.attention import Blind
 from graphir.layers.composing import unary
 from graphir.passes.masks import ABSORBING
 from graphir.passes.matching import applied, either_order, scalar, with_scalar
-from graphir.rewrite import Rewriter, rule
+from graphir.rewriting.rules import Rewriter, rule
 from graphir.tensor import DType, Shape
 
 # Beside a score that is replaced by this, any other gets all the share.

@@ -14,8 +14,8 @@ from graphir.layers import (
     MatMul,
     Transpose,
 )
-from graphir.multiples import round_up
-from graphir.rewrite import Rewriter, rule
+from graphir.rewriting.rules import Rewriter, rule
+from graphir.sizes.multiples import round_up
 from graphir.tensor import Array
 
 # Smaller weights are in the cache anyway.

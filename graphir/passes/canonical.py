@@ -25,8 +25,8 @@ from graphir.layers.base import broadcast_shapes
 from graphir.passes.constants import without_repeats
 from graphir.passes.matching import is_per_channel, with_scalar
 from graphir.passes.orders import moves_data, simplest
-from graphir.pattern import Pattern
-from graphir.rewrite import Rewriter, rule
+from graphir.rewriting.pattern import Pattern
+from graphir.rewriting.rules import Rewriter, rule
 from graphir.sizes import is_open
 
 

@@ -10,7 +10,6 @@ import networkx as nx
 import numpy as np
 import numpy.typing as npt
 
-from graphir.closeness import TOLERANCES, mismatch
 from graphir.errors import GraphError, InputError, error_context
 from graphir.graph import Graph, Node, Value
 from graphir.graph.decomposing import decomposition
@@ -18,7 +17,8 @@ from graphir.graph.inference import check_types
 from graphir.layers import Custom, While
 from graphir.passes.feeds import fitting_sizes, given_for, made_up_feed
 from graphir.passes.interpreter import every_tensor
-from graphir.rewrite import (
+from graphir.reference.closeness import TOLERANCES, mismatch
+from graphir.rewriting.rules import (
     Pass,
     RewritePass,
     Rewriter,

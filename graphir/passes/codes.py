@@ -32,7 +32,7 @@ from graphir.passes.block_weights import gather_blocks, multiply_blocks
 from graphir.passes.constants import fold_constants
 from graphir.passes.matching import is_per_channel
 from graphir.passes.padding import fold_pad_into_conv
-from graphir.rewrite import Rewriter, rule
+from graphir.rewriting.rules import Rewriter, rule
 from graphir.tensor import Array, DType, Quantization
 
 _BYTES = (DType.INT8, DType.UINT8)

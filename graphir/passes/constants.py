@@ -12,7 +12,7 @@ from graphir.layers import Boundary, BroadcastTo, Layer, Reshape, Slice, Transpo
 from graphir.layers.sizing import FromSizes
 from graphir.limits import MOST_MADE_ELEMENTS
 from graphir.passes.evaluation import run_on_ref
-from graphir.rewrite import Rewriter, rule
+from graphir.rewriting.rules import Rewriter, rule
 from graphir.tensor import Array
 
 # Folding may always make this many elements. Beyond that it must not outgrow its inputs.

@@ -7,7 +7,7 @@ import attrs
 from graphir.graph import Graph, Node
 from graphir.layers import Boundary, Constant, Layer
 from graphir.layers.sizing import FromSizes
-from graphir.rewrite import joined_origins
+from graphir.rewriting.rules import joined_origins
 
 # Hashing all weights would take longer than all other passes together.
 _LARGEST_COMPARED_BYTES = 4096

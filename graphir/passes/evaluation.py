@@ -7,9 +7,9 @@ from graphir.graph import Graph, Node, Value
 from graphir.graph.decomposing import decomposition
 from graphir.graph.order import ancestors_first
 from graphir.graph.sizing import symbols_needed
+from graphir.graph.template import ValuesNeeded
 from graphir.layers import Boundary, Constant, Input, Layer
 from graphir.limits import LARGEST_DECIDING_INPUT, MOST_MADE_ELEMENTS
-from graphir.template import ValuesNeeded
 from graphir.tensor import Array
 
 

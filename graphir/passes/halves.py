@@ -17,7 +17,7 @@ from graphir.layers import (
     Unary,
 )
 from graphir.layers.composing import cast, widen
-from graphir.rewrite import substitute
+from graphir.rewriting.rules import substitute
 from graphir.tensor import DType
 
 _HALVES = (DType.FLOAT16, DType.BFLOAT16)

@@ -25,8 +25,8 @@ from graphir.layers import (
 )
 from graphir.passes.matching import either_order, is_wide_float, scalar
 from graphir.passes.orders import identity
-from graphir.pattern import Pattern
-from graphir.rewrite import Rewriter, rule
+from graphir.rewriting.pattern import Pattern
+from graphir.rewriting.rules import Rewriter, rule
 
 
 def _first_input_if(node: Node[Any], condition: bool = True) -> Value | None:

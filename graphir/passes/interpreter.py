@@ -76,7 +76,7 @@ def _called(body: Graph, inputs: Sequence[Array], sizes: Mapping[str, int]) -> l
 
 
 def _looped(
-    layer: While, node: Node[Layer], inputs: list[Array], sizes: Mapping[str, int]
+    layer: While[Graph], node: Node[Layer], inputs: list[Array], sizes: Mapping[str, int]
 ) -> list[Array]:
     (limit, goes_on), count = inputs[:2], layer.carried
     carried, others, rows = inputs[2 : 2 + count], inputs[2 + count :], list[list[Array]]()

@@ -6,7 +6,7 @@ from graphir.graph import Node, Value
 from graphir.layers import Binary, Normalize, Reduce
 from graphir.passes.matching import applied, either_order, is_wide_float, scalar, with_scalar
 from graphir.passes.polynomials import expand, term, variables
-from graphir.rewrite import Rewriter, rule
+from graphir.rewriting.rules import Rewriter, rule
 from graphir.tensor import Shape
 
 

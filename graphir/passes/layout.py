@@ -17,7 +17,7 @@ from graphir.passes.merging import merge_transposes
 from graphir.passes.orders import Order, identity, inverse, moves_data
 from graphir.passes.regions import Plans, Region
 from graphir.passes.reordering import reordering
-from graphir.rewrite import apply_rules
+from graphir.rewriting.rules import apply_rules
 
 # A sweep takes linear time. Real models settle in two or three.
 _MOST_SWEEPS = 8

@@ -17,7 +17,7 @@ from graphir.layers.composing import unary
 from graphir.passes.constants import without_repeats
 from graphir.passes.matching import applied, either_order
 from graphir.passes.ramps import as_ramp
-from graphir.rewrite import Rewriter, rule
+from graphir.rewriting.rules import Rewriter, rule
 from graphir.sizes import is_open, never_negative
 from graphir.tensor import Array, DType
 

@@ -6,8 +6,8 @@ from graphir.graph import Node, Value
 from graphir.layers import Cast, Clip, Concat, Reshape, Slice, Transpose
 from graphir.passes.matching import is_per_channel, is_read_once
 from graphir.passes.orders import moves_data, permute
-from graphir.pattern import Pattern
-from graphir.rewrite import Rewriter, rule
+from graphir.rewriting.pattern import Pattern
+from graphir.rewriting.rules import Rewriter, rule
 
 
 @rule(Pattern(Reshape, Pattern(Reshape, "x")), shared=True)

@@ -8,7 +8,7 @@ from graphir.errors import UnsupportedError
 from graphir.graph import Node, Value
 from graphir.layers import Clip, Conv, Pad, Pool
 from graphir.layers.spatial import Padding
-from graphir.rewrite import Rewriter, rule
+from graphir.rewriting.rules import Rewriter, rule
 
 
 @rule

@@ -18,7 +18,7 @@ from graphir.passes.halves import widen_statistics
 from graphir.passes.layout import settle_layout
 from graphir.passes.rotary import recognise_rotary
 from graphir.passes.siblings import merge_sibling_products
-from graphir.rewrite import Pass, rewrite_pass
+from graphir.rewriting.rules import Pass, rewrite_pass
 
 _CLEAN_UP = (fold_constants, *identities.RULES, *merging.RULES, *canonical.RULES)
 _RECOGNISE = (

@@ -5,7 +5,7 @@ import itertools
 from graphir.graph import Node, Value
 from graphir.layers import Binary, Concat, Reshape, Slice
 from graphir.passes.matching import applied, either_order
-from graphir.rewrite import Rewriter, rule
+from graphir.rewriting.rules import Rewriter, rule
 from graphir.sizes import is_open
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphir.graph import Graph, Node
 from graphir.layers import Attention, FullyConnected, Layer, Movement, Slice
-from graphir.rewrite import joined_origins
+from graphir.rewriting.rules import joined_origins
 
 # Each part of the merged result must start at a whole vector.
 _ALIGNMENT = 8

@@ -20,7 +20,7 @@ from graphir.layers import (
 )
 from graphir.passes.matching import is_per_channel, is_wide_float
 from graphir.passes.orders import identity, inverse
-from graphir.rewrite import Rewriter, rule
+from graphir.rewriting.rules import Rewriter, rule
 from graphir.tensor import Array
 
 # Larger weights are not copied for one of several users: memory would grow with each.

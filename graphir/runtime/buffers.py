@@ -11,7 +11,7 @@ from graphir.errors import InputError
 from graphir.tensor import Array, TensorInfo
 
 
-class Buffer(NamedTuple):
+class CallerBuffer(NamedTuple):
     """A caller's object, and a handle on it in the memory where it lies."""
 
     owner: Any
@@ -27,7 +27,7 @@ def is_foreign(given: Any) -> bool:
 
 def bind(
     role: str, given: Any, info: TensorInfo, factories: Sequence[TensorHandleFactory]
-) -> Buffer:
+) -> CallerBuffer:
     """Nothing can be converted in place, so the type and shape must be just right."""
     if not (isinstance(given, np.ndarray) or is_foreign(given)):
         raise InputError(f"{role} must be an array of {info}, not a {type(given).__name__}")
@@ -38,10 +38,10 @@ def bind(
     if isinstance(given, np.ndarray):
         if not given.flags.writeable:
             raise InputError(f"{role} is read-only; pass an array that can be written to")
-        return Buffer(given, HOST_MEMORY, HostHandle(given, info))
+        return CallerBuffer(given, HOST_MEMORY, HostHandle(given, info))
     for factory in factories:
         if (handle := factory.import_buffer(given, info)) is not None:
-            return Buffer(given, factory, handle)
+            return CallerBuffer(given, factory, handle)
     raise InputError(
         f"{role} is a {type(given).__module__}.{type(given).__name__}, which none of the model's "
         f"memories {[each.name for each in factories]} can use; pass a numpy array, or a "
@@ -50,10 +50,10 @@ def bind(
 
 
 def kept_apart(
-    inputs: Sequence[Array | Buffer], targets: Mapping[str, Buffer]
-) -> list[Array | Buffer]:
+    inputs: Sequence[Array | CallerBuffer], targets: Mapping[str, CallerBuffer]
+) -> list[Array | CallerBuffer]:
     """The inputs, with a copy in place of each one that an output would overwrite."""
-    seen: dict[str, Buffer] = {}
+    seen: dict[str, CallerBuffer] = {}
     for name, target in targets.items():
         for other, earlier in seen.items():
             if _overlap(earlier, target):
@@ -62,13 +62,15 @@ def kept_apart(
     return [_copy(x) if any(_overlap(x, y) for y in targets.values()) else x for x in inputs]
 
 
-def _overlap(x: Array | Buffer, y: Buffer) -> bool:
-    owner = x.owner if isinstance(x, Buffer) else x
+def _overlap(x: Array | CallerBuffer, y: CallerBuffer) -> bool:
+    owner = x.owner if isinstance(x, CallerBuffer) else x
     if isinstance(owner, np.ndarray) and isinstance(y.owner, np.ndarray):
         return np.shares_memory(owner, y.owner)
-    is_beside = isinstance(x, Buffer) and x.factory is y.factory and x.handle.overlaps(y.handle)
+    is_beside = (
+        isinstance(x, CallerBuffer) and x.factory is y.factory and x.handle.overlaps(y.handle)
+    )
     return owner is y.owner or is_beside
 
 
-def _copy(x: Array | Buffer) -> Array:
-    return x.handle.copy_out() if isinstance(x, Buffer) else x.copy()
+def _copy(x: Array | CallerBuffer) -> Array:
+    return x.handle.copy_out() if isinstance(x, CallerBuffer) else x.copy()

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from graphir.backends import HOST_MEMORY, Backend, TensorHandleFactory
 from graphir.errors import memory_errors
 from graphir.frontends.pytorch import RANGES
-from graphir.progress import showing_progress
+from graphir.graph.template import HasTemplate, Template
+from graphir.host.progress import showing_progress
 from graphir.runtime.cache.request import Request, Stored
 from graphir.runtime.cache.stand_ins import LazyCompiler
 from graphir.runtime.collector import collector_paused
@@ -18,7 +19,6 @@ from graphir.runtime.program import Program
 from graphir.runtime.pytorch import TorchModel
 from graphir.runtime.sequences import with_sequences
 from graphir.runtime.specialiser import Compiler, Specialiser
-from graphir.template import HasTemplate, Template
 
 if TYPE_CHECKING:
     from graphir.frontends.loading import Loadable

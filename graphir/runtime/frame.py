@@ -13,7 +13,7 @@ import numpy as np
 from graphir.backends import HOST_MEMORY, Handles, TensorHandle
 from graphir.backends.handles import HostHandle, importable_array, transfer
 from graphir.errors import BackendError
-from graphir.runtime.buffers import Buffer
+from graphir.runtime.buffers import CallerBuffer
 from graphir.tensor import Array, DType, TensorInfo
 
 if TYPE_CHECKING:
@@ -48,13 +48,13 @@ class _Port:
         for handles, index in self.places:
             handles[index] = handle
 
-    def borrow(self, given: Array | Buffer) -> bool:
+    def borrow(self, given: Array | CallerBuffer) -> bool:
         """Points the workloads at the caller's memory, if they can use that."""
         handle, factory = None, self.slot.factory
-        if isinstance(given, Buffer) and given.factory is not HOST_MEMORY:
+        if isinstance(given, CallerBuffer) and given.factory is not HOST_MEMORY:
             handle = given.handle if self.is_movable and given.factory is factory else None
         elif self.imports_arrays:
-            array = given.owner if isinstance(given, Buffer) else given
+            array = given.owner if isinstance(given, CallerBuffer) else given
             handle = factory.import_array(array, self.slot.info)
         if handle is not None:
             self.point_at(handle)
@@ -108,13 +108,13 @@ class Frame:
         return [*map(operator.call, self._readers)]
 
     def run_in_place(
-        self, inputs: Sequence[Array | Buffer], targets: Mapping[int, Buffer]
+        self, inputs: Sequence[Array | CallerBuffer], targets: Mapping[int, CallerBuffer]
     ) -> list[Any]:
         """Has the workloads read and write the caller's memory wherever they can."""
         for port, given in zip(self._inputs, inputs, strict=True):
             if port.borrow(given):
                 continue
-            if isinstance(given, Buffer):
+            if isinstance(given, CallerBuffer):
                 transfer(given.handle, port.home)
             else:
                 port.home.copy_in(given)
@@ -147,7 +147,7 @@ class Frame:
             self._handles[slot] = handle
         return self._handles[slot]
 
-    def _borrow_outputs(self, targets: Mapping[int, Buffer]) -> list[Any]:
+    def _borrow_outputs(self, targets: Mapping[int, CallerBuffer]) -> list[Any]:
         """For each output, what the workloads will write it to, or None if that is its home."""
         results: list[Any] = [None] * len(self._outputs)
         for index, port in self._written.items():

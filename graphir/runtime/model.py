@@ -11,14 +11,14 @@ import numpy as np
 
 from graphir.backends import TensorHandleFactory
 from graphir.errors import FileError, GraphError, GraphirError, InputError, out_of_memory
+from graphir.graph.template import ValuesNeeded
 from graphir.runtime.arguments import as_input
-from graphir.runtime.buffers import Buffer, bind, is_foreign, kept_apart
+from graphir.runtime.buffers import CallerBuffer, bind, is_foreign, kept_apart
 from graphir.runtime.program import NO_SIZES, Program, Runnable, Slot
 from graphir.runtime.shortcuts import OneToOne, OpenShortcut, Shortcut, one_to_one
 from graphir.runtime.specialiser import Specialiser
 from graphir.runtime.state import State
 from graphir.sizes import Sizes
-from graphir.template import ValuesNeeded
 from graphir.tensor import Array, Shape, TensorInfo
 
 if TYPE_CHECKING:
@@ -258,13 +258,13 @@ class Model:
     ) -> dict[str, Any]:
         source = self._open_source() if outputs is None else self._reopened_source()
         checked = self._checked_inputs(given)
-        arrays = {name: x for name, x in checked.items() if not isinstance(x, Buffer)}
+        arrays = {name: x for name, x in checked.items() if not isinstance(x, CallerBuffer)}
         program: Runnable
         if isinstance(source, Program):
             program, sizes = source, NO_SIZES
         else:
             shapes = {
-                name: (x.handle.info if isinstance(x, Buffer) else x).shape
+                name: (x.handle.info if isinstance(x, CallerBuffer) else x).shape
                 for name, x in checked.items()
             }
             try:
@@ -282,7 +282,7 @@ class Model:
         results = self.state.runner(program)(inputs, targets, sizes)
         return dict(zip(program.output_names, results, strict=True))
 
-    def _checked_inputs(self, given: Mapping[str, Any]) -> dict[str, Array | Buffer]:
+    def _checked_inputs(self, given: Mapping[str, Any]) -> dict[str, Array | CallerBuffer]:
         if unknown := [name for name in given if name not in self._accepted]:
             raise InputError(
                 f"there is no input {unknown[0]!r}; the model takes {list(self.inputs)}"
@@ -300,7 +300,7 @@ class Model:
 
     def _checked_targets(
         self, program: Runnable, sizes: Sizes, out: Mapping[str, Any]
-    ) -> dict[str, Buffer]:
+    ) -> dict[str, CallerBuffer]:
         infos = program.output_infos(sizes) or {n: self.outputs[n] for n in program.output_names}
         if not isinstance(out, Mapping):
             raise InputError(f"out is a dict for some of {list(infos)}, not a {type(out).__name__}")

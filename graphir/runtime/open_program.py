@@ -12,7 +12,7 @@ import numpy as np
 
 from graphir.backends import HOST_MEMORY, Handles, TensorHandle, TensorHandleFactory
 from graphir.backends.handles import HostHandle, aligned_bytes, transfer
-from graphir.runtime.buffers import Buffer
+from graphir.runtime.buffers import CallerBuffer
 from graphir.runtime.frame import IMPORT_FROM_BYTES
 from graphir.runtime.program import NO_SIZES, Program, Slot
 from graphir.sizes import Evaluation, Sizes
@@ -38,8 +38,8 @@ class OpenProgram(Program):
 
     def run(
         self,
-        inputs: Sequence[Array | Buffer],
-        targets: Mapping[int, Buffer] | None = None,
+        inputs: Sequence[Array | CallerBuffer],
+        targets: Mapping[int, CallerBuffer] | None = None,
         sizes: Sizes = NO_SIZES,
     ) -> list[Any]:
         try:
@@ -148,11 +148,14 @@ class OpenFrame:
         return sum(arena.info.size for arena in self._arenas.values())
 
     def run(
-        self, inputs: Sequence[Array | Buffer], targets: Mapping[int, Buffer], sizes: Sizes
+        self,
+        inputs: Sequence[Array | CallerBuffer],
+        targets: Mapping[int, CallerBuffer],
+        sizes: Sizes,
     ) -> list[Any]:
         if sizes != self._sizes or not self._infos:
             self._resize(sizes)
-        if targets or Buffer in map(type, inputs):
+        if targets or CallerBuffer in map(type, inputs):
             ports, self._ports = self._all_lent, None
             self._at_home.clear()
         elif (ports := self._ports) is None:  # type: ignore[assignment]
@@ -231,8 +234,8 @@ class OpenFrame:
         self._sizes.clear()
         self._sizes.update(sizes)
 
-    def _fed(self, slot: Slot, given: Array | Buffer) -> TensorHandle:
-        if isinstance(given, Buffer):
+    def _fed(self, slot: Slot, given: Array | CallerBuffer) -> TensorHandle:
+        if isinstance(given, CallerBuffer):
             if given.factory is slot.factory is not HOST_MEMORY:
                 return given.handle
             given = given.owner if given.factory is HOST_MEMORY else given.handle.copy_out()
@@ -242,7 +245,7 @@ class OpenFrame:
             (handle := self._memory_for(slot, info)).copy_in(given)
         return handle
 
-    def _written(self, slot: Slot, target: Buffer | None) -> tuple[TensorHandle, Any]:
+    def _written(self, slot: Slot, target: CallerBuffer | None) -> tuple[TensorHandle, Any]:
         """Where the workloads write an output, and what the caller then gets, if that is all."""
         info = self._infos[self._layout.kinds[slot]]
         if target is None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphir.backends import Handles, Step, TensorHandle, TensorHandleFactory, Workload
 from graphir.errors import warn_caller
-from graphir.runtime.buffers import Buffer
+from graphir.runtime.buffers import CallerBuffer
 from graphir.runtime.frame import Frame
 from graphir.sizes import Sizes
 from graphir.tensor import Array, TensorInfo
@@ -52,8 +52,8 @@ class Runnable(ABC):
     @abstractmethod
     def run(
         self,
-        inputs: Sequence[Array | Buffer],
-        targets: Mapping[int, Buffer] | None = None,
+        inputs: Sequence[Array | CallerBuffer],
+        targets: Mapping[int, CallerBuffer] | None = None,
         sizes: Sizes = NO_SIZES,
     ) -> list[Any]:
         """The outputs: in the `targets` that are given by position, else in new arrays.
@@ -102,8 +102,8 @@ class Program(Runnable):
 
     def run(
         self,
-        inputs: Sequence[Array | Buffer],
-        targets: Mapping[int, Buffer] | None = None,
+        inputs: Sequence[Array | CallerBuffer],
+        targets: Mapping[int, CallerBuffer] | None = None,
         sizes: Sizes = NO_SIZES,
     ) -> list[Any]:
         try:

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphir.errors import InputError, error_context
 from graphir.limits import LARGEST_TENSOR_BYTES, MOST_STEPS_COLLECTED, check_tensor
-from graphir.runtime.buffers import Buffer
+from graphir.runtime.buffers import CallerBuffer
 from graphir.runtime.program import NO_SIZES, Runnable
 from graphir.sizes import Evaluation, Sizes
 from graphir.tensor import Array, TensorInfo
@@ -58,11 +58,11 @@ class Routine(Runnable):
 
     def run(
         self,
-        inputs: Sequence[Array | Buffer],
-        targets: Mapping[int, Buffer] | None = None,
+        inputs: Sequence[Array | CallerBuffer],
+        targets: Mapping[int, CallerBuffer] | None = None,
         sizes: Sizes = NO_SIZES,
     ) -> list[Any]:
-        tensors: list[Any] = [x.handle.copy_out() if type(x) is Buffer else x for x in inputs]
+        tensors: list[Any] = [x.handle.copy_out() if type(x) is CallerBuffer else x for x in inputs]
         tensors += self.tensors[len(tensors) :]
         held = [each for each in tensors if each is not None]
         known = dict(sizes)

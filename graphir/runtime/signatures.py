@@ -6,8 +6,8 @@ from itertools import chain
 from typing import Self
 
 from graphir.errors import SizeError
+from graphir.graph.template import Template
 from graphir.sizes import Evaluation, as_symbol, is_open, symbols_of
-from graphir.template import Template
 from graphir.tensor import Shape
 
 

@@ -23,17 +23,17 @@ from graphir.errors import (
     error_context,
     warn_caller,
 )
+from graphir.graph.template import Template, ValuesNeeded
 from graphir.limits import LARGEST_DECIDING_INPUT
 from graphir.runtime.cache.pickling import Deferred
 from graphir.runtime.cache.stand_ins import LazyTemplate, description_of
 from graphir.runtime.cases import Case, Checks, Question
 from graphir.runtime.collector import collector_paused
-from graphir.runtime.forking import fork_safe_lock
+from graphir.runtime.locks import fork_safe_lock
 from graphir.runtime.program import Program, Runnable
 from graphir.runtime.routine import Routine, read_sizes
 from graphir.runtime.signatures import Signature
 from graphir.sizes import Condition, Evaluation, Sizes, substituted
-from graphir.template import Template, ValuesNeeded
 from graphir.tensor import Array, Shape
 
 if TYPE_CHECKING:

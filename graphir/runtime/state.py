@@ -6,8 +6,8 @@ from typing import Any
 
 from graphir.errors import InputError
 from graphir.runtime.arguments import as_input
-from graphir.runtime.buffers import Buffer
-from graphir.runtime.forking import fork_safe_lock
+from graphir.runtime.buffers import CallerBuffer
+from graphir.runtime.locks import fork_safe_lock
 from graphir.runtime.program import NO_SIZES, Runnable
 from graphir.sizes import Sizes
 from graphir.tensor import Array, TensorInfo
@@ -35,8 +35,8 @@ class State(MutableMapping[str, Array]):
     def run(
         self,
         program: Runnable,
-        inputs: Sequence[Array | Buffer],
-        targets: Mapping[int, Buffer] | None = None,
+        inputs: Sequence[Array | CallerBuffer],
+        targets: Mapping[int, CallerBuffer] | None = None,
         sizes: Sizes = NO_SIZES,
     ) -> list[Any]:
         """Calls take turns, since each starts from what the last one left."""

@@ -48,8 +48,8 @@ class Factor(NamedTuple):
         return hash(self.key)
 
 
-Product: TypeAlias = tuple[Factor, ...]
-Terms: TypeAlias = dict[Product, int]
+Monomial: TypeAlias = tuple[Factor, ...]
+Terms: TypeAlias = dict[Monomial, int]
 
 if TYPE_CHECKING:
     _Size = int  # A Dim goes wherever a size goes, so shapes stay `tuple[int, ...]`.
@@ -333,7 +333,7 @@ def _proper_quotient(dividend: Dim, divisor: int) -> int:
 def _exact_quotient(dividend: int, divisor: Dim) -> int | None:
     """Long division, if it leaves nothing over."""
 
-    def leading(size: int) -> tuple[Product, int]:
+    def leading(size: int) -> tuple[Monomial, int]:
         terms = _terms(size)
         return max(terms.items(), key=lambda term: (len(term[0]), term[0][::-1]))
 

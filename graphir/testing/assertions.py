@@ -8,9 +8,9 @@ from unittest import SkipTest
 import numpy as np
 
 from graphir.backends import Backend, get_backend
-from graphir.closeness import mismatch
 from graphir.graph import Graph
 from graphir.graph.sizing import free_symbols
+from graphir.reference.closeness import mismatch
 from graphir.runtime.arguments import as_input
 from graphir.runtime.compiling.staging import is_driven
 from graphir.tensor import Array

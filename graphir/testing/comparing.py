@@ -6,13 +6,13 @@ from unittest import SkipTest
 import numpy as np
 
 from graphir.backends import Backend, get_backend
-from graphir.closeness import TOLERANCES, mismatch
 from graphir.errors import InputError
 from graphir.graph import Graph, Node
 from graphir.graph.sizing import symbols_needed
 from graphir.layers import Boundary, Layer
 from graphir.layers.control import Control
 from graphir.passes.interpreter import every_tensor
+from graphir.reference.closeness import TOLERANCES, mismatch
 from graphir.runtime.compiler import compile
 from graphir.runtime.model import Model
 from graphir.tensor import Array

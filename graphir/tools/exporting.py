@@ -11,8 +11,8 @@ import attrs
 from graphir.backends import get_backend
 from graphir.backends.exporting import CanExport, ObjectCode
 from graphir.errors import InputError, UnsupportedError
-from graphir.files import note_input, replacing, sparing_inputs
 from graphir.graph import Graph, Value
+from graphir.host.files import note_input, replacing, sparing_inputs
 from graphir.layers import Boundary, If, Output, Reshape, Seed, While
 from graphir.passes import Pass
 from graphir.runtime.compiling.building import inspecting_compiler

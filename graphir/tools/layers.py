@@ -6,28 +6,25 @@ from typing import NamedTuple
 
 import attrs
 
+from graphir.display.text import sizes
 from graphir.graph import Graph, Node, Value
+from graphir.graph.sketch import title_of
 from graphir.kernel.fusion import Fused
 from graphir.layers import (
     Boundary,
     Cast,
-    Conv,
     Dequantize,
     Input,
     Layer,
-    Pool,
     Quantize,
     Reshape,
     Seed,
     Transpose,
-    TransposeConv,
 )
 from graphir.layers.control import Control
 from graphir.layers.sizing import FromSizes
-from graphir.layers.spatial import Windowed
 from graphir.tensor import Shape
 from graphir.tools.costs import main_layer, operations, traffic
-from graphir.tools.text import sizes
 
 # Frontends put these around an operator's real work.
 _GLUE = (Boundary, Cast, Dequantize, Quantize, Reshape, Transpose)
@@ -139,14 +136,7 @@ def is_glue(node: Node[Layer]) -> bool:
 
 
 def title(node: Node[Layer]) -> str:
-    layer, kind = main_layer(node), node.layer.kind
-    if not isinstance(layer, Windowed):
-        return kind
-    window = layer.window if isinstance(layer, Pool) else node.inputs[1].shape[1:-1]
-    if isinstance(layer, Conv | TransposeConv) and layer.groups > 1:
-        kind = f"{'Depthwise' if node.inputs[1].shape[-1] == 1 else 'Grouped'}{kind}"
-    strides = layer.strides[:1] if len(set(layer.strides)) == 1 else layer.strides
-    return f"{kind} {sizes(window)}" + (f" /{sizes(strides)}" if max(strides) > 1 else "")
+    return title_of(node, main_layer(node))
 
 
 def named_tensors(graph: Graph) -> dict[str, Value]:

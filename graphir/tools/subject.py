@@ -14,6 +14,7 @@ from graphir.frontends.loading import read_template
 from graphir.graph import Graph
 from graphir.graph.inference import check_reassigned
 from graphir.graph.sizing import free_symbols
+from graphir.graph.template import HasTemplate, Template
 from graphir.graph.unsettled import hints_of
 from graphir.runtime.arguments import as_input
 from graphir.runtime.cases import Case
@@ -22,7 +23,6 @@ from graphir.runtime.program import Runnable
 from graphir.runtime.routine import Routine
 from graphir.runtime.specialiser import Compiler, Specialiser
 from graphir.sizes import Condition, Sizes
-from graphir.template import HasTemplate, Template
 from graphir.tensor import Array
 from graphir.tools.samples import input_named, made_up, with_shapes_alike
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from graphir import DType, layers
-from graphir.backends.ref.numbers import convert as ref_convert
 from graphir.kernel.casts import convert, stored_number
 from graphir.kernel.formula import table
 from graphir.layers.elementwise import BinaryFunction, Comparison
+from graphir.reference.numbers import convert as ref_convert
 from graphir.testing.comparing import check_results
 from tests.kernel.running import TARGETS, any_values, evaluate, one_layer, run_fenced
 

@@ -6,11 +6,11 @@ import pytest
 
 import graphir as gi
 from graphir import Quantization, layers
-from graphir.backends.ref.quantized import fixed_point as expected
 from graphir.kernel.quantized import fixed_point
 from graphir.kernel.quantized.fixed_point import Multiplier
-from tests.backends.ref.quantized.test_any_encoding import ONE_INPUT, SHAPE, TWO_INPUTS
+from graphir.reference.quantized import fixed_point as expected
 from tests.kernel.running import any_values, assert_agrees, evaluate, one_layer, run_fenced
+from tests.reference.quantized.test_any_encoding import ONE_INPUT, SHAPE, TWO_INPUTS
 
 TYPES = ["uint8", "int8", "int16"]
 ROUNDINGS = ["fixed_point", "half_even"]

@@ -9,8 +9,8 @@ import pytest
 
 import graphir as gi
 from graphir import tools
-from graphir.tools.drawing.layout import BOX_HEIGHT, lay_out
-from graphir.tools.text import printable, shortened
+from graphir.display.layout import BOX_HEIGHT, lay_out
+from graphir.display.text import printable, shortened
 from tests.tools.models import HOSTILE, Picky, block, needs_dot
 
 

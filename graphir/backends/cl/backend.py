@@ -21,7 +21,7 @@ from graphir.graph import Node
 from graphir.kernel.storage import Storage
 from graphir.kernel.views import Buffer
 from graphir.layers import Layer
-from graphir.rewrite import Rule
+from graphir.rewriting.rules import Rule
 
 
 class ClBackend(Backend):

@@ -19,8 +19,8 @@ from graphir.backends.cl.teams import team_totals
 from graphir.kernel.casts import widen
 from graphir.kernel.formula import operand
 from graphir.kernel.views import View
-from graphir.multiples import ceil_div
 from graphir.sizes import is_open
+from graphir.sizes.multiples import ceil_div
 from graphir.tensor import DType
 
 _GROUP = 256

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphir.backends.cl.device import Device
 from graphir.backends.cl.memory import DeviceHandle
-from graphir.multiples import round_up
+from graphir.sizes.multiples import round_up
 from graphir.tensor import Array, DType, TensorInfo
 
 _SLAB_BYTES = 2**30

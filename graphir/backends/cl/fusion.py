@@ -4,7 +4,7 @@ from graphir.graph import Node, Value
 from graphir.kernel.fusion import Fused, anchor_of, epilogue_fusion
 from graphir.layers import Attention, Elementwise, Layer, Normalize, Pool, Reshape, Softmax
 from graphir.layers.products import CodeProduct, Product
-from graphir.rewrite import Replacement, Rewriter, rule
+from graphir.rewriting.rules import Replacement, Rewriter, rule
 from graphir.tensor import Shape
 
 

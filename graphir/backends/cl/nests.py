@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import attrs
 
 from graphir.backends.cl.device import Device
-from graphir.backends.cl.emitter import Code, Tensor, Term, all_of, dividing, vector_width
+from graphir.backends.cl.emitter import Code, TensorArgument, Term, all_of, dividing, vector_width
 from graphir.backends.cl.epilogue import Ending, Epilogue
 from graphir.backends.cl.formulas import compute, quotient
 from graphir.backends.cl.launch import Launch
@@ -16,8 +16,8 @@ from graphir.kernel.formula import identity
 from graphir.kernel.loops import Loop, loops_over
 from graphir.kernel.nest import OUTPUT, Lookup, Nest, combining, neutral, reduce
 from graphir.kernel.views import COUNTING, View
-from graphir.multiples import ceil_div
 from graphir.sizes import typical
+from graphir.sizes.multiples import ceil_div
 from graphir.tensor import DType
 
 _GROUP = 256
@@ -71,8 +71,8 @@ class _Walk:
         self.ends, self.operands = walked[: len(ends)], walked[len(ends) :]
 
     def compute(
-        self, code: Code, index: Sequence[Term], width: int, output: Tensor | None = None
-    ) -> tuple[list[Term], Tensor | None]:
+        self, code: Code, index: Sequence[Term], width: int, output: TensorArgument | None = None
+    ) -> tuple[list[Term], TensorArgument | None]:
         """A run of results, and the output after its lookups."""
         views = enumerate(self.operands)
         tensors = {at: code.read(view, "x") for at, view in views if view.buffer is not COUNTING}
@@ -88,7 +88,7 @@ class _Walk:
         return [compute(code, self.nest.formula, *each) for each in lanes], tensors.get(OUTPUT)
 
     def _pick(
-        self, code: Code, lookup: Lookup, tensors: dict[int, Tensor], index: Sequence[Term]
+        self, code: Code, lookup: Lookup, tensors: dict[int, TensorArgument], index: Sequence[Term]
     ) -> Term:
         integers = tensors[lookup.index_operand]
         pick = code.variable("long", integers.run(index)[0].cast("long"), "pick")

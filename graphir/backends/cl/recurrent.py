@@ -11,7 +11,7 @@ from graphir.backends.cl.plan import Plan
 from graphir.backends.cl.products import Factor, multiply
 from graphir.kernel.formula import operand
 from graphir.kernel.nest import Nest
-from graphir.kernel.recurrent.cell import Product, Recurrence
+from graphir.kernel.recurrent.cell import GateProduct, Recurrence
 from graphir.kernel.views import View
 from graphir.layers import FullyConnected
 from graphir.sizes import typical
@@ -46,7 +46,7 @@ def lower_recurrence(recurrence: Recurrence, plan: Plan) -> None:
     plan.add(*recurrence.after)
 
 
-def _add(work: Nest | Product, move: Callable[[View], View], plan: Plan) -> None:
+def _add(work: Nest | GateProduct, move: Callable[[View], View], plan: Plan) -> None:
     plan.forget()
     output, operands = move(work.output), tuple(map(move, work.operands))
     if isinstance(work, Nest):
@@ -55,7 +55,7 @@ def _add(work: Nest | Product, move: Callable[[View], View], plan: Plan) -> None
         _multiply(attrs.evolve(work, output=output, operands=operands, x=move(work.x)), plan)
 
 
-def _multiply(product: Product, plan: Plan) -> None:
+def _multiply(product: GateProduct, plan: Plan) -> None:
     x, w, layer = product.x, product.w, FullyConnected()
     if typical(x.shape[0]) <= _FEW_ROWS:
         plan.add(*product.nests())

@@ -23,8 +23,8 @@ from graphir.kernel.nest import Nest, combining, copy, neutral
 from graphir.kernel.views import View
 from graphir.layers import Layer, Normalize, Softmax
 from graphir.layers.reduction import ReduceFunction
-from graphir.multiples import ceil_div
 from graphir.sizes import is_open, typical
+from graphir.sizes.multiples import ceil_div
 from graphir.tensor import DType, Shape, TensorInfo
 
 _GROUP = 256

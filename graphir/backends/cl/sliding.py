@@ -8,7 +8,7 @@ from graphir.backends.cl.emitter import Code, Term, Test, all_of
 from graphir.backends.cl.epilogue import Ending, Epilogue
 from graphir.backends.cl.launch import Launch
 from graphir.backends.cl.windows import Slide
-from graphir.multiples import ceil_div
+from graphir.sizes.multiples import ceil_div
 
 _GROUP = 128
 _MOST_UNROLLED_TAPS = 3

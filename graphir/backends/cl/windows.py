@@ -8,8 +8,8 @@ import attrs
 
 from graphir.backends.cl.emitter import Index, Term, Test, all_of
 from graphir.layers import Conv, TransposeConv
-from graphir.multiples import ceil_div
 from graphir.sizes import larger, never_negative, smaller
+from graphir.sizes.multiples import ceil_div
 from graphir.tensor import Shape
 
 

@@ -26,7 +26,7 @@ from graphir.layers import DetectionPostProcess, Layer, NonMaxSuppression
 from graphir.layers.block_weights import BlockProduct
 from graphir.layers.caching import Reuse
 from graphir.layers.products import CodeProduct
-from graphir.rewrite import Rule
+from graphir.rewriting.rules import Rule
 from graphir.tensor import DType
 
 _WITH_EPILOGUES = (*HEAVY_LAYERS, CodeProduct, BlockProduct)

@@ -18,7 +18,7 @@ from graphir.backends.cpu_simd.target import Target
 from graphir.backends.exporting import Exporter, ObjectCode
 from graphir.graph import Graph
 from graphir.graph.node import initial_value
-from graphir.multiples import round_up
+from graphir.sizes.multiples import round_up
 from graphir.tensor import Array
 
 _ALIGNMENT = 64

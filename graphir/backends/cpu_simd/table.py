@@ -29,8 +29,8 @@ from graphir.backends.cpu_simd.native.scripts import (
     varies,
 )
 from graphir.kernel.views import Buffer
-from graphir.multiples import round_up
 from graphir.sizes import Dim, is_open, larger, symbol
+from graphir.sizes.multiples import round_up
 from graphir.tensor import Array
 
 ARENA_SLOT = calls.FIRST_FREE_SLOT

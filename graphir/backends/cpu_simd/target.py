@@ -13,6 +13,28 @@ from graphir.errors import BackendError
 _USUAL_CACHE_BYTES = 512 * 1024
 
 
+class Costs(NamedTuple):
+    """What the cost models take a CPU's parts to cost: cycles, and bytes in a cycle."""
+
+    call: int = 150
+    barrier: int = 2000
+    """To have threads wait for each other, and then read each other's results."""
+    amx_product: int = 24
+    amx_square: int = 200
+    """To start its sums, and to store them."""
+    amx_call: int = 300
+    own_cache_rate: float = 32
+    shared_cache_rate: float = 20
+    cached_weights_rate: float = 14
+    """For weights that come from the shared cache while other data passes too."""
+    other_core_rate: float = 6
+    memory_rate: float = 4.5
+
+
+COSTS = Costs()
+"""One set serves every CPU that has been measured."""
+
+
 @attrs.frozen(kw_only=True, cache_hash=True)
 class Target:
     name: str

@@ -5,12 +5,12 @@ from contextlib import ExitStack
 from functools import partial
 
 from graphir.backends.base import Backend, Options, Partition, QueueDescriptor, Step, Workload
-from graphir.backends.ref.dispatch import Tensor, compute, has_kernel
 from graphir.errors import error_context
 from graphir.graph import Node
 from graphir.graph.sizing import symbols_needed, with_sizes
 from graphir.graph.snapshot import alone
 from graphir.layers import Layer
+from graphir.reference.dispatch import StoredTensor, compute, has_kernel
 
 
 class RefBackend(Backend):
@@ -35,7 +35,7 @@ class RefBackend(Backend):
 
         def run() -> None:
             with error_context(f"layer {queue.node.name!r}"), ExitStack() as mapped:
-                inputs = [Tensor(mapped.enter_context(x.map()), x.info) for x in queue.inputs]
+                inputs = [StoredTensor(mapped.enter_context(x.map()), x.info) for x in queue.inputs]
                 layer = with_sizes(queue.layer, queue.sizes) if is_open else queue.layer
                 results = compute(layer, inputs, [y.info for y in queue.outputs])
                 for handle, result in zip(queue.outputs, results, strict=True):

@@ -13,7 +13,7 @@ from graphir.frontends.armnn import (  # noqa: F401 (they register their convert
 from graphir.frontends.armnn.conversion import CONVERTERS
 from graphir.frontends.armnn.file import read_file
 from graphir.frontends.armnn.template import read_template
-from graphir.template import Template
+from graphir.graph.template import Template
 from graphir.tensor import Array
 
 

@@ -14,7 +14,7 @@ import attrs
 from graphir.errors import FileError, ShapeError
 from graphir.frontends.armnn.file import File, LayerRecord
 from graphir.frontends.armnn.tensors import Declared, Held
-from graphir.frontends.arranging import relabelled
+from graphir.frontends.shapes import relabelled
 from graphir.graph import Graph, Value
 from graphir.layers import Arithmetic, Cast, Dequantize, Layer, Quantize
 from graphir.limits import MOST_AXES, check_list

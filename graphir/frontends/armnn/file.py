@@ -12,7 +12,7 @@ from graphir.errors import FileError, error_context
 from graphir.frontends.armnn import schema
 from graphir.frontends.armnn.tables import Reader, Record
 from graphir.frontends.armnn.tensors import Declared, Held, read_declared, read_held
-from graphir.frontends.importing import damage_reported
+from graphir.frontends.operator_scope import damage_reported
 from graphir.limits import check_layer_count
 
 Slot: TypeAlias = tuple[int, int]

@@ -8,7 +8,7 @@ import numpy as np
 from graphir.errors import FileError, ShapeError, UnsupportedError
 from graphir.frontends.armnn.conversion import Operator, converts, real, short_list
 from graphir.frontends.armnn.tables import Record
-from graphir.frontends.arranging import SLICE_MASKS, sliced, strided, with_new_axis
+from graphir.frontends.shapes import SLICE_MASKS, sliced, strided, with_new_axis
 from graphir.graph import Value
 from graphir.layers import BroadcastTo, Concat, Gather, GatherNd, Pad, ScatterNd, Tile
 from graphir.layers.composing import cast

@@ -5,7 +5,7 @@ import numpy as np
 from graphir.errors import FileError, ShapeError, UnsupportedError
 from graphir.frontends.armnn.conversion import Operator, as_floats, converts, real
 from graphir.frontends.armnn.tensors import Declared
-from graphir.frontends.arranging import relabelled, swap_last_axes
+from graphir.frontends.shapes import relabelled, swap_last_axes
 from graphir.graph import Value
 from graphir.layers import FullyConnected, Layer, MatMul, Quantize, Reduce
 from graphir.tensor import Array, DType, Quantization

@@ -5,7 +5,7 @@ import attrs
 from graphir.errors import FileError
 from graphir.frontends.armnn.conversion import Operator, converts, with_channels_last
 from graphir.frontends.armnn.products import product, weights_of
-from graphir.frontends.arranging import relabelled
+from graphir.frontends.shapes import relabelled
 from graphir.graph import Value
 from graphir.layers import (
     BatchToSpace,

@@ -15,12 +15,12 @@ from graphir.frontends.armnn.conversion import (
 from graphir.frontends.armnn.file import File, LayerRecord, Slot
 from graphir.frontends.armnn.switching import Switches
 from graphir.frontends.armnn.tensors import Declared
-from graphir.frontends.arranging import relabelled
-from graphir.frontends.importing import operator_scope
+from graphir.frontends.operator_scope import operator_scope
+from graphir.frontends.shapes import relabelled
 from graphir.graph import Graph, Value
+from graphir.graph.template import Template
 from graphir.layers import Input, Output
 from graphir.passes.evaluation import Evaluator
-from graphir.template import Template
 from graphir.tensor import Array, DType, Shape, TensorInfo
 
 

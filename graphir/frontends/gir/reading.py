@@ -21,12 +21,12 @@ from graphir.frontends.graph_template import GraphTemplate
 from graphir.frontends.source import Source
 from graphir.graph import Graph, Node
 from graphir.graph.sizing import free_symbols, symbols_made, symbols_needed
+from graphir.graph.template import Template
 from graphir.layers import Layer, While
 from graphir.layers.control import Control
 from graphir.limits import check_nesting
 from graphir.sizes import Condition, as_symbol, same_shape, symbols_of
 from graphir.sizes.dim import Symbol
-from graphir.template import Template
 from graphir.tensor import Array, DType, Shape
 
 
@@ -140,7 +140,7 @@ def _graph(
     return graph
 
 
-def _sizes_without_values(layer: Control) -> frozenset[Symbol]:
+def _sizes_without_values(layer: Control[Graph]) -> frozenset[Symbol]:
     """Its new sizes come from its results' shapes. A body sees only those of carried tensors."""
 
     def told_by(shapes: Sequence[Shape]) -> set[Symbol | None]:

@@ -17,7 +17,7 @@ from graphir.frontends.nnapi.operation import CONVERTERS, Wiring
 from graphir.frontends.nnapi.support import unsupported_operations
 from graphir.frontends.nnapi.template import Definition, make_template
 from graphir.graph import Graph
-from graphir.template import Template, ValuesNeeded
+from graphir.graph.template import Template, ValuesNeeded
 from graphir.tensor import TensorInfo
 
 Code = TypeVar("Code", bound=enum.IntEnum)

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from graphir.errors import GraphError, ShapeError
-from graphir.frontends.arranging import (
+from graphir.frontends.nnapi.operation import Operation, converter
+from graphir.frontends.shapes import (
     along,
     parts_of,
     reshaped_by,
@@ -13,7 +14,6 @@ from graphir.frontends.arranging import (
     squeezed,
     with_new_axis,
 )
-from graphir.frontends.nnapi.operation import Operation, converter
 from graphir.graph import Value
 from graphir.layers import BroadcastTo, Concat, Pad, Tile
 from graphir.layers.movement import PadMode

@@ -3,9 +3,9 @@
 import math
 
 from graphir.errors import ShapeError
-from graphir.frontends.arranging import swap_last_axes
 from graphir.frontends.nnapi.operation import Operation, converter
 from graphir.frontends.recurrent import ACTIVATIONS
+from graphir.frontends.shapes import swap_last_axes
 from graphir.graph import Value
 from graphir.layers import Concat, FullyConnected, MatMul, Pad, Reduce
 

@@ -7,9 +7,9 @@ from graphir.errors import GraphirError
 from graphir.frontends.nnapi.operation import CONVERTERS, Wiring, Workspace
 from graphir.frontends.nnapi.template import Definition, convert
 from graphir.graph import Graph, Node
+from graphir.graph.template import ValuesNeeded
 from graphir.layers import Boundary, Input, Layer
 from graphir.passes.assignment import why_not_even_in_parts
-from graphir.template import ValuesNeeded
 
 
 def unsupported_operations(definition: Definition, backends: Sequence[Backend]) -> set[str]:

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 import attrs
 
 from graphir.errors import GraphError, ShapeError
-from graphir.frontends.importing import operator_scope, refuse_operators
 from graphir.frontends.nnapi.operand import Operand
 from graphir.frontends.nnapi.operation import CONVERTERS, Operation, Wiring, Workspace
+from graphir.frontends.operator_scope import operator_scope, refuse_operators
 from graphir.graph import Graph, Value
+from graphir.graph.template import Template
 from graphir.layers import Input, Output
-from graphir.template import Template
 from graphir.tensor import Array, Shape, TensorInfo
 
 

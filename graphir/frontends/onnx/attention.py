@@ -3,7 +3,7 @@
 import math
 
 from graphir.errors import FileError
-from graphir.frontends.onnx.converting import Operator, Results, converts
+from graphir.frontends.onnx.conversion import Operator, Results, converts
 from graphir.frontends.onnx.heads import after_past, as_heads, group_size, joined_heads
 from graphir.frontends.onnx.indexing import counting
 from graphir.graph import Value

@@ -5,12 +5,12 @@ from typing import Literal
 import numpy as np
 
 from graphir.errors import FileError, ShapeError
-from graphir.frontends.arranging import parts_of, with_new_axis
-from graphir.frontends.onnx.converting import Ints, Operator, Results, converts
+from graphir.frontends.onnx.conversion import Ints, Operator, Results, converts
 from graphir.frontends.onnx.indexing import counting
 from graphir.frontends.onnx.microsoft import scaled_matmul
 from graphir.frontends.onnx.products import matmul
 from graphir.frontends.onnx.quantization import dequantize
+from graphir.frontends.shapes import parts_of, with_new_axis
 from graphir.graph import Value
 from graphir.layers import Attention, BroadcastTo, Concat, Gather, Normalize, Reduce
 from graphir.sizes import same

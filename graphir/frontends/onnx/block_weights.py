@@ -7,12 +7,12 @@ import numpy as np
 
 from graphir.errors import FileError, ShapeError, UnsupportedError
 from graphir.frontends.block_weights import dequantized_blocks
-from graphir.frontends.onnx.converting import Operator, converts
+from graphir.frontends.onnx.conversion import Operator, converts
 from graphir.graph import Value
 from graphir.layers import Gather, Pad
 from graphir.layers.block_weights import BlockCoded, BlockProduct, DequantizeBlocks
-from graphir.multiples import ceil_div
 from graphir.sizes import same
+from graphir.sizes.multiples import ceil_div
 from graphir.tensor import Array, DType, Shape
 
 _INT8_INPUTS = 4

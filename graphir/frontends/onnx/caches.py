@@ -5,7 +5,7 @@ from typing import Self
 import attrs
 
 from graphir.errors import ShapeError
-from graphir.frontends.onnx.converting import Operator
+from graphir.frontends.onnx.conversion import Operator
 from graphir.frontends.onnx.indexing import counting
 from graphir.graph import Value
 from graphir.layers import BroadcastTo, GatherElements, Pad, ScatterElements, Slice

@@ -3,9 +3,9 @@
 import numpy as np
 
 from graphir.errors import FileError
-from graphir.frontends.arranging import counted
-from graphir.frontends.onnx.converting import Floats, Ints, Operator, Sizes, converts
+from graphir.frontends.onnx.conversion import Floats, Ints, Operator, Sizes, converts
 from graphir.frontends.ranges import stepped
+from graphir.frontends.shapes import counted
 from graphir.graph import Value
 from graphir.layers import BroadcastTo
 from graphir.tensor import Array, DType

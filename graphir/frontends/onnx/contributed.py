@@ -12,7 +12,7 @@ from graphir.frontends.onnx import (
     recurrent,
     sampling,
 )
-from graphir.frontends.onnx.converting import Ints, Operator, Results, converts
+from graphir.frontends.onnx.conversion import Ints, Operator, Results, converts
 from graphir.frontends.onnx.quantization import dequantize, quantize
 from graphir.frontends.onnx.windows import WindowAttributes
 from graphir.graph import Value

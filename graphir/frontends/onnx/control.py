@@ -6,13 +6,13 @@ from itertools import count
 import numpy as np
 
 from graphir.errors import FileError, GraphirError, ShapeError
-from graphir.frontends.arranging import along
-from graphir.frontends.onnx.carrying import Turn, branched, looped
-from graphir.frontends.onnx.converting import Ints, Operator, converts
+from graphir.frontends.onnx.body_ports import Turn, branched, looped
+from graphir.frontends.onnx.conversion import Ints, Operator, converts
 from graphir.frontends.onnx.program import Body
 from graphir.frontends.onnx.sequences import element
 from graphir.frontends.onnx.tensor_sequences import Held, Listed, Tensors
 from graphir.frontends.recurrent_loops import counted_loop
+from graphir.frontends.shapes import along
 from graphir.graph import Value
 from graphir.graph.bodies import Step, add_loop
 from graphir.layers import Concat, Constant, Gather, Pad, SizeTensor

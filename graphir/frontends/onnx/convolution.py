@@ -4,7 +4,7 @@ import math
 from typing import Unpack
 
 from graphir.errors import ShapeError
-from graphir.frontends.onnx.converting import Ints, Operator, converts
+from graphir.frontends.onnx.conversion import Ints, Operator, converts
 from graphir.frontends.onnx.windows import (
     WindowAttributes,
     channels_first,

@@ -2,7 +2,7 @@
 
 from graphir.errors import FileError, UnsupportedError
 from graphir.frontends.onnx.caches import SlidingCache, first_rows, grown
-from graphir.frontends.onnx.converting import Operator, Results, Size, converts
+from graphir.frontends.onnx.conversion import Operator, Results, Size, converts
 from graphir.frontends.onnx.heads import after_past, as_heads, group_size, joined_heads, refuse
 from graphir.frontends.onnx.indexing import counting
 from graphir.frontends.onnx.normalization import rms_norm

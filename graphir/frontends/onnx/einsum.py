@@ -7,8 +7,8 @@ from collections.abc import Container, Sequence
 import attrs
 
 from graphir.errors import ShapeError
-from graphir.frontends.arranging import counted
-from graphir.frontends.onnx.converting import Operator, converts
+from graphir.frontends.onnx.conversion import Operator, converts
+from graphir.frontends.shapes import counted
 from graphir.graph import Value
 from graphir.layers import Gather, Reduce
 from graphir.layers.base import broadcast_shapes

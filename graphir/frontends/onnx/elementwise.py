@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from graphir.errors import UnsupportedError
-from graphir.frontends.onnx.converting import Operator, converts
+from graphir.frontends.onnx.conversion import Operator, converts
 from graphir.graph import Value
 from graphir.layers import BroadcastTo, Clip, Reduce, Softmax, Unary
 from graphir.layers.composing import widen

@@ -6,7 +6,7 @@ from typing import Unpack
 
 from graphir.errors import FileError, UnsupportedError
 from graphir.frontends.onnx import convolution, elementwise, products, retired
-from graphir.frontends.onnx.converting import Floats, Operator, converts
+from graphir.frontends.onnx.conversion import Floats, Operator, converts
 from graphir.frontends.onnx.windows import WindowAttributes
 from graphir.graph import Value
 from graphir.layers import Clip

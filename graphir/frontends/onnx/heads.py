@@ -1,7 +1,7 @@
 """What the attention operators share."""
 
 from graphir.errors import FileError, ShapeError, UnsupportedError
-from graphir.frontends.onnx.converting import Operator
+from graphir.frontends.onnx.conversion import Operator
 from graphir.graph import Value
 from graphir.layers import Concat
 

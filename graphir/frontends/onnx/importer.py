@@ -10,11 +10,11 @@ import attrs
 import numpy as np
 
 from graphir.errors import FileError, GraphError, UnsupportedError, error_context
-from graphir.frontends.importing import operator_scope
-from graphir.frontends.onnx.converting import HeldResults, Operator, Results, find_converter
+from graphir.frontends.onnx.conversion import HeldResults, Operator, Results, find_converter
 from graphir.frontends.onnx.definitions import definition
 from graphir.frontends.onnx.program import Body, Call, Reference
 from graphir.frontends.onnx.tensor_sequences import Held, Tensors
+from graphir.frontends.operator_scope import operator_scope
 from graphir.frontends.size_arithmetic import LONGEST, SizeArithmetic
 from graphir.frontends.user_operators import ONNX_OPERATORS
 from graphir.graph import Graph, Value

@@ -4,8 +4,8 @@ import math
 from typing import Literal
 
 from graphir.errors import ShapeError
-from graphir.frontends.arranging import along, counted, stood_along, with_new_axis
-from graphir.frontends.onnx.converting import Operator, Size, converts
+from graphir.frontends.onnx.conversion import Operator, Size, converts
+from graphir.frontends.shapes import along, counted, stood_along, with_new_axis
 from graphir.graph import Value
 from graphir.layers import (
     BroadcastTo,

@@ -5,7 +5,7 @@ from typing import Unpack
 import numpy as np
 
 from graphir.errors import ShapeError
-from graphir.frontends.onnx.converting import Operator, converts
+from graphir.frontends.onnx.conversion import Operator, converts
 from graphir.frontends.onnx.convolution import convolve
 from graphir.frontends.onnx.products import multiply
 from graphir.frontends.onnx.quantization import labelled, quantization_of, to_codes, unlabelled

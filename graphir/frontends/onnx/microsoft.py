@@ -4,7 +4,7 @@ from typing import Literal, Unpack
 
 from graphir.errors import FileError
 from graphir.frontends.onnx import elementwise, movement, normalization, pooling, products
-from graphir.frontends.onnx.converting import Operator, Results, converts
+from graphir.frontends.onnx.conversion import Operator, Results, converts
 from graphir.frontends.onnx.integer_products import centred, integer_matmul
 from graphir.frontends.onnx.quantization import dequantize, dynamic_quantize, quantize
 from graphir.frontends.onnx.windows import WindowAttributes

@@ -6,9 +6,9 @@ from itertools import zip_longest
 from typing import Literal
 
 from graphir.errors import FileError, ShapeError
-from graphir.frontends.arranging import counted, is_signed, parts_of, reshaped_by, sliced, squeezed
-from graphir.frontends.onnx.converting import Ints, Operator, Sizes, converts
+from graphir.frontends.onnx.conversion import Ints, Operator, Sizes, converts
 from graphir.frontends.onnx.windows import channels_first, channels_last, pad_pairs
+from graphir.frontends.shapes import counted, is_signed, parts_of, reshaped_by, sliced, squeezed
 from graphir.graph import Value
 from graphir.layers import BroadcastTo, Concat, DepthToSpace, Pad, SpaceToDepth, Tile
 from graphir.layers.base import broadcast_shapes

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from graphir.errors import ShapeError, UnsupportedError
-from graphir.frontends.onnx.converting import Ints, Operator, converts
+from graphir.frontends.onnx.conversion import Ints, Operator, converts
 from graphir.frontends.onnx.indexing import counting
 from graphir.frontends.onnx.movement import distinct_axes, flatten
 from graphir.frontends.onnx.windows import channels_first, channels_last, image_size

@@ -6,8 +6,8 @@ from typing import Unpack
 import attrs
 
 from graphir.errors import ShapeError
-from graphir.frontends.arranging import counted
-from graphir.frontends.onnx.converting import Ints, Operator, Sizes, converts
+from graphir.frontends.frames import overlap_add
+from graphir.frontends.onnx.conversion import Ints, Operator, Sizes, converts
 from graphir.frontends.onnx.windows import (
     Window,
     WindowAttributes,
@@ -16,7 +16,7 @@ from graphir.frontends.onnx.windows import (
     image_size,
     window_over,
 )
-from graphir.frontends.overlapping import overlap_add
+from graphir.frontends.shapes import counted
 from graphir.graph import Value
 from graphir.layers import ArgReduce, BroadcastTo, Gather, Pad, Pool, Reduce, ScatterElements
 from graphir.layers.composing import widen

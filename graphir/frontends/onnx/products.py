@@ -1,7 +1,7 @@
 """Matrix products."""
 
 from graphir.errors import ShapeError
-from graphir.frontends.onnx.converting import Operator, converts
+from graphir.frontends.onnx.conversion import Operator, converts
 from graphir.graph import Value
 from graphir.layers import FullyConnected, MatMul
 from graphir.layers.base import check_fits

@@ -3,9 +3,9 @@
 import numpy as np
 
 from graphir.errors import ShapeError
-from graphir.frontends.arranging import counted
 from graphir.frontends.block_weights import dequantized_blocks
-from graphir.frontends.onnx.converting import Operator, converts
+from graphir.frontends.onnx.conversion import Operator, converts
+from graphir.frontends.shapes import counted
 from graphir.graph import Value
 from graphir.layers import Cast, Clip, Dequantize, DynamicQuantize, Gather, Quantize
 from graphir.layers.composing import widen

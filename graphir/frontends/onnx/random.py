@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphir.frontends import random
-from graphir.frontends.onnx.converting import Ints, Operator, converts
+from graphir.frontends.onnx.conversion import Ints, Operator, converts
 from graphir.graph import Value
 from graphir.layers import CumSum, Reduce, Softmax
 from graphir.layers.composing import widen

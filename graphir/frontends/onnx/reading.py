@@ -8,8 +8,7 @@ import attrs
 import onnx
 
 from graphir.errors import FileError, UnsupportedError, error_context
-from graphir.frontends.importing import check_calls, refuse_operators
-from graphir.frontends.onnx.converting import converted_operators
+from graphir.frontends.onnx.conversion import converted_operators
 from graphir.frontends.onnx.definitions import COMPOSITES
 from graphir.frontends.onnx.importer import Importer
 from graphir.frontends.onnx.program import (
@@ -25,12 +24,13 @@ from graphir.frontends.onnx.program import (
 from graphir.frontends.onnx.tensor_sequences import Tensors, from_ports, to_ports
 from graphir.frontends.onnx.tensors import TensorReader, element_type
 from graphir.frontends.onnx.wire import parse_model
+from graphir.frontends.operator_scope import check_calls, refuse_operators
 from graphir.frontends.sequence_ports import sequences_among, shapes_port
 from graphir.frontends.user_operators import ONNX_OPERATORS
 from graphir.graph import Graph
+from graphir.graph.template import Template
 from graphir.layers import Input, Output
 from graphir.limits import check_layer_count
-from graphir.template import Template
 from graphir.tensor import Array, DType, Shape, TensorInfo
 
 # Before this, every weight had to be listed as an input too, without being meant as one.

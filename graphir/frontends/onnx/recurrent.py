@@ -8,8 +8,8 @@ import attrs
 import numpy as np
 
 from graphir.errors import FileError, ShapeError, UnsupportedError
-from graphir.frontends.arranging import counted, with_new_axis
-from graphir.frontends.onnx.converting import Floats, Operator, Texts, converts
+from graphir.frontends.onnx.conversion import Floats, Operator, Texts, converts
+from graphir.frontends.shapes import counted, with_new_axis
 from graphir.graph import Value
 from graphir.layers import (
     Activation,

@@ -1,6 +1,6 @@
 """Operators that combine the elements along some axes."""
 
-from graphir.frontends.onnx.converting import Ints, Operator, converts
+from graphir.frontends.onnx.conversion import Ints, Operator, converts
 from graphir.frontends.onnx.movement import distinct_axes
 from graphir.graph import Value
 from graphir.layers import ArgReduce, CumSum, Reduce

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, TypeAlias, Unpack
 
 from graphir.errors import ShapeError
-from graphir.frontends.onnx.converting import Operator, converts
+from graphir.frontends.onnx.conversion import Operator, converts
 from graphir.frontends.onnx.indexing import counting
 from graphir.frontends.onnx.windows import (
     WindowAttributes,

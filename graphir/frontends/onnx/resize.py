@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from graphir.errors import FileError, ShapeError
-from graphir.frontends.onnx.converting import Floats, Ints, Operator, Sizes, converts
+from graphir.frontends.onnx.conversion import Floats, Ints, Operator, Sizes, converts
 from graphir.frontends.onnx.movement import distinct_axes
 from graphir.graph import Value
 from graphir.layers import Clip, Resize

@@ -1,9 +1,9 @@
 """Experimental operators that the standard dropped, but old files have and ONNX Runtime runs."""
 
 from graphir.errors import ShapeError
-from graphir.frontends.arranging import stood_along
-from graphir.frontends.onnx.converting import Floats, Ints, Operator, converts
+from graphir.frontends.onnx.conversion import Floats, Ints, Operator, converts
 from graphir.frontends.onnx.movement import strided_slice
+from graphir.frontends.shapes import stood_along
 from graphir.graph import Value
 from graphir.layers.reduction import reduce_keeping_dims
 from graphir.sizes import at_least

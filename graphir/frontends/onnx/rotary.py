@@ -1,7 +1,7 @@
 """Rotary embedding: the standard's, and ONNX Runtime's."""
 
 from graphir.errors import ShapeError
-from graphir.frontends.onnx.converting import Operator, converts
+from graphir.frontends.onnx.conversion import Operator, converts
 from graphir.frontends.onnx.heads import as_heads, joined_heads, refuse
 from graphir.frontends.onnx.indexing import counting
 from graphir.graph import Value

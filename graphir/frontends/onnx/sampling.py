@@ -7,7 +7,7 @@ import operator
 from typing import Literal, TypeAlias
 
 from graphir.errors import ShapeError
-from graphir.frontends.onnx.converting import Operator, Sizes, converts
+from graphir.frontends.onnx.conversion import Operator, Sizes, converts
 from graphir.frontends.onnx.windows import channels_first, channels_last, image_size
 from graphir.graph import Value
 from graphir.layers import Clip, Gather, Range, SizeTensor

@@ -1,15 +1,15 @@
 """Operators on sequences of tensors."""
 
 from graphir.errors import FileError, ShapeError
-from graphir.frontends.arranging import along, counted, parts_of, with_new_axis
-from graphir.frontends.onnx.converting import Operator, Size, converts
+from graphir.frontends.onnx.conversion import Operator, Size, converts
 from graphir.frontends.onnx.tensor_sequences import Held, Listed, Packed, Tensors, joined
+from graphir.frontends.shapes import along, counted, parts_of, with_new_axis
 from graphir.graph import Value
 from graphir.graph.indexing import from_the_front
 from graphir.graph.selecting import true_positions
 from graphir.layers import BroadcastTo, Concat, CumSum, Gather, Reduce
-from graphir.multiples import ceil_div
 from graphir.sizes import at_least, is_open, larger, same, smaller
+from graphir.sizes.multiples import ceil_div
 from graphir.tensor import DType, TensorInfo
 
 

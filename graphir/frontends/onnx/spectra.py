@@ -4,8 +4,8 @@ import numpy as np
 
 from graphir.errors import ShapeError
 from graphir.frontends.fourier import transform
-from graphir.frontends.onnx.converting import Operator, Size, converts
-from graphir.frontends.overlapping import frames
+from graphir.frontends.frames import frames
+from graphir.frontends.onnx.conversion import Operator, Size, converts
 from graphir.graph import Value
 from graphir.layers.composing import widen
 from graphir.limits import check_made

@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 
 from graphir.errors import ShapeError
-from graphir.frontends.arranging import along, sliced
+from graphir.frontends.shapes import along, sliced
 from graphir.frontends.size_arithmetic import SizeArithmetic
 from graphir.graph import Graph, Value
 from graphir.layers import BroadcastTo, Concat, Gather, Pad

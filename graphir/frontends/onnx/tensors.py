@@ -9,10 +9,10 @@ import onnx
 from onnx import SparseTensorProto, TensorProto
 
 from graphir.errors import FileError, UnsupportedError, error_context
-from graphir.files import read_file
 from graphir.frontends.onnx.wire import THIS_FILE
+from graphir.host.files import read_file
 from graphir.limits import check_made, check_tensor
-from graphir.multiples import ceil_div
+from graphir.sizes.multiples import ceil_div
 from graphir.tensor import Array, DType, TensorInfo
 
 _DTYPES: dict[int, DType] = {

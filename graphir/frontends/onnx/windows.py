@@ -6,8 +6,8 @@ from typing import Literal, TypedDict
 import attrs
 
 from graphir.errors import ShapeError
-from graphir.frontends.arranging import counted, stood_along
-from graphir.frontends.onnx.converting import Ints, Operator
+from graphir.frontends.onnx.conversion import Ints, Operator
+from graphir.frontends.shapes import counted, stood_along
 from graphir.graph import Graph, Value
 from graphir.layers import Compare, Select
 from graphir.layers.composing import binary
@@ -25,7 +25,7 @@ class WindowAttributes(TypedDict, total=False):
     strides: Ints
 
 
-class Steps(TypedDict):
+class WindowFields(TypedDict):
     """The fields of a Windowed layer."""
 
     strides: Shape
@@ -39,7 +39,7 @@ class Window:
 
     image: Shape
     size: Shape
-    steps: Steps
+    steps: WindowFields
 
     def taps(self, graph: Graph, counts: Shape) -> Iterator[Value]:
         """For each axis, the pixel of each tap at each place. They broadcast to [*counts, *size].
@@ -83,7 +83,7 @@ def window_over(image: Shape, attributes: WindowAttributes, kernel: Shape | None
             padding = ((0, 0),) * rank
         case _:
             padding = pad_pairs(attributes.get("pads") or (0,) * 2 * rank, rank)
-    return Window(image, size, Steps(strides=strides, dilations=dilations, padding=padding))
+    return Window(image, size, WindowFields(strides=strides, dilations=dilations, padding=padding))
 
 
 def pad_pairs(pads: Ints, rank: int) -> Padding:

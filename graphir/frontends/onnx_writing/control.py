@@ -53,7 +53,7 @@ def seed(node: Node[Seed], out: Writer) -> Written:
 
 
 @writes
-def branch(node: Node[If], out: Writer) -> Sequence[Written]:
+def branch(node: Node[If[Graph]], out: Writer) -> Sequence[Written]:
     condition, *others = node.inputs
     then, otherwise = (_body(out, body, {}, others) for body in node.layer.bodies.values())
     flag = out.name(condition.reshape(()))
@@ -62,7 +62,7 @@ def branch(node: Node[If], out: Writer) -> Sequence[Written]:
 
 
 @writes
-def loop(node: Node[While], out: Writer) -> Sequence[Written]:
+def loop(node: Node[While[Graph]], out: Writer) -> Sequence[Written]:
     (limit, condition, *others), count = node.inputs, node.layer.carried
     number, *carried = [x.info for x in node.layer.body.inputs.values()][: 1 + count]
     padded = [count + at for at in node.layer.padded]
@@ -102,7 +102,7 @@ def loop(node: Node[While], out: Writer) -> Sequence[Written]:
     return _with_sizes_read(node, written(grown), out)
 
 
-def _with_sizes_read(node: Node[Control], names: list[str], out: Writer) -> list[str]:
+def _with_sizes_read(node: Node[Control[Graph]], names: list[str], out: Writer) -> list[str]:
     for name, y in zip(names, node.outputs, strict=True):
         out.sizes.read_from(name, tuple(n if n in node.layer.new_sizes else 0 for n in y.shape))
     return names

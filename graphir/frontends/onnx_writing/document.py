@@ -7,7 +7,7 @@ from pathlib import Path
 import onnx
 from onnx import external_data_helper, helper, numpy_helper
 
-from graphir.files import replacing
+from graphir.host.files import replacing
 from graphir.sizes import as_symbol, is_open
 from graphir.tensor import Array, DType, TensorInfo
 

@@ -6,14 +6,14 @@ import onnx
 from onnx import helper
 
 from graphir.errors import GraphError, UnsupportedError, error_context
+from graphir.frontends.guessed_sizes import reopened
 from graphir.frontends.onnx_writing.document import Document, described
 from graphir.frontends.onnx_writing.products import keep_integers_narrow, scale_weights
 from graphir.frontends.onnx_writing.writer import Writer
-from graphir.frontends.reopening import reopened
 from graphir.graph import Graph
 from graphir.graph.inference import check_reassigned
 from graphir.graph.node import initial_value
-from graphir.rewrite import apply_rules
+from graphir.rewriting.rules import apply_rules
 from graphir.tensor import DType
 
 

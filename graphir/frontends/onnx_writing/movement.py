@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from graphir.frontends.arranging import along
 from graphir.frontends.onnx_writing.lowering import in_type_of, real
 from graphir.frontends.onnx_writing.writer import Laid, OnDemand, Writer, Written, writes
+from graphir.frontends.shapes import along
 from graphir.graph import Node, Value
 from graphir.layers import (
     BroadcastTo,

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphir.frontends.arranging import relabelled
 from graphir.frontends.onnx_writing.lowering import real
 from graphir.frontends.onnx_writing.spatial import channels_first, window_attributes
 from graphir.frontends.onnx_writing.writer import Laid, Writer, Written, writes
+from graphir.frontends.shapes import relabelled
 from graphir.graph import Node, Value
 from graphir.layers import Binary, Conv, FullyConnected, MatMul
 from graphir.layers.block_weights import DequantizeBlocks
 from graphir.layers.composing import cast
 from graphir.layers.products import CodeProduct, Product
 from graphir.passes.codes import multiply_codes
-from graphir.rewrite import Replacement, Rewriter, rule
+from graphir.rewriting.rules import Replacement, Rewriter, rule
 from graphir.tensor import Array, DType, Quantization
 
 

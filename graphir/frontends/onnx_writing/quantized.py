@@ -3,10 +3,10 @@
 import ml_dtypes
 import numpy as np
 
-from graphir.frontends.arranging import relabelled
 from graphir.frontends.onnx_writing.document import WIDER_OPSET
 from graphir.frontends.onnx_writing.lowering import real
 from graphir.frontends.onnx_writing.writer import Laid, OnDemand, Writer, Written, writes
+from graphir.frontends.shapes import relabelled
 from graphir.graph import Node, Value
 from graphir.layers import Clip, Dequantize, DynamicQuantize, FakeQuantize, Quantize
 from graphir.layers.block_weights import DequantizeBlocks

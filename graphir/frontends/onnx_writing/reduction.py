@@ -1,9 +1,9 @@
 """Layers that combine or rank the elements along some axes."""
 
 from graphir.errors import UnsupportedError
-from graphir.frontends.arranging import along
 from graphir.frontends.onnx_writing.lowering import in_type_of, real
 from graphir.frontends.onnx_writing.writer import Laid, Writer, Written, writes
+from graphir.frontends.shapes import along
 from graphir.graph import Node, Value
 from graphir.layers import ArgReduce, CumSum, Pad, Reduce, Softmax, TopK
 from graphir.passes.orders import Order

@@ -22,7 +22,7 @@ from graphir.frontends.tflite import (  # noqa: F401 (they register their conver
 from graphir.frontends.tflite.conversion import CONVERTERS
 from graphir.frontends.tflite.file import File
 from graphir.frontends.tflite.template import read_template
-from graphir.template import Template
+from graphir.graph.template import Template
 from graphir.tensor import Array
 
 

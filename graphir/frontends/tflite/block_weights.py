@@ -6,12 +6,12 @@ import numpy as np
 
 from graphir.errors import FileError, error_context
 from graphir.frontends.block_weights import dequantized_blocks
-from graphir.frontends.tflite.tensors import Tensor
+from graphir.frontends.tflite.tensors import FileTensor
 from graphir.graph import Graph, Value
 from graphir.tensor import Array
 
 
-def dequantized(graph: Graph, weights: Tensor, tensors: Sequence[Tensor]) -> Value:
+def dequantized(graph: Graph, weights: FileTensor, tensors: Sequence[FileTensor]) -> Value:
     """Their float32 values. The passes keep them packed for a product or a lookup."""
     codes, blocks = weights.data, weights.blocks
     assert codes is not None and blocks is not None

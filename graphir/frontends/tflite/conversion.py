@@ -10,12 +10,12 @@ import attrs
 import numpy as np
 
 from graphir.errors import FileError, ShapeError, UnsupportedError
-from graphir.frontends.arranging import relabelled as relabelled
-from graphir.frontends.importing import operator_scope
+from graphir.frontends.operator_scope import operator_scope
+from graphir.frontends.shapes import relabelled as relabelled
 from graphir.frontends.size_arithmetic import SizeArithmetic
 from graphir.frontends.tflite.block_weights import dequantized
 from graphir.frontends.tflite.file import File, OperatorRecord, Subgraph
-from graphir.frontends.tflite.tensors import Tensor
+from graphir.frontends.tflite.tensors import FileTensor
 from graphir.frontends.tflite.user import from_user
 from graphir.frontends.user_operators import TFLITE_OPERATORS
 from graphir.graph import Graph, Value
@@ -139,7 +139,7 @@ class Conversion:
         known[index] = Complex.of_pairs(value) if tensor.is_complex else value
         return known[index]
 
-    def _as_declared(self, result: Content, tensor: Tensor) -> Content:
+    def _as_declared(self, result: Content, tensor: FileTensor) -> Content:
         if isinstance(result, Complex) != tensor.is_complex:
             raise ShapeError(f"cannot give {tensor.name!r}, which holds {tensor.type_name}")
         if not isinstance(result, Value):
@@ -161,7 +161,7 @@ def _converter(subgraph: Subgraph, record: OperatorRecord) -> Converter:
     return (COMPLEX_CONVERTERS if is_complex else CONVERTERS)[record.kind]
 
 
-def _at_rest(variable: Tensor) -> Array:
+def _at_rest(variable: FileTensor) -> Array:
     """What a variable tensor starts from: zeros, but for int8 its zero point, as in LiteRT."""
     info = variable.info
     code = info.quantization.zero_point if info.quantization and info.dtype is DType.INT8 else 0
@@ -259,7 +259,7 @@ class Operator:
             raise FileError(f"does not name its {role} subgraph")
         return self.conversion.file.subgraph(index)
 
-    def output(self, slot: int = 0) -> Tensor:
+    def output(self, slot: int = 0) -> FileTensor:
         """An output as the file declares it. Its shape is not to be relied on."""
         if slot >= len(self.record.outputs):
             raise FileError(f"lacks its output number {slot}")
@@ -271,7 +271,7 @@ class Operator:
         return self.output().info.quantization
 
     @property
-    def intermediates(self) -> list[Tensor]:
+    def intermediates(self) -> list[FileTensor]:
         """Tensors that only carry the quantization of results inside the operator."""
         return [self.subgraph.tensors[index] for index in self.record.intermediates]
 

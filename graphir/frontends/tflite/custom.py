@@ -7,7 +7,7 @@ import numpy as np
 from flatbuffers import flexbuffers
 
 from graphir.errors import FileError, ShapeError, UnsupportedError
-from graphir.frontends.importing import damage_reported
+from graphir.frontends.operator_scope import damage_reported
 from graphir.frontends.tflite.conversion import Operator, converts
 from graphir.frontends.tflite.products import bias_for, weights_for
 from graphir.frontends.tflite.spatial import SAME, VALID, padding_for, transpose_conv_to

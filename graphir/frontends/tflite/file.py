@@ -14,8 +14,8 @@ import tflite
 from flatbuffers.number_types import Int32Flags
 
 from graphir.errors import FileError, error_context
-from graphir.frontends.importing import damage_reported
-from graphir.frontends.tflite.tensors import Tensor, read_tensor
+from graphir.frontends.operator_scope import damage_reported
+from graphir.frontends.tflite.tensors import FileTensor, read_tensor
 from graphir.limits import check_layer_count
 from graphir.tensor import Array
 
@@ -38,7 +38,7 @@ class OperatorRecord:
 
 @attrs.frozen(kw_only=True)
 class Subgraph:
-    tensors: tuple[Tensor, ...]
+    tensors: tuple[FileTensor, ...]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     operators: tuple[OperatorRecord, ...]
@@ -110,7 +110,7 @@ class File:
         return map(getter, range(count))
 
     def _read_subgraph(self, table: Any) -> Subgraph:
-        tensors: list[Tensor] = []
+        tensors: list[FileTensor] = []
         count = table.TensorsLength()
         operators = self._tables(table.Operators, table.OperatorsLength())
         check_layer_count(table.OperatorsLength())

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from graphir.errors import ShapeError
-from graphir.frontends.arranging import counted
 from graphir.frontends.ranges import stepped
+from graphir.frontends.shapes import counted
 from graphir.frontends.tflite.conversion import Operator, converts
 from graphir.graph import Value
 from graphir.layers import BroadcastTo

@@ -1,7 +1,7 @@
 """Operators that resample an image, or trade its size for channels or batch."""
 
 from graphir.errors import FileError
-from graphir.frontends.arranging import along, relabelled
+from graphir.frontends.shapes import along, relabelled
 from graphir.frontends.tflite.conversion import Operator, converts
 from graphir.frontends.tflite.movement import pairs
 from graphir.graph import Value

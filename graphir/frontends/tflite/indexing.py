@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from graphir.errors import ShapeError
-from graphir.frontends.arranging import relabelled, stood_along, with_new_axis
+from graphir.frontends.shapes import relabelled, stood_along, with_new_axis
 from graphir.frontends.tflite.conversion import Operator, converts
 from graphir.frontends.tflite.generating import filled, positions
 from graphir.frontends.tflite.products import symmetric

@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphir.errors import FileError, ShapeError, error_context
-from graphir.frontends.arranging import (
+from graphir.frontends.shapes import (
     SLICE_MASKS,
     along,
     parts_of,

@@ -1,7 +1,7 @@
 """Matrix products, and the weights that they share with convolutions."""
 
 from graphir.errors import ShapeError, UnsupportedError
-from graphir.frontends.arranging import swap_last_axes
+from graphir.frontends.shapes import swap_last_axes
 from graphir.frontends.tflite.conversion import Operator, converts
 from graphir.graph import Value
 from graphir.layers import Cast, FullyConnected, MatMul

@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphir.errors import ShapeError
-from graphir.frontends.arranging import relabelled
+from graphir.frontends.shapes import relabelled
 from graphir.frontends.tflite.conversion import Operator, converts
 from graphir.frontends.tflite.products import bias_for, weights_for
 from graphir.graph import Value

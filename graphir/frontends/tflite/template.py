@@ -5,14 +5,14 @@ from collections.abc import Mapping
 import attrs
 
 from graphir.errors import FileError, InputError, UnsupportedError
-from graphir.frontends.importing import check_calls, refuse_operators
+from graphir.frontends.operator_scope import check_calls, refuse_operators
 from graphir.frontends.tflite.conversion import CONVERTERS, Complex, Conversion
 from graphir.frontends.tflite.file import File, Signature, Subgraph
-from graphir.frontends.tflite.tensors import Tensor
+from graphir.frontends.tflite.tensors import FileTensor
 from graphir.frontends.user_operators import TFLITE_OPERATORS
 from graphir.graph import Graph, Value
+from graphir.graph.template import Template
 from graphir.layers import Input, Output
-from graphir.template import Template
 from graphir.tensor import Array, Shape, TensorInfo
 
 _SUBGRAPH_OPTIONS = (
@@ -99,7 +99,7 @@ def _first_subgraph(file: File) -> Signature:
     return Signature(subgraph=0, inputs=inputs, outputs=outputs)
 
 
-def _open_info(tensor: Tensor) -> TensorInfo:
+def _open_info(tensor: FileTensor) -> TensorInfo:
     return tensor.info.with_shape(tensor.signature)
 
 

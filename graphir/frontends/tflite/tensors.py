@@ -40,7 +40,7 @@ class Blocks(NamedTuple):
 
 
 @attrs.frozen(kw_only=True, eq=False)
-class Tensor:
+class FileTensor:
     name: str
     type_name: str
     shape: Shape
@@ -73,7 +73,7 @@ class Tensor:
             return TensorInfo(self.shape, self.dtype, self.quantization if narrow else None)
 
 
-def read_tensor(table: Any, name: str, stored: Array) -> Tensor:
+def read_tensor(table: Any, name: str, stored: Array) -> FileTensor:
     """The tensor of a schema table, given the bytes of its buffer."""
     number = table.Type()
     type_name = _TYPE_NAMES[number] if 0 <= number < len(_TYPE_NAMES) else f"number {number}"
@@ -94,7 +94,7 @@ def read_tensor(table: Any, name: str, stored: Array) -> Tensor:
             data = _data(stored, type_name, shape, table.Sparsity())
     if blocks and (data is None or data.itemsize > 1 or not shape):
         raise UnsupportedError("is quantized by blocks, which only weights of up to 8 bits can be")
-    return Tensor(
+    return FileTensor(
         name=name,
         type_name=type_name,
         shape=shape,

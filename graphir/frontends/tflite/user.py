@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from flatbuffers import flexbuffers
 
 from graphir.errors import FileError
-from graphir.frontends.importing import damage_reported
+from graphir.frontends.operator_scope import damage_reported
 from graphir.frontends.user_operators import TFLITE_OPERATORS, UserOperator
 from graphir.graph import Value
 from graphir.layers import Quantize

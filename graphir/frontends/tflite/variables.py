@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphir.errors import FileError, UnsupportedError
-from graphir.frontends.arranging import relabelled
+from graphir.frontends.shapes import relabelled
 from graphir.frontends.tflite.conversion import (
     Conversion,
     Operator,

@@ -1,7 +1,7 @@
 """Gathers and scatters."""
 
 from graphir.kernel.elementwise import binary
-from graphir.kernel.script import Move, Script, Tensor, held
+from graphir.kernel.script import Move, Script, TypedView, held
 from graphir.kernel.storage import move
 from graphir.kernel.views import View
 from graphir.layers import Gather, GatherElements, GatherNd, ScatterElements, ScatterNd
@@ -11,7 +11,7 @@ _JOINS = {"max": "maximum", "min": "minimum"}
 _LOGICAL_JOINS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
 
 
-def gather(script: Script, layer: Gather, y: Tensor, x: Tensor, indices: Tensor) -> None:
+def gather(script: Script, layer: Gather, y: TypedView, x: TypedView, indices: TypedView) -> None:
     axis, batch, strides = layer.axis, layer.batch_dims, x.view.strides
     before, after = strides[:axis], strides[axis + 1 :]
     source = x.view.with_layout(y.info.shape, (*before, *[0] * (indices.info.rank - batch), *after))
@@ -20,13 +20,15 @@ def gather(script: Script, layer: Gather, y: Tensor, x: Tensor, indices: Tensor)
 
 
 def gather_elements(
-    script: Script, layer: GatherElements, y: Tensor, x: Tensor, indices: Tensor
+    script: Script, layer: GatherElements, y: TypedView, x: TypedView, indices: TypedView
 ) -> None:
     source, moves = _elements(x.view, indices.view, layer.axis)
     script.store(y.view, script.load(source, *moves))
 
 
-def gather_nd(script: Script, layer: GatherNd, y: Tensor, x: Tensor, indices: Tensor) -> None:
+def gather_nd(
+    script: Script, layer: GatherNd, y: TypedView, x: TypedView, indices: TypedView
+) -> None:
     source, moves = _slices(x.view, indices.view, layer.batch_dims, y.info.shape)
     script.store(y.view, script.load(source, *moves))
 
@@ -34,10 +36,10 @@ def gather_nd(script: Script, layer: GatherNd, y: Tensor, x: Tensor, indices: Te
 def scatter(
     script: Script,
     layer: ScatterElements | ScatterNd,
-    y: Tensor,
-    x: Tensor,
-    indices: Tensor,
-    updates: Tensor,
+    y: TypedView,
+    x: TypedView,
+    indices: TypedView,
+    updates: TypedView,
 ) -> None:
     start, new = script.real(x), script.real(updates)
     if layer.reduction == "none" and x.info == y.info == updates.info.with_shape(y.info.shape):

@@ -7,7 +7,7 @@ from graphir.kernel.casts import stored_number
 from graphir.kernel.elementwise import binary
 from graphir.kernel.formula import select
 from graphir.kernel.quantized.codes import Encoding, follows_tflite
-from graphir.kernel.script import Move, Script, Tensor, along, held
+from graphir.kernel.script import Move, Script, TypedView, along, held
 from graphir.kernel.storage import borders, interior, move, split
 from graphir.kernel.views import View
 from graphir.layers import Concat, Pad, Tile
@@ -15,7 +15,7 @@ from graphir.sizes import is_open
 from graphir.tensor import DType, Quantization, Shape, TensorInfo
 
 
-def concat(script: Script, layer: Concat, y: Tensor, *xs: Tensor) -> None:
+def concat(script: Script, layer: Concat, y: TypedView, *xs: TypedView) -> None:
     parts = split(y.view, layer.axis, [x.info.shape[layer.axis] for x in xs])
     fixed_point = follows_tflite(layer.rounding, y.info, *(x.info for x in xs))
     start = 0
@@ -30,11 +30,11 @@ def concat(script: Script, layer: Concat, y: Tensor, *xs: Tensor) -> None:
             script.store(part, new.nearest(steps, layer.rounding))
         else:
             info = _part_of(y.info, layer.axis, start, part.shape)
-            script.store_real(Tensor(part, info), script.real(x), layer.rounding)
+            script.store_real(TypedView(part, info), script.real(x), layer.rounding)
         start += part.shape[layer.axis]
 
 
-def pad(script: Script, layer: Pad, y: Tensor, x: Tensor) -> None:
+def pad(script: Script, layer: Pad, y: TypedView, x: TypedView) -> None:
     script.nests += move(interior(y.view, layer.padding), x.view)
     if layer.mode != "constant":
         _repeat_in_borders(script, layer, y.view, x.view)
@@ -42,7 +42,7 @@ def pad(script: Script, layer: Pad, y: Tensor, x: Tensor) -> None:
     dtype = DType.FLOAT32 if y.info.quantization else y.info.dtype
     filler = script.constant(stored_number(layer.value, dtype), dtype)
     for border in borders(y.view, layer.padding):
-        script.store_real(Tensor(border, y.info), filler, "fixed_point")
+        script.store_real(TypedView(border, y.info), filler, "fixed_point")
 
 
 def _repeat_in_borders(script: Script, layer: Pad, y: View, x: View) -> None:
@@ -78,7 +78,7 @@ def _sources(script: Script, layer: Pad, axis: int, size: int, rank: int) -> Vie
     return script.keep(select(place > last, mirrored, place))
 
 
-def tile(script: Script, layer: Tile, y: Tensor, x: Tensor) -> None:
+def tile(script: Script, layer: Tile, y: TypedView, x: TypedView) -> None:
     sizes = x.info.shape
     shape = [size for pair in zip(layer.repeats, sizes, strict=True) for size in pair]
     source = x.view.with_layout(shape, [step for s in x.view.strides for step in (0, s)])

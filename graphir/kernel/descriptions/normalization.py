@@ -3,11 +3,13 @@
 from graphir.kernel import functions as fn
 from graphir.kernel.descriptions.sliding import combined_along, padded
 from graphir.kernel.quantized import reduction as quantized
-from graphir.kernel.script import Script, Tensor
+from graphir.kernel.script import Script, TypedView
 from graphir.layers import BatchNorm, L2Normalize, LocalResponseNorm, Normalize
 
 
-def batch_norm(script: Script, layer: BatchNorm, y: Tensor, x: Tensor, *stored: Tensor) -> None:
+def batch_norm(
+    script: Script, layer: BatchNorm, y: TypedView, x: TypedView, *stored: TypedView
+) -> None:
     values, trailing = script.precise(x), x.info.rank - 1 - layer.axis
     scale, offset, mean, variance = (
         script.load(script.keep(script.real(each).cast(values.dtype)).insert_axes(1, trailing))
@@ -17,7 +19,9 @@ def batch_norm(script: Script, layer: BatchNorm, y: Tensor, x: Tensor, *stored: 
     script.store_real(y, (values - mean) * gain + offset, layer.rounding)
 
 
-def normalize(script: Script, layer: Normalize, y: Tensor, x: Tensor, *stored: Tensor) -> None:
+def normalize(
+    script: Script, layer: Normalize, y: TypedView, x: TypedView, *stored: TypedView
+) -> None:
     values = script.precise(x)
     if layer.center:
         values = script.less_mean(layer.axes, values)
@@ -28,7 +32,7 @@ def normalize(script: Script, layer: Normalize, y: Tensor, x: Tensor, *stored: T
     script.store_real(y, values, layer.rounding)
 
 
-def l2_normalize(script: Script, layer: L2Normalize, y: Tensor, x: Tensor) -> None:
+def l2_normalize(script: Script, layer: L2Normalize, y: TypedView, x: TypedView) -> None:
     if (codes := quantized.l2_normalize(script, layer, y.info, x)) is not None:
         script.store(y.view, codes)
         return
@@ -37,7 +41,9 @@ def l2_normalize(script: Script, layer: L2Normalize, y: Tensor, x: Tensor) -> No
     script.store_real(y, values / fn.sqrt(energy), layer.rounding)
 
 
-def local_response_norm(script: Script, layer: LocalResponseNorm, y: Tensor, x: Tensor) -> None:
+def local_response_norm(
+    script: Script, layer: LocalResponseNorm, y: TypedView, x: TypedView
+) -> None:
     values, shape = script.precise(x), x.info.shape
     margins = [layer.margins(n) if axis in layer.axes else (0, 0) for axis, n in enumerate(shape)]
     energy = script.load(padded(script, values * values, shape, margins, 0))

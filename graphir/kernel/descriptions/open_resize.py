@@ -2,7 +2,7 @@
 
 from graphir.kernel import functions as fn
 from graphir.kernel.formula import Expr, select
-from graphir.kernel.script import Move, Script, Tensor, along, held
+from graphir.kernel.script import Move, Script, TypedView, along, held
 from graphir.kernel.views import View
 from graphir.layers import Resize
 from graphir.sizes import is_open, needed
@@ -12,7 +12,7 @@ _Taps = list[tuple[View, View]]
 """The indices and the weights of each tap, along one axis."""
 
 
-def open_resize(script: Script, layer: Resize, y: Tensor, x: Tensor) -> None:
+def open_resize(script: Script, layer: Resize, y: TypedView, x: TypedView) -> None:
     axes = layer.resampled_axes(x.info.shape)
     is_plain = layer.roi is None and (layer.method == "nearest" or not layer.antialias)
     if not is_plain or layer.coordinates in ("half_pixel_symmetric", "tf_crop_and_resize"):

@@ -13,14 +13,14 @@ from graphir.kernel.formula import Expr
 from graphir.kernel.quantized.codes import Encoding, has_one_scale
 from graphir.kernel.quantized.products import Parameters, nearly_requantized, requantized
 from graphir.kernel.quantized.reduction import sum_type
-from graphir.kernel.script import Script, Tensor
+from graphir.kernel.script import Script, TypedView
 from graphir.kernel.views import View, row_major
 from graphir.layers import Attention, Conv, FullyConnected, MatMul, Softmax, TransposeConv
 from graphir.layers.base import broadcast_shapes
 from graphir.layers.products import Product
 from graphir.layers.spatial import reach
-from graphir.multiples import ceil_div
 from graphir.sizes import larger, smaller
+from graphir.sizes.multiples import ceil_div
 from graphir.tensor import Array, DType, Shape, TensorInfo
 
 
@@ -45,7 +45,12 @@ def why_not_product(
 
 
 def product(
-    script: Script, layer: Product, y: Tensor, x: Tensor, w: Tensor, bias: Tensor | None = None
+    script: Script,
+    layer: Product,
+    y: TypedView,
+    x: TypedView,
+    w: TypedView,
+    bias: TypedView | None = None,
 ) -> None:
     if (unit := _unit(layer, x.info, w.info)) is not None:
         terms = w.info.shape[-2] if isinstance(layer, MatMul) else math.prod(w.info.shape[1:])
@@ -82,16 +87,22 @@ def product(
 
 
 def attention(
-    script: Script, layer: Attention, y: Tensor, q: Tensor, k: Tensor, v: Tensor, *mask: Tensor
+    script: Script,
+    layer: Attention,
+    y: TypedView,
+    q: TypedView,
+    k: TypedView,
+    v: TypedView,
+    *mask: TypedView,
 ) -> None:
     queries, keys, values = (script.keep(script.real(each)) for each in (q, k, v))
     rank, batch = len(keys.shape), broadcast_shapes(queries.shape[:-2], keys.shape[:-2])
     products = View.new((*batch, queries.shape[-2], keys.shape[-2]), keys.dtype)
     _matmul(script, products, queries, keys.transpose((*range(rank - 2), rank - 1, rank - 2)))
     scores = sum(map(script.real, mask), start=script.load(products) * layer.scale)
-    logits = Tensor.plain(script.keep(scores))
+    logits = TypedView.plain(script.keep(scores))
     shares, sums = View.like(logits.info), View.new(y.info.shape, keys.dtype)
-    softmax(script, Softmax(axis=logits.info.rank - 1), Tensor.plain(shares), logits)
+    softmax(script, Softmax(axis=logits.info.rank - 1), TypedView.plain(shares), logits)
     _matmul(script, sums, shares, values)
     script.store_real(y, script.load(sums), layer.rounding)
 

@@ -10,7 +10,7 @@ from graphir.kernel.formula import Expr, select
 from graphir.kernel.fusion import FusedReduce
 from graphir.kernel.quantized import reduction as quantized
 from graphir.kernel.quantized.codes import has_one_scale
-from graphir.kernel.script import Script, Tensor
+from graphir.kernel.script import Script, TypedView
 from graphir.kernel.views import View
 from graphir.layers import ArgReduce, CumSum, Reduce, Softmax
 from graphir.limits import LONGEST_AXIS
@@ -21,7 +21,7 @@ from graphir.tensor import DType
 _LONGEST_NARROW_SCAN = 256
 
 
-def reduce(script: Script, layer: Reduce, y: Tensor, x: Tensor) -> None:
+def reduce(script: Script, layer: Reduce, y: TypedView, x: TypedView) -> None:
     function, axes = layer.function, layer.axes
     view = y.view if layer.keep_dims else _restore_axes(y.view, axes)
     count = math.prod(x.info.shape[axis] for axis in axes)
@@ -44,13 +44,13 @@ def reduce(script: Script, layer: Reduce, y: Tensor, x: Tensor) -> None:
         script.store_real(y, script.load(totals), layer.rounding)
 
 
-def fused_reduce(script: Script, layer: FusedReduce, y: Tensor, *xs: Tensor) -> None:
+def fused_reduce(script: Script, layer: FusedReduce, y: TypedView, *xs: TypedView) -> None:
     function, axes = layer.reduce.function, layer.reduce.axes
     view = y.view if layer.reduce.keep_dims else _restore_axes(y.view, axes)
     script.reduce(function, axes, layer.formula(*(script.load(x.view) for x in xs)), into=view)
 
 
-def arg_reduce(script: Script, layer: ArgReduce, y: Tensor, x: Tensor) -> None:
+def arg_reduce(script: Script, layer: ArgReduce, y: TypedView, x: TypedView) -> None:
     axes, size = [layer.axis], x.info.shape[layer.axis]
     view = y.view if layer.keep_dims else _restore_axes(y.view, axes)
     values = comparable(script, x)
@@ -69,7 +69,7 @@ def arg_reduce(script: Script, layer: ArgReduce, y: Tensor, x: Tensor) -> None:
     script.store(view, index.cast(view.dtype))
 
 
-def comparable(script: Script, x: Tensor) -> Expr:
+def comparable(script: Script, x: TypedView) -> Expr:
     """Numbers that are in the same order as the real values."""
     if x.info.dtype is DType.BOOL or (has_one_scale(x.info) and x.info.dtype.itemsize <= 2):
         codes = script.load(x.view)
@@ -77,7 +77,7 @@ def comparable(script: Script, x: Tensor) -> Expr:
     return script.real(x)
 
 
-def softmax(script: Script, layer: Softmax, y: Tensor, x: Tensor) -> None:
+def softmax(script: Script, layer: Softmax, y: TypedView, x: TypedView) -> None:
     if (codes := quantized.softmax(script, layer, y.info, x)) is not None:
         script.store(y.view, codes)
         return
@@ -96,7 +96,7 @@ def softmax(script: Script, layer: Softmax, y: Tensor, x: Tensor) -> None:
     script.store_real(y, result.cast(script.real(x).dtype), layer.rounding)
 
 
-def cumulative_sum(script: Script, layer: CumSum, y: Tensor, x: Tensor) -> None:
+def cumulative_sum(script: Script, layer: CumSum, y: TypedView, x: TypedView) -> None:
     axis, size, terms = layer.axis, x.info.shape[layer.axis], script.precise(x)
     if terms.dtype.is_float and not never_negative(_LONGEST_NARROW_SCAN - size):
         terms = terms.cast(DType.FLOAT64)

@@ -12,7 +12,7 @@ from graphir.kernel.formula import Expr, select
 from graphir.kernel.quantized.bilinear import Taps, is_tflite_bilinear, tflite_taps
 from graphir.kernel.quantized.codes import Encoding, has_one_scale
 from graphir.kernel.quantized.fixed_point import shift_right
-from graphir.kernel.script import Move, Script, Tensor, along, held
+from graphir.kernel.script import Move, Script, TypedView, along, held
 from graphir.kernel.views import View
 from graphir.layers import Resize
 from graphir.sizes import is_open
@@ -22,7 +22,7 @@ from graphir.tensor import Array, DType
 _MOST_UNROLLED_TAPS = 8
 
 
-def resize(script: Script, layer: Resize, y: Tensor, x: Tensor) -> None:
+def resize(script: Script, layer: Resize, y: TypedView, x: TypedView) -> None:
     is_integer = is_tflite_bilinear(layer, x.info) and (
         script.exact or x.info.dtype is not DType.UINT8
     )
@@ -109,7 +109,7 @@ def _looped(script: Script, x: View, axis: int, indices: Array, weights: Array) 
     return script.load(total)
 
 
-def _tflite_bilinear(script: Script, layer: Resize, y: Tensor, x: Tensor) -> None:
+def _tflite_bilinear(script: Script, layer: Resize, y: TypedView, x: TypedView) -> None:
     """Blends the codes themselves."""
     taps = {axis: tflite_taps(layer, x.info, axis) for axis in (1, 2)}
     if x.info.dtype is not DType.UINT8:

@@ -16,14 +16,14 @@ from graphir.kernel.formula import Expr
 from graphir.kernel.nest import combining
 from graphir.kernel.quantized.codes import Encoding, has_one_scale
 from graphir.kernel.quantized.products import pooled_mean
-from graphir.kernel.script import Script, Tensor
+from graphir.kernel.script import Script, TypedView
 from graphir.kernel.storage import borders, interior
 from graphir.kernel.views import View
 from graphir.layers import Pool
 from graphir.layers.reduction import ReduceFunction
 from graphir.layers.spatial import reach
-from graphir.multiples import ceil_div
 from graphir.sizes import is_open, larger
+from graphir.sizes.multiples import ceil_div
 from graphir.tensor import Array, DType, Shape
 
 # With an element in more windows than this, they are better off sharing their work.
@@ -55,7 +55,7 @@ def windows(
     return x.with_layout((*window, *shape), list(steps))
 
 
-def pool(script: Script, layer: Pool, y: Tensor, x: Tensor) -> None:
+def pool(script: Script, layer: Pool, y: TypedView, x: TypedView) -> None:
     if layer.function == "max":
         values = script.real(x)
         values = values.cast(DType.UINT8) if values.dtype is DType.BOOL else values

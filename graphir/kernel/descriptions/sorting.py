@@ -11,21 +11,21 @@ from graphir.kernel import functions as fn
 from graphir.kernel.casts import limits
 from graphir.kernel.descriptions.reduction import comparable
 from graphir.kernel.formula import Expr, select
-from graphir.kernel.script import Move, Script, Tensor, held
+from graphir.kernel.script import Move, Script, TypedView, held
 from graphir.kernel.views import View, row_major
 from graphir.layers import TopK
-from graphir.multiples import ceil_div
+from graphir.sizes.multiples import ceil_div
 from graphir.tensor import DType
 
 _SMALLEST_GROUP = 32
 _MOST_BY_TOURNAMENT = 128
 
 
-def top_k(script: Script, layer: TopK, y: Tensor, indices: Tensor, x: Tensor) -> None:
+def top_k(script: Script, layer: TopK, y: TypedView, indices: TypedView, x: TypedView) -> None:
     axis, rank = layer.axis, x.info.rank
     to_last = [*range(axis), *range(axis + 1, rank), axis]
     rows = x.view.transpose(to_last)
-    values = comparable(script, Tensor(rows, x.info.with_shape(rows.shape)))
+    values = comparable(script, TypedView(rows, x.info.with_shape(rows.shape)))
     best = best_indices(script, values, rows.shape, layer.k, layer.largest)
     script.store(indices.view.transpose(to_last), script.load(best).cast(indices.info.dtype))
     script.store(y.view.transpose(to_last), pick_from_rows(script, rows, best))

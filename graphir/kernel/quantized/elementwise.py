@@ -21,16 +21,16 @@ from graphir.tensor import DType, TensorInfo
 _LARGEST_QUICK_FACTOR = 32
 
 
-class Steps(NamedTuple):
+class ScaledCounts(NamedTuple):
     """Real values, as integer counts of a scale."""
 
     number: Expr
     scale: float
 
     @staticmethod
-    def of(codes: Expr, info: TensorInfo) -> "Steps":
+    def of(codes: Expr, info: TensorInfo) -> "ScaledCounts":
         encoding = Encoding.of(info)
-        return Steps(encoding.steps(codes), encoding.scale)
+        return ScaledCounts(encoding.steps(codes), encoding.scale)
 
     def rescaled(self, scale: float) -> Expr:
         """The count in another scale. A factor of 1 only changes counts that fill an int32."""
@@ -52,10 +52,10 @@ def exact_codes(
                 return (fn.maximum if name == "maximum" else fn.minimum)(*xs)
     if isinstance(layer, Quantize) and follows_tflite(layer.rounding, *inputs, output, int32=True):
         y = Encoding.of(output)
-        return y.codes(Steps.of(xs[0], inputs[0]).rescaled(y.scale))
+        return y.codes(ScaledCounts.of(xs[0], inputs[0]).rescaled(y.scale))
     if not isinstance(layer, Binary | Clip) or not follows_tflite(layer.rounding, *inputs, output):
         return None
-    y, steps = Encoding.of(output), list(map(Steps.of, xs, inputs))
+    y, steps = Encoding.of(output), list(map(ScaledCounts.of, xs, inputs))
     if isinstance(layer, Clip):
         codes = xs[0] if Encoding.of(inputs[0]) == y else y.codes(steps[0].rescaled(y.scale))
         return _clip(layer, codes, y)
@@ -69,7 +69,7 @@ def quick_codes(
     """In float32, and at most one step from the exact codes."""
     if not isinstance(layer, Binary) or not has_one_scale(*inputs, output):
         return None
-    y, (a, b) = Encoding.of(output), map(Steps.of, xs, inputs)
+    y, (a, b) = Encoding.of(output), map(ScaledCounts.of, xs, inputs)
     u, v = (each.number.cast(DType.FLOAT32) for each in (a, b))
     if layer.function == "mul" and y.dtype.itemsize <= 2:
         factors = [a.scale * b.scale / y.scale]
@@ -88,7 +88,7 @@ def compared(layer: Compare, xs: Sequence[Expr], inputs: Sequence[TensorInfo]) -
     """What TFLite compares: the real values in steps of 1/256, where the scales are under 1."""
     if not follows_tflite(layer.rounding, *inputs):
         return None
-    sides = list(map(Steps.of, xs, inputs))
+    sides = list(map(ScaledCounts.of, xs, inputs))
     ordered = layer.function not in ("equal", "not_equal")
     if max(side.scale for side in sides) >= 1 or (ordered and inputs[0].dtype is DType.INT16):
         return None
@@ -102,33 +102,37 @@ def _clip(layer: Clip, codes: Expr, y: Encoding) -> Expr:
     return fn.clip(codes, int(low), int(high))
 
 
-def _in_finer_steps(a: Steps, b: Steps, bits: int) -> tuple[Expr, Expr, float]:
+def _in_finer_steps(a: ScaledCounts, b: ScaledCounts, bits: int) -> tuple[Expr, Expr, float]:
     """Both as counts of one scale, and that scale."""
     twice = 2 * max(a.scale, b.scale)
     u, v = (Multiplier.of(x.scale / twice).rescale(x.number << bits) for x in (a, b))
     return u, v, twice / 2**bits
 
 
-def _add(a: Steps, b: Steps, y: Encoding, subtract: bool = False) -> Expr | None:
+def _add(a: ScaledCounts, b: ScaledCounts, y: Encoding, subtract: bool = False) -> Expr | None:
     u, v, scale = _in_finer_steps(a, b, 15 if y.dtype is DType.INT16 else 20)
-    return Steps(u - v if subtract else u + v, scale).rescaled(y.scale) if scale < y.scale else None
+    return (
+        ScaledCounts(u - v if subtract else u + v, scale).rescaled(y.scale)
+        if scale < y.scale
+        else None
+    )
 
 
-def _squared_difference(a: Steps, b: Steps, y: Encoding) -> Expr | None:
+def _squared_difference(a: ScaledCounts, b: ScaledCounts, y: Encoding) -> Expr | None:
     if y.dtype is not DType.INT8:
         return None
     u, v, scale = _in_finer_steps(a, b, 7)
     return Multiplier.of(scale * scale / y.scale).rescale((u - v) * (u - v))
 
 
-def _mul(a: Steps, b: Steps, y: Encoding) -> Expr:
+def _mul(a: ScaledCounts, b: ScaledCounts, y: Encoding) -> Expr:
     wide = DType.INT64 if y.dtype is DType.INT16 else DType.INT32
     return Multiplier.of(a.scale * b.scale / y.scale).rescale(
         a.number.cast(wide) * b.number.cast(wide)
     )
 
 
-def _div(a: Steps, b: Steps, y: Encoding) -> Expr:
+def _div(a: ScaledCounts, b: ScaledCounts, y: Encoding) -> Expr:
     """Multiplies by a reciprocal, with the dividend shifted as far left as it goes."""
     dividend = select(b.number < 0, -a.number, a.number)
     inverse = reciprocal(fn.clip(abs(b.number), low=1), 31)
@@ -138,7 +142,7 @@ def _div(a: Steps, b: Steps, y: Encoding) -> Expr:
     return select(b.number.equals(0), fn.clip(dividend, -1, 1) << 30, factor.rescale(quotient))
 
 
-def _prelu(x: Steps, slope: Steps, y: Encoding) -> Expr:
+def _prelu(x: ScaledCounts, slope: ScaledCounts, y: Encoding) -> Expr:
     return select(x.number < 0, _mul(x, slope, y), x.rescaled(y.scale))
 
 

@@ -15,7 +15,7 @@ from graphir.kernel.integers import bit_length
 from graphir.kernel.quantized import fixed_point as fx
 from graphir.kernel.quantized.codes import Encoding, follows_tflite, has_one_scale
 from graphir.kernel.quantized.fixed_point import Multiplier
-from graphir.kernel.script import Script, Tensor
+from graphir.kernel.script import Script, TypedView
 from graphir.kernel.views import View
 from graphir.layers import L2Normalize, Reduce, Softmax
 from graphir.tensor import Array, DType, Shape, TensorInfo
@@ -27,7 +27,7 @@ def sum_type(terms: int, *factors: TensorInfo) -> DType:
     return DType.INT32 if terms << bits < 2**31 else DType.INT64
 
 
-def reduce(script: Script, layer: Reduce, output: TensorInfo, x: Tensor) -> Expr | None:
+def reduce(script: Script, layer: Reduce, output: TensorInfo, x: TypedView) -> Expr | None:
     if not x.info.size or not has_one_scale(x.info, output):
         return None
     if layer.function in ("max", "min"):
@@ -48,7 +48,9 @@ def reduce(script: Script, layer: Reduce, output: TensorInfo, x: Tensor) -> Expr
     return y.codes(Multiplier(mantissa, exponent).rescale(total))
 
 
-def l2_normalize(script: Script, layer: L2Normalize, output: TensorInfo, x: Tensor) -> Expr | None:
+def l2_normalize(
+    script: Script, layer: L2Normalize, output: TensorInfo, x: TypedView
+) -> Expr | None:
     if not follows_tflite(layer.rounding, x.info, output) or output.dtype is DType.INT16:
         return None
     if not (y := Encoding.of(output)).is_like(1 / 128, limits(y.dtype)[0] + 128):
@@ -61,7 +63,7 @@ def l2_normalize(script: Script, layer: L2Normalize, output: TensorInfo, x: Tens
     return y.codes(inverse.shifted(7).rescale(steps))
 
 
-def softmax(script: Script, layer: Softmax, output: TensorInfo, x: Tensor) -> Expr | None:
+def softmax(script: Script, layer: Softmax, output: TensorInfo, x: TypedView) -> Expr | None:
     if not follows_tflite(layer.rounding, x.info, output) or not 0 < layer.beta < math.inf:
         return None
     y, bits = Encoding.of(output), 8 * output.dtype.itemsize
@@ -143,7 +145,7 @@ def _kept(script: Script, factor: Multiplier) -> Multiplier:
     return Multiplier(*(script.load(script.keep(x)) if isinstance(x, Expr) else x for x in parts))
 
 
-def _product(script: Script, x: Tensor, axes: Shape, factor: Multiplier) -> Expr:
+def _product(script: Script, x: TypedView, axes: Shape, factor: Multiplier) -> Expr:
     """Rescales after each factor but the first, to stay in range, and once more at the end."""
     order = [*sorted(axes), *(axis for axis in range(x.info.rank) if axis not in axes)]
     source = x.view.transpose(order)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphir.backends import HOST_MEMORY, QueueDescriptor, TensorHandle, get_backend
 from graphir.graph import Node
 from graphir.kernel.formula import Expr, operand, table
 from graphir.kernel.quantized.codes import has_one_scale
 from graphir.layers import Binary, Cast, Clip, Dequantize, Layer, Quantize, Unary
+from graphir.reference.dispatch import StoredTensor, compute
 from graphir.tensor import Array, DType
 
 _MOST_INDEX_BITS = 16
@@ -79,11 +79,7 @@ def _all_codes(dtype: DType) -> Array:
 
 def _on_ref(node: Node[Layer], arrays: Sequence[Array]) -> Array:
     """The node's result for inputs of other shapes."""
-    inputs: list[TensorHandle] = []
-    for value, array in zip(node.inputs, arrays, strict=True):
-        inputs.append(HOST_MEMORY.allocate(value.info.with_shape(array.shape)))
-        inputs[-1].copy_in(array)
+    pairs = zip(node.inputs, arrays, strict=True)
+    inputs = [StoredTensor(array, value.info.with_shape(array.shape)) for value, array in pairs]
     shape = np.broadcast_shapes(*(array.shape for array in arrays))
-    output = HOST_MEMORY.allocate(node.output.info.with_shape(shape))
-    get_backend("ref").create_workload(QueueDescriptor(inputs, [output], None, node))()
-    return output.copy_out()
+    return compute(node.layer, inputs, [node.output.info.with_shape(shape)])[0].copy()

@@ -21,7 +21,7 @@ from graphir.tensor import DType, Shape
 
 
 @attrs.frozen
-class Product:
+class GateProduct:
     """output = formula((x - x_zero) @ (w - w_zero).T + bias, *operands), on matrices.
 
     The sums are float32, or int32 for codes.
@@ -48,7 +48,7 @@ class Product:
         return [*nests, compute(self.output, self.formula, sums, *self.operands)]
 
 
-Work: TypeAlias = Nest | Product
+Work: TypeAlias = Nest | GateProduct
 
 
 @attrs.frozen(kw_only=True)
@@ -121,7 +121,7 @@ class Cell(Script, ABC):
         zeros: tuple[int, int] = (0, 0),
         output: View | None = None,
     ) -> View:
-        """Adds a Product, whose sums go through `finish`."""
+        """Adds a GateProduct, whose sums go through `finish`."""
         sums = View.new((x.shape[0], w.shape[0]), _sum_type(x))
         expr = finish(self.load(sums))
         output = output or View.new(sums.shape, expr.dtype)
@@ -130,7 +130,10 @@ class Cell(Script, ABC):
         formula = Formula.of(
             nest.formula(*(operand(views.index(v), v.dtype) for v in nest.operands))
         )
-        self._work = [*self._take_work(), Product(output, formula, views[1:], x, w, bias, *zeros)]
+        self._work = [
+            *self._take_work(),
+            GateProduct(output, formula, views[1:], x, w, bias, *zeros),
+        ]
         return output
 
     def _take_work(self) -> list[Work]:

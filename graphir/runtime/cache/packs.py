@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphir.multiples import round_up
 from graphir.runtime.cache.folder import Folder
+from graphir.sizes.multiples import round_up
 from graphir.tensor import Array
 
 _LINE, _PAGE = 64, 4096

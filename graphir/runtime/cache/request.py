@@ -15,6 +15,7 @@ import numpy as np
 
 from graphir.backends.registry import machine_key
 from graphir.errors import GraphirError, error_context
+from graphir.graph.template import Template
 from graphir.host import allowed_cores
 from graphir.runtime.cache.folder import Folder
 from graphir.runtime.cache.own_code import code_digest, has_user_operators
@@ -22,7 +23,6 @@ from graphir.runtime.cache.shelf import Shelf
 from graphir.runtime.cache.sources import SourceFile
 from graphir.runtime.cache.stand_ins import LazyTemplate, description_of
 from graphir.runtime.program import Program
-from graphir.template import Template
 
 if TYPE_CHECKING:
     from graphir.frontends.loading import ModelFile

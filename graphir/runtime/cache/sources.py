@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from graphir.backends.disk_cache import DiskCache
 from graphir.errors import FileError
-from graphir.files import note_input
-from graphir.runtime.forking import fork_safe_lock
+from graphir.host.files import note_input
+from graphir.runtime.locks import fork_safe_lock
 from graphir.tensor import Array
 
 SECTION = "digests"

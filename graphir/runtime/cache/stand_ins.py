@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
+from graphir.graph.template import Template
 from graphir.host.memory import return_memory
-from graphir.template import Template
 
 if TYPE_CHECKING:
     from graphir.graph import Graph

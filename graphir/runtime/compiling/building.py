@@ -21,20 +21,21 @@ from graphir.errors import (
     memory_errors,
     warn_caller,
 )
+from graphir.frontends.file_release import able_to_rest
 from graphir.frontends.graph_template import GraphTemplate
 from graphir.frontends.loading import read_template
-from graphir.frontends.resting import able_to_rest
 from graphir.graph import Graph, Node
 from graphir.graph.inference import check_reassigned
 from graphir.graph.sizing import conditions_of, free_symbols, resized
 from graphir.graph.snapshot import Snapshot
+from graphir.graph.template import HasTemplate, Template, ValuesNeeded
 from graphir.graph.unsettled import hints_of
+from graphir.host.progress import counted, showing_progress
 from graphir.layers import Boundary, Copy, Output, Seed
 from graphir.layers.control import Control
 from graphir.passes import Pass
 from graphir.passes.detaching import detach_constants
-from graphir.progress import counted, showing_progress
-from graphir.rewrite import is_ready_for_symbols, run_pass
+from graphir.rewriting.rules import is_ready_for_symbols, run_pass
 from graphir.runtime.cache.request import Request
 from graphir.runtime.compiler import Compiled, compile
 from graphir.runtime.compiling import settings
@@ -47,7 +48,6 @@ from graphir.runtime.program import Program, Runnable
 from graphir.runtime.specialiser import CompiledPart, Compiler, Specialiser
 from graphir.sizes import Condition, noting
 from graphir.sizes.conditions import solution
-from graphir.template import HasTemplate, Template, ValuesNeeded
 
 Recipe: TypeAlias = Snapshot | Template | HasTemplate
 """What a model can be compiled from again, and so what its pickle holds."""

@@ -13,6 +13,8 @@ from graphir import layers
 from graphir.backends import Backend
 from graphir.graph import Graph, Node, Value
 from graphir.layers import Layer
+from graphir.layers.elementwise import BinaryFunction, UnaryFunction
+from graphir.layers.reduction import ReduceFunction
 from graphir.passes.assignment import in_order_of_preference, why_not_even_in_parts
 from graphir.passes.constants import without_repeats
 from graphir.tensor import Array, DType
@@ -28,15 +30,31 @@ _NORMALISERS = (layers.Softmax, layers.Normalize, layers.L2Normalize, layers.Loc
 _LOCAL = (layers.Movement, layers.Concat, layers.Unary, layers.Binary, layers.Clip, layers.Select)
 _FOLLOWERS = (*_LOCAL, *_NORMALISERS, layers.Pool, layers.Resize, layers.Reduce, layers.BatchNorm)
 
-# By `Layer.kind`.
-_GROWING = {
-    "reduce_sum", "reduce_prod", "CumSum", "exp", "sinh", "cosh", "reciprocal", "square", "pow",
+
+class _Kinds:
+    """Layers by their class, or by their function, whose spelling mypy checks."""
+
+    def __init__(
+        self, *kinds: type[Layer] | UnaryFunction | BinaryFunction | ReduceFunction
+    ) -> None:
+        self._kinds = frozenset(kinds)
+
+    def __contains__(self, layer: Layer) -> bool:
+        if isinstance(layer, layers.Unary | layers.Binary | layers.Reduce):
+            return layer.function in self._kinds
+        return type(layer) in self._kinds
+
+
+_GROWING = _Kinds(
+    layers.CumSum, "sum", "prod", "exp", "sinh", "cosh", "reciprocal", "square", "pow",
     "squared_difference",
-}  # fmt: skip
-_SATURATING = {"sigmoid", "hard_sigmoid", "tanh", "erf", "atan", "sign"}
-_SHRINKING = {"sqrt", "rsqrt", "log", "sin", "cos", "div", "Attention"}
-_NEEDING_DIGITS = {"Softmax", "floor", "ceil", "round", "floor_div", "floor_mod", "trunc_mod"}
-_NEEDING_DIGITS |= {"sin", "cos", "tan"}
+)  # fmt: skip
+_SATURATING = _Kinds("sigmoid", "hard_sigmoid", "tanh", "erf", "atan", "sign")
+_SHRINKING = _Kinds(layers.Attention, "sqrt", "rsqrt", "log", "sin", "cos", "div")
+_NEEDING_DIGITS = _Kinds(
+    layers.Softmax, "floor", "ceil", "round", "floor_div", "floor_mod", "trunc_mod", "sin", "cos",
+    "tan",
+)  # fmt: skip
 
 
 def lower_precision(graph: Graph, backends: Sequence[Backend]) -> bool:
@@ -75,17 +93,17 @@ def _sensitive(nodes: Sequence[Node[Layer]]) -> set[Node[Layer]]:
     for node in reversed(nodes):
         to_integers = isinstance(node.layer, layers.Cast) and node.layer.dtype.is_integer
         passes_on = node in found and isinstance(node.layer, _LOCAL) and not _saturates(node.layer)
-        if node.layer.kind in _NEEDING_DIGITS or to_integers or passes_on:
+        if node.layer in _NEEDING_DIGITS or to_integers or passes_on:
             found.update([node], (x.node for x in node.inputs))
     return found
 
 
 def _may_outgrow(node: Node[Layer]) -> bool:
     layer = node.layer
-    if layer.kind == "mul":
+    if isinstance(layer, layers.Binary) and layer.function == "mul":
         return node.inputs[0] is node.inputs[1]
     if not isinstance(layer, _PRODUCTS):
-        return layer.kind in _GROWING
+        return layer in _GROWING
     weights = node.inputs[1].constant
     if weights is None or weights.dtype != np.float32:
         return False
@@ -144,12 +162,12 @@ def _peak(data: Array) -> float:
 def _saturates(layer: Layer) -> bool:
     if isinstance(layer, layers.Clip):
         return max(-layer.low, layer.high) <= float(_HALF.max)
-    return layer.kind in _SATURATING
+    return layer in _SATURATING
 
 
 def _bounds(layer: Layer) -> bool:
     """Whether the layer's results are of a usual size, even if its inputs are not."""
-    return _saturates(layer) or isinstance(layer, _NORMALISERS) or layer.kind in _SHRINKING
+    return _saturates(layer) or isinstance(layer, _NORMALISERS) or layer in _SHRINKING
 
 
 def _narrowed_inputs(node: Node[Layer]) -> list[Value]:

@@ -169,7 +169,7 @@ def _work(node: Node[Layer], part: Callable[[Graph], Part]) -> Work:
     )
 
 
-def _bindings(layer: Control) -> Bindings:
+def _bindings(layer: Control[Graph]) -> Bindings:
     return [
         (symbol.name, position, axis)
         for position, shape in enumerate(layer.shapes)

@@ -8,10 +8,10 @@ import attrs
 from graphir.errors import GraphirError, InputError
 from graphir.graph import Graph
 from graphir.graph.sizing import conditions_of
+from graphir.graph.template import ValuesNeeded
 from graphir.runtime.collector import collector_paused
 from graphir.sizes import is_open, substituted, symbols_of
 from graphir.sizes.conditions import solution
-from graphir.template import ValuesNeeded
 from graphir.tensor import Shape, TensorInfo
 
 Pairs = Mapping[str, str | None]

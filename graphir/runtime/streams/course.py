@@ -8,6 +8,7 @@ import attrs
 
 from graphir.errors import GraphirError, error_context
 from graphir.graph import Graph
+from graphir.graph.template import Template
 from graphir.runtime.cases import Case
 from graphir.runtime.program import NO_SIZES, Program, Runnable
 from graphir.runtime.signatures import Signature
@@ -16,7 +17,6 @@ from graphir.runtime.streams.carrying import Carrying, Pairs
 from graphir.runtime.streams.in_place import InPlaceCompiler, Stacking
 from graphir.runtime.streams.memory import Stack
 from graphir.sizes import Sizes
-from graphir.template import Template
 from graphir.tensor import Array, Shape, TensorInfo
 
 # Copying less than this at each step is not worth a second compilation.

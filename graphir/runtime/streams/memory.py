@@ -8,10 +8,10 @@ import attrs
 import numpy as np
 
 from graphir.backends import HOST_MEMORY, TensorHandle, TensorHandleFactory
-from graphir.multiples import round_up
-from graphir.runtime.buffers import Buffer
+from graphir.runtime.buffers import CallerBuffer
 from graphir.runtime.program import Program, Runnable
 from graphir.runtime.streams.in_place import Stacking
+from graphir.sizes.multiples import round_up
 from graphir.tensor import Array, Shape, TensorInfo
 
 _ROWS_AT_A_TIME = 64
@@ -25,7 +25,7 @@ class Stack:
     axis: int
     shape: Shape
     """Of one cache, as far as it is filled."""
-    buffer: Buffer
+    buffer: CallerBuffer
 
     @staticmethod
     def of(
@@ -39,7 +39,7 @@ class Stack:
                 filled, spare = np.split(room, [first.shape[axis]], axis)
                 filled[...], spare[...] = cache, 0
         owner = whole if factory is HOST_MEMORY else handle
-        return Stack(tuple(caches), axis, first.shape, Buffer(owner, factory, handle))
+        return Stack(tuple(caches), axis, first.shape, CallerBuffer(owner, factory, handle))
 
     @property
     def handle(self) -> TensorHandle:

@@ -10,8 +10,8 @@ import numpy as np
 
 from graphir.errors import GraphirError, InputError, out_of_memory
 from graphir.runtime.arguments import as_input
-from graphir.runtime.buffers import Buffer
-from graphir.runtime.forking import fork_safe_lock
+from graphir.runtime.buffers import CallerBuffer
+from graphir.runtime.locks import fork_safe_lock
 from graphir.runtime.program import Runnable
 from graphir.runtime.state import State
 from graphir.runtime.streams.carrying import Carrying
@@ -200,7 +200,7 @@ def _run(
     memory = memory.arranged(stackings, lengths, program)
     pairs = list(zip(stackings, memory.stacks, strict=True))
     sizes = {**sizes, **{each.capacity: stack.capacity for each, stack in pairs if each.capacity}}
-    tensors: dict[str, Array | Buffer] = {each.port: stack.buffer for each, stack in pairs}
+    tensors: dict[str, Array | CallerBuffer] = {each.port: stack.buffer for each, stack in pairs}
     tensors |= {**memory.arrays, **feeds}
     inputs = [tensors[name] for name in program.input_names]
     targets = {program.output_names.index(each.port): stack.buffer for each, stack in pairs} or None

@@ -11,7 +11,7 @@ from pathlib import Path
 from distributed import Client, KilledWorker, WorkerPlugin, get_worker
 
 from graphir.errors import BackendError, GraphirError
-from graphir.tools.batching.job import Job, Outcome, Processor, Workers
+from graphir.tools.batching.job import BatchJob, Outcome, Processor, Workers
 from graphir.tools.tensor_files import InputFile
 
 _RESUME = "run the job again to resume it"
@@ -20,7 +20,7 @@ _RESUME = "run the job again to resume it"
 class _JobPlugin(WorkerPlugin):  # type: ignore[misc]
     """Reaches each worker once, also those that join later or are restarted."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: BatchJob) -> None:
         self._job = job
 
     def setup(self, worker: object) -> None:
@@ -35,7 +35,7 @@ def _process(plugin: str, path: str, data: bytes, stamp: bytes) -> Outcome:
 
 
 @contextlib.contextmanager
-def cluster_workers(job: Job, address: str, output: Path) -> Iterator[Workers]:
+def cluster_workers(job: BatchJob, address: str, output: Path) -> Iterator[Workers]:
     # A job that was killed leaves its plugin behind, and the one that resumes it replaces that.
     place = f"{socket.gethostname()}:{output.resolve()}"
     name = f"graphir-batch-{hashlib.sha256(ascii(place).encode()).hexdigest()[:16]}"

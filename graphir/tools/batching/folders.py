@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from graphir.errors import FileError, InputError
-from graphir.files import PARTIAL_FILES, replacing
+from graphir.host.files import PARTIAL_FILES, replacing
 
 _SETTINGS_FILE = ".graphir-batch.json"
 _LOCK_FILE = ".graphir-batch.lock"

@@ -23,7 +23,7 @@ Outcome = bytes | str
 
 
 @attrs.frozen(kw_only=True)
-class Job:
+class BatchJob:
     """It holds the model as a .gir file, so a worker needs none of the caller's files."""
 
     model: bytes = attrs.field(repr=False)
@@ -45,7 +45,7 @@ class Job:
 class Processor:
     """Compiles a job's model once. Many threads may then work on an item each."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: BatchJob) -> None:
         self._job = job
         self._model: Model | None = None
         self._may_have_state = True
@@ -85,7 +85,7 @@ class Workers(NamedTuple):
 
 
 @contextmanager
-def local_workers(job: Job, threads: int) -> Iterator[Workers]:
+def local_workers(job: BatchJob, threads: int) -> Iterator[Workers]:
     """Each thread takes whole items, so that decoding is shared out too."""
     processor = Processor(job)
     with processor.model():

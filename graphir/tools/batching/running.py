@@ -13,20 +13,20 @@ import attrs
 import numpy as np
 
 from graphir.backends import Backend
+from graphir.display.text import Report, counted
 from graphir.errors import GraphirError, InputError, UnsupportedError
-from graphir.files import note_input, read_file, sparing_inputs
 from graphir.frontends import gir
 from graphir.frontends.loading import load
 from graphir.graph import Graph
+from graphir.host.files import note_input, read_file, sparing_inputs
 from graphir.runtime.compiling.settings import checked_threads
 from graphir.tensor import TensorInfo
 from graphir.tools.batching.folders import Results, find_items
-from graphir.tools.batching.job import Job, Outcome, Workers, local_workers
+from graphir.tools.batching.job import BatchJob, Outcome, Workers, local_workers
 from graphir.tools.images import Preprocessing
 from graphir.tools.samples import by_input, with_shapes
 from graphir.tools.subject import opened
 from graphir.tools.tensor_files import InputFile
-from graphir.tools.text import Report, counted
 
 # Enough that no thread waits for its next item, and few enough to hold in memory.
 _ITEMS_FOR_EACH_THREAD = 4
@@ -82,7 +82,7 @@ def batch(
     """
     folder, output = _path("folder", folder), _path("output", output)
     graph = model if isinstance(model, Graph) else load(model)
-    job = Job(
+    job = BatchJob(
         model=b"".join(gir.encoded(graph)),
         shapes=_checked_shapes(graph, shapes),
         preprocessing=Preprocessing(_numbers("mean", mean), _numbers("scale", scale), bool(bgr)),
@@ -138,7 +138,7 @@ def _outcomes(
 
 
 def _workers(
-    job: Job, threads: int | None, scheduler: str | None, output: Path
+    job: BatchJob, threads: int | None, scheduler: str | None, output: Path
 ) -> AbstractContextManager[Workers]:
     if scheduler is None:
         return local_workers(job, checked_threads(threads))

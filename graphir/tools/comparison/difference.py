@@ -4,8 +4,8 @@ from typing import Literal
 
 import attrs
 
+from graphir.display.text import Report, listed, shortened, sizes, table, tally
 from graphir.tensor import Shape
-from graphir.tools.text import Report, listed, shortened, sizes, table, tally
 
 _MEASURES = {
     "largest": "the largest difference, as a share of the largest expected value",

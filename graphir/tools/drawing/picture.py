@@ -5,18 +5,16 @@ from typing import Any
 
 import attrs
 
-from graphir.errors import UnsupportedError
+from graphir.display.boxes import Box, backend_colours
+from graphir.display.svg import svg_for_a_notebook, to_svg
+from graphir.display.text import Report, printable, shortened
 from graphir.graph import Graph
+from graphir.graph.sketch import Sketch
 from graphir.runtime.program import NO_SIZES
 from graphir.sizes import Sizes
 from graphir.tools.compiled import Compiled
-from graphir.tools.drawing.boxes import Box, backend_colours
-from graphir.tools.drawing.sketch import Sketch
-from graphir.tools.drawing.svg import to_svg
+from graphir.tools.drawing.sketch import CompiledSketch
 from graphir.tools.subject import Inputs, ModelSource, Subject
-from graphir.tools.text import Report, printable, shortened
-
-_MOST_LAYERS_IN_A_NOTEBOOK = 1000
 
 
 @attrs.frozen(repr=False)
@@ -40,11 +38,7 @@ class Picture(Report):
         return [*lines, *(f"  {tail} -> {head}" for tail, head in self.arrows), "}"]
 
     def _repr_svg_(self) -> str | None:
-        """None makes a notebook show text instead."""
-        try:
-            return self.svg() if len(self.boxes) <= _MOST_LAYERS_IN_A_NOTEBOOK else None
-        except UnsupportedError:
-            return None
+        return svg_for_a_notebook(self.boxes, self.arrows)
 
 
 def draw(
@@ -66,7 +60,7 @@ def picture_of(graph: Graph, sizes: Sizes = NO_SIZES) -> Picture:
 
 
 def picture_of_compiled(compiled: Compiled, seconds: Mapping[str, float] | None = None) -> Picture:
-    (sketch := Sketch(compiled.sizes, compiled.layers, seconds)).add_part(compiled.whole)
+    (sketch := CompiledSketch(compiled.sizes, compiled.layers, seconds)).add_part(compiled.whole)
     return Picture(sketch.boxes, list(sketch.arrows))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import attrs
 
 from graphir.backends import HOST_MEMORY
+from graphir.display.text import Report, counted, listed, memory, shortened, table, tally
 from graphir.graph import Value
 from graphir.graph.sizing import symbols_made
 from graphir.layers import Constant, Copy
@@ -20,7 +21,6 @@ from graphir.tools.layers import LayerInfo
 from graphir.tools.measurement.profiling import measure
 from graphir.tools.parts import Piece
 from graphir.tools.subject import Inputs, ModelSource, Subject
-from graphir.tools.text import Report, counted, listed, memory, shortened, table, tally
 
 _LARGEST_SHOWN = 10
 

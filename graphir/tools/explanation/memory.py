@@ -5,10 +5,10 @@ from collections import defaultdict
 import attrs
 
 from graphir.backends import TensorHandleFactory
+from graphir.display.text import counted, memory
 from graphir.runtime.program import Slot
 from graphir.tools.compiled import nodes_of
 from graphir.tools.parts import Piece
-from graphir.tools.text import counted, memory
 
 SCRATCH = "(scratch)"
 """Stands for what a step needs beside its tensors, such as each thread's bands of rows."""

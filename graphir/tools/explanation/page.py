@@ -7,15 +7,15 @@ from importlib import resources
 from typing import TYPE_CHECKING
 from xml.etree.ElementTree import Element, tostring
 
+from graphir.display.boxes import Colour, backend_colours
+from graphir.display.markup import add
+from graphir.display.svg import svg_element
+from graphir.display.text import counted, duration, figure, memory, shortened
 from graphir.errors import UnsupportedError
-from graphir.tools.drawing.boxes import Colour, backend_colours
 from graphir.tools.drawing.picture import Picture
-from graphir.tools.drawing.svg import svg_element
 from graphir.tools.explanation.memory import SCRATCH, Arena
 from graphir.tools.layers import LayerInfo
-from graphir.tools.markup import add
 from graphir.tools.measurement.profiling import FIGURE_HEADINGS, KIND_HEADINGS, Profile
-from graphir.tools.text import counted, duration, figure, memory, shortened
 
 if TYPE_CHECKING:
     from graphir.tools.explanation.explaining import Explanation

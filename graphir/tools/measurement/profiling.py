@@ -9,12 +9,12 @@ from typing import Any
 import attrs
 
 from graphir.backends.inspection import Span
+from graphir.display.text import Report, counted, duration, figure, shortened, table
 from graphir.errors import InputError
 from graphir.tools.compiled import Compiled
 from graphir.tools.layers import LayerInfo
 from graphir.tools.measurement.timing import Stopwatch, wall_clock_shares
 from graphir.tools.subject import Inputs, ModelSource, Subject
-from graphir.tools.text import Report, counted, duration, figure, shortened, table
 
 FIGURE_HEADINGS = (">time", ">share", ">GFLOP/s", ">of peak", ">GB/s", ">of peak")
 KIND_HEADINGS = (">time", ">share", ">GFLOP/s", ">layers", "kind")

@@ -8,11 +8,11 @@ import attrs
 
 from graphir.backends import Step
 from graphir.backends.inspection import Span
+from graphir.display.text import counted
 from graphir.sizes import Sizes
 from graphir.tools.compiled import Compiled, nodes_of
 from graphir.tools.layers import LayerInfo
 from graphir.tools.parts import Listener, Piece
-from graphir.tools.text import counted
 
 
 class Stopwatch(Listener):

@@ -23,7 +23,7 @@ from graphir.layers import (
 from graphir.layers.composing import cast, widen
 from graphir.passes.matching import applied, either_order, is_read_once
 from graphir.passes.weights import fold_affine
-from graphir.rewrite import Rewriter, apply_rules, rule, substitute
+from graphir.rewriting.rules import Rewriter, apply_rules, rule, substitute
 from graphir.tensor import Array
 from graphir.tools.quantizer.calibration import Calibration
 from graphir.tools.quantizer.weighted import Weighted, products_in, sharers_of, weights_of

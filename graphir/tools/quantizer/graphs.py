@@ -5,8 +5,8 @@ from typing import Any
 
 import attrs
 
+from graphir.frontends.guessed_sizes import reopened
 from graphir.frontends.loading import load
-from graphir.frontends.reopening import reopened
 from graphir.graph import Graph
 from graphir.layers.control import Control
 from graphir.passes import Pass

@@ -8,6 +8,7 @@ from typing import Any
 import attrs
 import numpy as np
 
+from graphir.display.text import Report, counted, duration, figure, listed, memory, shortened, table
 from graphir.errors import InputError
 from graphir.graph import Graph
 from graphir.layers import Constant
@@ -23,7 +24,6 @@ from graphir.tools.quantizer.samples import Sample, checked_samples
 from graphir.tools.quantizer.weighted import products_in, tables_in
 from graphir.tools.samples import made_up
 from graphir.tools.subject import ModelSource
-from graphir.tools.text import Report, counted, duration, figure, listed, memory, shortened, table
 
 _SECONDS, _LEAST_ROUNDS = 1.0, 5
 

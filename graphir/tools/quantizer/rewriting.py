@@ -19,7 +19,7 @@ from graphir.layers import (
 )
 from graphir.layers.composing import cast
 from graphir.passes.matching import applied, is_per_channel, is_read_once
-from graphir.rewrite import Rewriter, apply_rules, rule, substitute
+from graphir.rewriting.rules import Rewriter, apply_rules, rule, substitute
 from graphir.tools.quantizer.progress import Progress
 from graphir.tools.quantizer.schemes import Calibrated, Scheme
 from graphir.tools.quantizer.weighted import sharers_of

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphir.multiples import ceil_div
+from graphir.sizes.multiples import ceil_div
 from graphir.tensor import Array
 
 BLOCK = 32

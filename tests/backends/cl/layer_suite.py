@@ -8,9 +8,9 @@ import re
 import sys
 
 import graphir as gi
-from graphir.closeness import mismatch
 from graphir.layers import Boundary
 from graphir.layers.detection import Suppression
+from graphir.reference.closeness import mismatch
 from graphir.testing.guards import guarded
 from graphir.testing.layer_cases import CASES
 from graphir.tools import explain

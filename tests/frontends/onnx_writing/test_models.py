@@ -4,8 +4,8 @@ import pytest
 
 import graphir as gi
 from benchmarks.cases import cases_in
+from graphir.frontends.guessed_sizes import reopened
 from graphir.frontends.loading import read_template
-from graphir.frontends.reopening import reopened
 from graphir.testing.random_graphs import random_graph
 from graphir.tools.distance import largest_error
 from tests.conftest import SHARED

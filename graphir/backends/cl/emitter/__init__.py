@@ -6,7 +6,7 @@ becomes an argument, so that one build serves all its values.
 
 from graphir.backends.cl.emitter.code import Code as Code
 from graphir.backends.cl.emitter.tensors import Fetched as Fetched
-from graphir.backends.cl.emitter.tensors import Tensor as Tensor
+from graphir.backends.cl.emitter.tensors import TensorArgument as TensorArgument
 from graphir.backends.cl.emitter.tensors import dividing as dividing
 from graphir.backends.cl.emitter.tensors import vector_width as vector_width
 from graphir.backends.cl.emitter.terms import Index as Index

@@ -8,13 +8,13 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from graphir.backends.cl.emitter.tensors import Tensor
+from graphir.backends.cl.emitter.tensors import TensorArgument
 from graphir.backends.cl.emitter.terms import Index, Operand, Pointer, Term, Test, Variable
 from graphir.backends.cl.launch import Launch
 from graphir.backends.cl.syntax import literal, stored_type
 from graphir.kernel.views import View
-from graphir.multiples import ceil_div
 from graphir.sizes import is_open
+from graphir.sizes.multiples import ceil_div
 from graphir.tensor import Array, DType
 
 T = TypeVar("T")
@@ -54,17 +54,17 @@ class Code:
             **fields,
         )
 
-    def read(self, view: View, name: str) -> Tensor:
+    def read(self, view: View, name: str) -> TensorArgument:
         new = f"{name}{len(self._reads)}"
         name = next((known for known, its in self._reads.items() if its == view), new)
         self._reads[name] = view
-        return Tensor(view, Pointer(self, "global const", stored_type(view.dtype), name))
+        return TensorArgument(view, Pointer(self, "global const", stored_type(view.dtype), name))
 
-    def write(self, view: View, name: str) -> Tensor:
+    def write(self, view: View, name: str) -> TensorArgument:
         self._writes[name := f"{name}_out{len(self._writes)}"] = view
-        return Tensor(view, Pointer(self, "global", stored_type(view.dtype), name))
+        return TensorArgument(view, Pointer(self, "global", stored_type(view.dtype), name))
 
-    def table(self, entries: Array) -> Tensor:
+    def table(self, entries: Array) -> TensorArgument:
         """A short constant, which is one argument however often it is asked for."""
         key = entries.dtype, entries.tobytes()
         return self.read(self._scopes[0].setdefault(key, View.of(entries)), "table")

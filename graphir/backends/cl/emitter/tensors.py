@@ -30,7 +30,7 @@ def vector_width(view: View, most: int) -> int:
 
 
 @attrs.frozen(eq=False)
-class Tensor:
+class TensorArgument:
     """A view that a kernel has as an argument. Offsets count elements from `start`.
 
     Halves are floats once they are loaded. A run is some elements along the last axis, from a
@@ -44,10 +44,10 @@ class Tensor:
         code, pairs = self.start.code, zip(index, self.view.strides, strict=True)
         return code.fixed(sum((code.term(at) * stride for at, stride in pairs), code.term(0)))
 
-    def moved(self, count: Term, stride: int) -> Tensor:
+    def moved(self, count: Term, stride: int) -> TensorArgument:
         """The same, `count` strides further on, which may spoil its alignment."""
         view = attrs.evolve(self.view, offset=dividing(16, self.view.offset, stride))
-        return Tensor(view, self.start + count * stride)
+        return TensorArgument(view, self.start + count * stride)
 
     def bits(self, offset: Term, width: int, is_there: Test = True) -> Term:
         """An element or an aligned vector, as unsigned words. What is not there reads as zeros."""

@@ -12,7 +12,7 @@ import numpy as np
 from graphir.backends.cl.device import Device
 from graphir.backends.cl.heavy import trials
 from graphir.backends.cl.heavy.multipliers import Multiplier
-from graphir.backends.cl.heavy.tiles import Tile, fitting_tiles
+from graphir.backends.cl.heavy.tiles import GroupTile, fitting_tiles
 from graphir.tensor import Array
 
 # What a compute unit shares among its resident work-groups.
@@ -161,7 +161,7 @@ class Table(NamedTuple):
         return np.asarray(np.maximum(self.stages - 1 - self.is_warpgroups, 1))
 
     @staticmethod
-    def of(tiles: Sequence[Tile], by: Multiplier, has_warpgroups: bool) -> Table:
+    def of(tiles: Sequence[GroupTile], by: Multiplier, has_warpgroups: bool) -> Table:
         facts = [
             (*t[:3], *t[5:], t.items(by), *t.blocks(by), has_warpgroups and t.suits_warpgroups(by))
             for t in tiles
@@ -170,7 +170,7 @@ class Table(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def ranked_tiles(work: Work, device: Device) -> list[Tile]:
+def ranked_tiles(work: Work, device: Device) -> list[GroupTile]:
     """The tiles that fit the device, the likely fastest first."""
     tiles, table = _tabulated(work.multiplier, device, work.by_depth)
     costs = (ON_WARPS, ON_WARPGROUPS) if work.multiplier.is_warps else (ON_ITEMS, ON_ITEMS)
@@ -181,7 +181,9 @@ def ranked_tiles(work: Work, device: Device) -> list[Tile]:
 
 
 @cache
-def _tabulated(multiplier: Multiplier, device: Device, by_depth: bool) -> tuple[list[Tile], Table]:
+def _tabulated(
+    multiplier: Multiplier, device: Device, by_depth: bool
+) -> tuple[list[GroupTile], Table]:
     tiles = fitting_tiles(multiplier, device, by_depth)
     return tiles, Table.of(tiles, multiplier, by_depth and trials.has_warpgroups(device))
 

@@ -15,8 +15,8 @@ from graphir.backends.cl.heavy import trials
 from graphir.backends.cl.launch import Launch
 from graphir.backends.cl.windows import Slide
 from graphir.kernel.views import View
-from graphir.multiples import ceil_div
 from graphir.sizes import typical
+from graphir.sizes.multiples import ceil_div
 
 _MOST_TAPS_ACROSS = 16
 _MOST_SUMS = 128

@@ -37,7 +37,7 @@ def bands(rows: int, device: Device) -> Sequence[Band | None]:
     return _BANDS if is_open(rows) and device.is_gpu else [None]
 
 
-class Job(Protocol):
+class TunableJob(Protocol):
     @property
     def key(self) -> str:
         """Its name in a tuning file. Jobs of one name are fastest with the same tile."""
@@ -50,13 +50,13 @@ class Job(Protocol):
 
 @attrs.frozen(kw_only=True, eq=False)
 class TunableLaunch(Launch):
-    job: Job
+    job: TunableJob
 
     def retiled(self, tile: tuple[int, ...]) -> Launch:
         return self.job.launch(tile)
 
 
-def tunable(job: Job) -> TunableLaunch:
+def tunable(job: TunableJob) -> TunableLaunch:
     """The job's launch with its default tile."""
     default = job.launch(job.candidates()[0])
     return TunableLaunch(job=job, **attrs.asdict(default, recurse=False))

@@ -16,7 +16,7 @@ from graphir.backends.cl.heavy.depthwise import Depthwise
 from graphir.backends.cl.heavy.jobs import bands, tunable
 from graphir.backends.cl.heavy.matrices import Matrix, transposed
 from graphir.backends.cl.heavy.multipliers import ITEMS, multiplier_for
-from graphir.backends.cl.heavy.product import Product
+from graphir.backends.cl.heavy.product import MatrixProduct
 from graphir.backends.cl.heavy.row_sums import CodeSum, Moments, Statistic
 from graphir.backends.cl.heavy.stems import for_few_channels
 from graphir.backends.cl.heavy.winograd import Winograd, transform_weights
@@ -157,7 +157,7 @@ class _Lowering:
             b = _packed(known, by_depth=multiplier_for(b.dtype, device) is not ITEMS)
         a, b = attrs.evolve(a, filler=self.x_zero), b.broadcast((*a.batch, *b.shape[-2:]))
         for band in bands(a.rows, device):
-            self.plan.add(tunable(Product(a, b, to, device, statistic, band)))
+            self.plan.add(tunable(MatrixProduct(a, b, to, device, statistic, band)))
 
     def _norm_to_fold(self, a: Matrix, weights: Array) -> Norm | None:
         norm = self.plan.norms.get(a.view.buffer)

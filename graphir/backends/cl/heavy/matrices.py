@@ -15,7 +15,7 @@ from graphir.backends.cl.emitter import (
     Code,
     Index,
     Pointer,
-    Tensor,
+    TensorArgument,
     Term,
     Test,
     all_of,
@@ -68,7 +68,7 @@ class Matrix:
         return math.prod(self._column_sizes)
 
     def locate(
-        self, tensor: Tensor, batch: Sequence[Term], row: Term, column: Term
+        self, tensor: TensorArgument, batch: Sequence[Term], row: Term, column: Term
     ) -> tuple[Term, Test]:
         """An element's offset, and whether it is not padding."""
         code = row.code
@@ -156,7 +156,7 @@ class Stage:
     order: Callable[[Term], Term] = lambda row: row
     height: Index | None = None
     _code: Code = attrs.field(init=False)
-    _tensor: Tensor = attrs.field(init=False)
+    _tensor: TensorArgument = attrs.field(init=False)
 
     def __attrs_post_init__(self) -> None:
         self._code = self.slots.start.code

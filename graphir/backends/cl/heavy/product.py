@@ -25,11 +25,11 @@ from graphir.backends.cl.heavy.pipeline import Feed, Pipeline
 from graphir.backends.cl.heavy.results import Corner, Results
 from graphir.backends.cl.heavy.row_sums import Moments, RowSums, Statistic
 from graphir.backends.cl.heavy.sums import CodeItemSums, ItemSums, Sums, WarpgroupSums, WarpSums
-from graphir.backends.cl.heavy.tiles import Tile
+from graphir.backends.cl.heavy.tiles import GroupTile
 from graphir.backends.cl.launch import Launch
 from graphir.kernel.views import Buffer, View
-from graphir.multiples import ceil_div
 from graphir.sizes import is_open, never_negative, smaller, typical
+from graphir.sizes.multiples import ceil_div
 from graphir.tensor import DType
 
 _LONGEST_UNROLLED_FORMULA = 12
@@ -37,7 +37,7 @@ _FEW_STEPS = 4
 
 
 @attrs.frozen
-class Product:
+class MatrixProduct:
     """a @ b. The output is [*batch, *rows, columns], where b may have more columns and depth."""
 
     a: Matrix
@@ -70,10 +70,10 @@ class Product:
             has_statistic=self.statistic is not None,
         )
 
-    def candidates(self) -> Sequence[Tile]:
+    def candidates(self) -> Sequence[GroupTile]:
         return ranked_tiles(self.work, self.device)
 
-    def launch(self, tile: Tile) -> Launch:
+    def launch(self, tile: GroupTile) -> Launch:
         """A model repeats its blocks, so each kernel is emitted once, on stand-ins for buffers."""
         stand_ins: dict[Buffer, Buffer] = {}
 
@@ -85,7 +85,7 @@ class Product:
         own = {stand_in: buffer for buffer, stand_in in stand_ins.items()}
         return launch.map(lambda view: attrs.evolve(view, buffer=own.get(view.buffer, view.buffer)))
 
-    def map(self, change: Callable[[View], View]) -> Product:
+    def map(self, change: Callable[[View], View]) -> MatrixProduct:
         statistic = self.statistic
         if isinstance(statistic, Moments) and statistic.output:
             statistic = attrs.evolve(statistic, output=change(statistic.output))
@@ -118,14 +118,14 @@ def _stand_in(number: int) -> Buffer:
 
 
 @lru_cache(maxsize=64)
-def _emitted(product: Product, tile: Tile) -> Launch:
+def _emitted(product: MatrixProduct, tile: GroupTile) -> Launch:
     return _Kernel(product, tile).launch(product.band.holds(product.a.rows) if product.band else 1)
 
 
 class _Kernel:
     """A product with one tile, as it is emitted."""
 
-    def __init__(self, product: Product, tile: Tile) -> None:
+    def __init__(self, product: MatrixProduct, tile: GroupTile) -> None:
         self._product, self._tile, self._by = product, tile, product.multiplier
         self._code = code = Code(tile.items(self._by), product.device.has_ptx)
         self._steps = ceil_div(product.a.columns, tile.depth)

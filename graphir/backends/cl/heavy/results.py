@@ -9,8 +9,8 @@ from graphir.backends.cl.emitter import Code, Fetched, Pointer, Term, Test, all_
 from graphir.backends.cl.epilogue import Ending, Epilogue
 from graphir.backends.cl.heavy.row_sums import RowSums
 from graphir.backends.cl.heavy.sums import Sums
-from graphir.backends.cl.heavy.tiles import Tile
-from graphir.multiples import ceil_div
+from graphir.backends.cl.heavy.tiles import GroupTile
+from graphir.sizes.multiples import ceil_div
 
 # The operands of so many results are on their way at once.
 _FETCHED_AHEAD = 32
@@ -42,7 +42,7 @@ class Results:
         self,
         code: Code,
         to: Epilogue,
-        tile: Tile,
+        tile: GroupTile,
         sums: Sums,
         row_sums: RowSums | None,
         corner: Corner,

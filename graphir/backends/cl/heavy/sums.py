@@ -8,7 +8,7 @@ from graphir.backends.cl import ptx
 from graphir.backends.cl.emitter import Code, Index, Term, Variable
 from graphir.backends.cl.heavy.matrices import Slots
 from graphir.backends.cl.heavy.multipliers import Multiplier
-from graphir.backends.cl.heavy.tiles import Tile
+from graphir.backends.cl.heavy.tiles import GroupTile
 from graphir.tensor import DType
 
 
@@ -24,7 +24,7 @@ class Sums(ABC):
     """How many steps' products may still be under way when the next step starts."""
 
     def __init__(
-        self, code: Code, by: Multiplier, tile: Tile, dtype: DType, by_depth: bool
+        self, code: Code, by: Multiplier, tile: GroupTile, dtype: DType, by_depth: bool
     ) -> None:
         self._code, self._tile, self._dtype, self._by_depth = code, tile, dtype, by_depth
         self._high, self._wide = tile.blocks(by)

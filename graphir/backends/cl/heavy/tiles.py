@@ -11,7 +11,7 @@ from graphir.backends.cl.heavy.multipliers import Multiplier
 _LEAST_SPILL_BYTES = 20 * 1024
 
 
-class Tile(NamedTuple):
+class GroupTile(NamedTuple):
     """A work-group makes rows x columns results, with down x across x slices workers.
 
     Local memory holds the operands of `stages` steps, each of which advances by `depth`.
@@ -55,7 +55,7 @@ _WARPGROUP_BLOCKS = [(1, 4), (1, 6), (1, 8), (1, 12), (1, 16), (2, 6), (2, 8)]
 _MOST_ITEMS = 256
 
 
-def fitting_tiles(multiplier: Multiplier, device: Device, by_depth: bool) -> list[Tile]:
+def fitting_tiles(multiplier: Multiplier, device: Device, by_depth: bool) -> list[GroupTile]:
     """`by_depth` says that the right operand's tiles have the depth along their rows."""
     most_items, most_bytes = min(device.largest_group, _MOST_ITEMS), trials.most_local_bytes(device)
     tiles = [*_usual_tiles(multiplier, (2, 3, 4, 6) if device.has_ptx else (2,))]
@@ -70,7 +70,7 @@ def fitting_tiles(multiplier: Multiplier, device: Device, by_depth: bool) -> lis
     ]
 
 
-def _usual_tiles(multiplier: Multiplier, stage_counts: tuple[int, ...]) -> Iterator[Tile]:
+def _usual_tiles(multiplier: Multiplier, stage_counts: tuple[int, ...]) -> Iterator[GroupTile]:
     rows, columns, depth = multiplier.block
     counts = (1, 2, 4, 8) if multiplier.is_warps else (1, 2, 4, 8, 16, 32)
     for down, across, slices in itertools.product(counts, repeat=3):
@@ -79,15 +79,15 @@ def _usual_tiles(multiplier: Multiplier, stage_counts: tuple[int, ...]) -> Itera
         blocks = _WARP_BLOCKS if multiplier.is_warps else _ITEM_BLOCKS
         for (high, wide), turns, stages in itertools.product(blocks, (1, 2, 4), stage_counts):
             sizes = high * down * rows, wide * across * columns, turns * slices * depth
-            tile = Tile(*sizes, down, across, slices, stages)
+            tile = GroupTile(*sizes, down, across, slices, stages)
             is_squat = tile.columns <= 4 * tile.rows or down == 1
             if 16 <= tile.columns <= 128 and tile.depth >= 2 * depth and is_squat:
                 yield tile
 
 
-def _warpgroup_tiles(multiplier: Multiplier) -> Iterator[Tile]:
+def _warpgroup_tiles(multiplier: Multiplier) -> Iterator[GroupTile]:
     rows, columns, depth = multiplier.block
     for (high, wide), down, turns, stages in itertools.product(
         _WARPGROUP_BLOCKS, (4, 8), (2, 4, 8), (2, 3, 4, 5, 6)
     ):
-        yield Tile(high * down * rows, wide * columns, turns * depth, down, 1, 1, stages)
+        yield GroupTile(high * down * rows, wide * columns, turns * depth, down, 1, 1, stages)

@@ -13,7 +13,7 @@ from graphir.backends.base import Handles
 from graphir.backends.cl.constants import Constants
 from graphir.backends.cl.device import Device
 from graphir.backends.cl.executable import Executable
-from graphir.backends.cl.heavy.jobs import Job, TunableLaunch
+from graphir.backends.cl.heavy.jobs import TunableJob, TunableLaunch
 from graphir.backends.cl.heavy.tuning_file import Tiles, add_tuning, read_tuning
 from graphir.backends.cl.launch import Launch
 from graphir.backends.cl.memory import device_errors
@@ -64,7 +64,7 @@ class Tuner:
                 add_tuning(self._path, self._device.name, found)
         return [self._with_known_tile(each) for each in launches]
 
-    def _knows(self, job: Job) -> bool:
+    def _knows(self, job: TunableJob) -> bool:
         # Only a candidate is sure to be safe, whoever wrote the file.
         return self._tiles.get(job.key) in job.candidates()
 
@@ -74,7 +74,7 @@ class Tuner:
         candidates = job.candidates()
         return launch.retiled(candidates[candidates.index(self._tiles[job.key])])
 
-    def _measure(self, jobs: Sequence[Job]) -> Tiles:
+    def _measure(self, jobs: Sequence[TunableJob]) -> Tiles:
         """Each round tries one more tile for every job.
 
         The jobs run in turn, as in the model, so that each finds the caches as it will there.

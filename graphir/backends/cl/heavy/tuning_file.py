@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from graphir.errors import FileError
-from graphir.files import replacing
+from graphir.host.files import replacing
 
 Tiles: TypeAlias = dict[str, tuple[int, ...]]
 """A tile for each job's key."""

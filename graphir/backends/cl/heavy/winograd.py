@@ -13,8 +13,8 @@ from graphir.backends.cl.launch import Launch
 from graphir.backends.cl.windows import Slide
 from graphir.kernel.views import View
 from graphir.kernel.winograd import transforms
-from graphir.multiples import ceil_div
 from graphir.sizes import typical
+from graphir.sizes.multiples import ceil_div
 from graphir.tensor import Array, DType, Shape
 
 _TILE = 4

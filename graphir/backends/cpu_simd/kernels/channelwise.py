@@ -9,7 +9,7 @@ import attrs
 from graphir.backends.cpu_simd.kernels.output import Output, Writer
 from graphir.backends.cpu_simd.kernels.sliding import (
     Axis,
-    Tile,
+    PixelTile,
     each_block,
     each_tile,
     each_vector,
@@ -47,7 +47,7 @@ class ChannelwiseKernel(Kernel):
     """Channels in one sweep: few enough that a window's rows stay in the nearest cache."""
     vertical: Axis
     horizontal: Axis
-    tiles: tuple[Tile, ...]
+    tiles: tuple[PixelTile, ...]
     x_pitch: int
     output: Output
     has_bias: bool = False
@@ -72,7 +72,7 @@ class ChannelwiseKernel(Kernel):
                         sums = self._tile(a, tile, count, corner, *places)
                         self._store(writer.moved(row, pixel, first), tile, count, sums)
 
-    def _groups(self, tile: Tile) -> list[range]:
+    def _groups(self, tile: PixelTile) -> list[range]:
         """The pixels of each vector."""
         pixels, step = range(tile.pixels), self.pixels_per_vector
         return [pixels[first : first + step] for first in pixels[::step]]
@@ -80,7 +80,7 @@ class ChannelwiseKernel(Kernel):
     def _tile(
         self,
         a: ChannelwiseArguments[Reg],
-        tile: Tile,
+        tile: PixelTile,
         channels: int,
         corner: tuple[Reg, Reg],
         x: Pointer,
@@ -118,7 +118,7 @@ class ChannelwiseKernel(Kernel):
                     self._combine(sums[group], inputs, weights, column)
         return [total.get() for total in sums]
 
-    def _uses(self, tile: Tile) -> dict[tuple[int, ...], list[tuple[int, int]]]:
+    def _uses(self, tile: PixelTile) -> dict[tuple[int, ...], list[tuple[int, int]]]:
         """For each vector of input pixels, left to right: the (group, tap) pairs that read it."""
         uses = defaultdict(list)
         for group, pixels in enumerate(self._groups(tile)):
@@ -138,7 +138,7 @@ class ChannelwiseKernel(Kernel):
             larger = code.select(so_far > inputs, so_far, inputs)
             total.set(code.select(so_far.equals(so_far), larger, so_far))
 
-    def _store(self, writer: Writer, tile: Tile, channels: int, sums: list[Reg]) -> None:
+    def _store(self, writer: Writer, tile: PixelTile, channels: int, sums: list[Reg]) -> None:
         if self.pixels_per_vector == 1:
             writer.store_tile([[total] for total in sums], channels)
             return

@@ -10,7 +10,7 @@ from graphir.backends.cpu_simd.kernels.formulas import element_type, render
 from graphir.backends.cpu_simd.kernels.output import Output
 from graphir.backends.cpu_simd.kernels.sliding import (
     Axis,
-    Tile,
+    PixelTile,
     each_block,
     each_tile,
     each_visible_row,
@@ -20,7 +20,7 @@ from graphir.backends.cpu_simd.native.emitter import Int, Pointer, Reg, Variable
 from graphir.backends.cpu_simd.native.lanes import load_lanes
 from graphir.kernel.casts import convert
 from graphir.kernel.formula import Formula, operand
-from graphir.multiples import ceil_div
+from graphir.sizes.multiples import ceil_div
 from graphir.tensor import DType
 
 T = TypeVar("T")
@@ -77,7 +77,7 @@ class ConvKernel(Kernel):
     columns: int
     vertical: Axis
     horizontal: Axis
-    tiles: tuple[Tile, ...]
+    tiles: tuple[PixelTile, ...]
     x_pitch: int
     output: Output
     fold: int = 1
@@ -146,7 +146,7 @@ class ConvKernel(Kernel):
     def _tile(
         self,
         a: ConvArguments[Reg],
-        tile: Tile,
+        tile: PixelTile,
         corner: tuple[Reg, Reg],
         x: Pointer,
         w: Pointer,
@@ -183,7 +183,7 @@ class ConvKernel(Kernel):
         return results
 
     def _each_tap(
-        self, a: ConvArguments[Reg], tile: Tile, corner: tuple[Reg, Reg], x: Pointer
+        self, a: ConvArguments[Reg], tile: PixelTile, corner: tuple[Reg, Reg], x: Pointer
     ) -> Iterator[tuple[Pointer, Reg]]:
         """Loops over the taps that are not written out. Yields each one's input and number."""
         across = self.horizontal
@@ -196,7 +196,12 @@ class ConvKernel(Kernel):
                 yield start + column * (across.dilation * self.x_pitch), row * across.size + column
 
     def _multiply(
-        self, tile: Tile, column: int, x: Pointer, rows: list[Pointer], sums: list[list[Variable]]
+        self,
+        tile: PixelTile,
+        column: int,
+        x: Pointer,
+        rows: list[Pointer],
+        sums: list[list[Variable]],
     ) -> None:
         """Adds the products of one tap with some neighbouring rows of weights."""
         code, lanes = x.code, x.code.target.lanes

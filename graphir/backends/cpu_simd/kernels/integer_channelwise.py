@@ -11,14 +11,14 @@ import attrs
 
 from graphir.backends.cpu_simd.kernels.channelwise import ChannelwiseArguments, ChannelwiseKernel
 from graphir.backends.cpu_simd.kernels.formulas import element_type
-from graphir.backends.cpu_simd.kernels.sliding import Tile, each_block, each_tile, each_vector
+from graphir.backends.cpu_simd.kernels.sliding import PixelTile, each_block, each_tile, each_vector
 from graphir.backends.cpu_simd.kernels.staging import Recoding
 from graphir.backends.cpu_simd.native.calls import KernelEmitter
 from graphir.backends.cpu_simd.native.dots import Dot, regrouped
 from graphir.backends.cpu_simd.native.emitter import Pointer, Reg, Variable, vector_type
 from graphir.backends.cpu_simd.native.lanes import joined, load_lanes
 from graphir.kernel.integers import is_signed
-from graphir.multiples import round_up
+from graphir.sizes.multiples import round_up
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
@@ -79,7 +79,7 @@ class IntegerChannelwiseKernel(ChannelwiseKernel):
         return Pointer(y.code.select(inside, row.address, outside.address), row.element)
 
     def _add_rows(
-        self, sums: list[Variable], tile: Tile, channels: int, rows: list[Pointer], w: Pointer
+        self, sums: list[Variable], tile: PixelTile, channels: int, rows: list[Pointer], w: Pointer
     ) -> None:
         code, uses = w.code, self._uses(tile)
         if self.combination != "max" and self.filler != self.recoding.shift:

@@ -10,7 +10,7 @@ import attrs
 
 from graphir.backends.cpu_simd.kernels.formulas import element_type
 from graphir.backends.cpu_simd.kernels.output import Output
-from graphir.backends.cpu_simd.kernels.sliding import Tile, each_block, each_tile
+from graphir.backends.cpu_simd.kernels.sliding import PixelTile, each_block, each_tile
 from graphir.backends.cpu_simd.native.calls import Kernel, KernelEmitter
 from graphir.backends.cpu_simd.native.dots import Dot, narrow_dot, unfenced
 from graphir.backends.cpu_simd.native.emitter import Emitter, Pointer, Reg, Variable, vector_type
@@ -102,7 +102,7 @@ class IntegerConvKernel(Kernel):
     x_tap_column: int
     x_pixel: int
     columns: int
-    tiles: tuple[Tile, ...]
+    tiles: tuple[PixelTile, ...]
     output: Output
     flips: bool = False
     """Whether the inputs are int8 where the dot takes uint8, or the reverse."""

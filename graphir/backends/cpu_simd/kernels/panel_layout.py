@@ -10,7 +10,7 @@ Shifts and masks take a step's words apart into `parts`. Each part meets one wor
 
 import attrs
 
-from graphir.multiples import round_up
+from graphir.sizes.multiples import round_up
 from graphir.tensor import DType
 
 WORD = 4

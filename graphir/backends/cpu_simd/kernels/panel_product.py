@@ -11,7 +11,7 @@ from graphir.backends.cpu_simd.kernels.panel_layout import RowLayout
 from graphir.backends.cpu_simd.kernels.panel_rows import is_uneven, stage_row
 from graphir.backends.cpu_simd.native.calls import Kernel, KernelEmitter
 from graphir.backends.cpu_simd.native.emitter import Int, Pointer, Reg
-from graphir.multiples import ceil_div
+from graphir.sizes.multiples import ceil_div
 
 T = TypeVar("T")
 
@@ -37,10 +37,10 @@ class PanelArguments(NamedTuple, Generic[T]):
 
 
 class Share(NamedTuple, Generic[T]):
-    """One of `count` equal shares of a product."""
+    """One of the equal `shares` of a product."""
 
     number: T
-    count: T
+    shares: T
     threads: T
     rows: T
     band_tiles: T
@@ -65,7 +65,7 @@ def each_band(share: Share[Reg], height: int, panels: int, fewest_rows: int) -> 
     fitting = _ceil_div(tiles, share.band_tiles)
     most = code.intrinsic("smax", share.rows // fewest_rows, fitting)
     bands = code.intrinsic("smin", _ceil_div(fitting, share.threads) * share.threads, most)
-    start, stop = (bands * panels * (share.number + n) // share.count for n in (0, 1))
+    start, stop = (bands * panels * (share.number + n) // share.shares for n in (0, 1))
     for number in code.loop(_ceil_div(stop, panels), start // panels):
         top, bottom = (tiles * (number + n) // bands * height for n in (0, 1))
         first, last = (code.clamp(end - number * panels, 0, panels) for end in (start, stop))

@@ -11,8 +11,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from graphir.backends.cpu_simd.native.emitter import Emitter, Reg
-from graphir.multiples import ceil_div
 from graphir.sizes import is_open, larger, smaller
+from graphir.sizes.multiples import ceil_div
 
 
 class Axis(NamedTuple):
@@ -31,7 +31,7 @@ class Axis(NamedTuple):
         return output * self.stride + tap * self.dilation
 
 
-class Tile(NamedTuple):
+class PixelTile(NamedTuple):
     """Neighbouring outputs, whose inputs exist from `first` up to `stop`."""
 
     pixels: int
@@ -59,44 +59,44 @@ class Row(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def cut_open_row(row: Row, widest: int) -> tuple[tuple[Tile, ...], tuple[int, ...]]:
+def cut_open_row(row: Row, widest: int) -> tuple[tuple[PixelTile, ...], tuple[int, ...]]:
     """As `cut_row`: the same tiles for every length, with repeats that are open."""
     axis, first, stop = row.axis, 0, row.pixels
     if row.has_edges:
         first = smaller(larger(ceil_div(row.left, axis.stride), 0), row.pixels)
         stop = smaller(larger((row.width + row.left - axis.reach) // axis.stride + 1, first), stop)
     widths = [widest, *(1 << n for n in reversed(range((widest - 1).bit_length())))]
-    tiles = [Tile(width, 0, axis.source(width - 1, axis.size - 1) + 1) for width in widths]
+    tiles = [PixelTile(width, 0, axis.source(width - 1, axis.size - 1) + 1) for width in widths]
     repeats, rest = [], stop - first
     for width in widths:
         repeats.append(rest // width)
         rest -= repeats[-1] * width
     if not row.has_edges:
         return tuple(tiles), tuple(repeats)
-    edge = Tile(1, 0, axis.reach, is_edge=True)
+    edge = PixelTile(1, 0, axis.reach, is_edge=True)
     return (edge, *tiles, edge), (first, *repeats, row.pixels - stop)
 
 
 def cut_row(
     widths: Sequence[int], axis: Axis, padding: int, size: int
-) -> tuple[tuple[Tile, ...], tuple[int, ...]]:
+) -> tuple[tuple[PixelTile, ...], tuple[int, ...]]:
     """Tiles of these widths over an input of `size`: the distinct ones, and their repeats."""
     tiles = []
     for width, start in zip(widths, itertools.accumulate(widths, initial=0), strict=False):
         left, span = start * axis.stride - padding, axis.source(width - 1, axis.size - 1) + 1
         if left >= 0 and left + span <= size:
-            tiles.append(Tile(width, 0, span))
+            tiles.append(PixelTile(width, 0, span))
             continue
         sources = (axis.source(pixel, tap) for pixel in range(width) for tap in range(axis.size))
         seen = [source for source in sources if 0 <= left + source < size]
-        tiles.append(Tile(width, min(seen, default=0), max(seen, default=-1) + 1))
+        tiles.append(PixelTile(width, min(seen, default=0), max(seen, default=-1) + 1))
     runs = [(tile, len(list(repeats))) for tile, repeats in itertools.groupby(tiles)]
     return tuple(tile for tile, _ in runs), tuple(count for _, count in runs)
 
 
 def each_tile(
-    code: Emitter, tiles: Sequence[Tile], repeats: Sequence[Reg]
-) -> Iterator[tuple[Tile, Reg]]:
+    code: Emitter, tiles: Sequence[PixelTile], repeats: Sequence[Reg]
+) -> Iterator[tuple[PixelTile, Reg]]:
     """Loops over a row. Yields each distinct tile with the number of its first pixel."""
     start = code.constant("i64", 0)
     for tile, count in zip(tiles, repeats, strict=True):

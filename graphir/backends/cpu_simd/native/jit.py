@@ -21,7 +21,7 @@ from graphir.backends.cpu_simd.native.emitter import Emitter
 from graphir.backends.cpu_simd.target import Target
 from graphir.backends.disk_cache import DiskCache
 from graphir.errors import UnavailableError
-from graphir.progress import counted
+from graphir.host.progress import counted
 
 _ENTRY = "entry"
 _FEWEST_FOR_THREADS = 3

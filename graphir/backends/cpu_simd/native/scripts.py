@@ -15,7 +15,7 @@ import attrs
 from graphir.backends.cpu_simd.native.calls import Kernel, KernelEmitter, is_counter
 from graphir.backends.cpu_simd.native.emitter import Pointer
 from graphir.sizes import Dim
-from graphir.sizes.dim import Factor, Product, from_terms
+from graphir.sizes.dim import Factor, Monomial, from_terms
 
 
 class Operation(enum.IntEnum):
@@ -82,7 +82,7 @@ class Script:
 
     def __init__(self) -> None:
         self.instructions: list[Instruction] = []
-        self.known: dict[int | Factor | Product, int] = {}
+        self.known: dict[int | Factor | Monomial, int] = {}
 
     def new_word(self) -> int:
         raise NotImplementedError
@@ -101,7 +101,7 @@ class Script:
         total = size.terms.get((), 0)
         return self._plus(total, {product: f for product, f in size.terms.items() if product})
 
-    def _plus(self, start: int, terms: Mapping[Product, int]) -> int:
+    def _plus(self, start: int, terms: Mapping[Monomial, int]) -> int:
         total = self.position(start)
         for product, weight in terms.items():
             if weight == 1 and total == self.position(0):
@@ -110,7 +110,7 @@ class Script:
                 total = self._multiply_add(self._product(product), self.position(weight), total)
         return total
 
-    def _product(self, product: Product) -> int:
+    def _product(self, product: Monomial) -> int:
         if len(product) == 1:
             return self._factor(product[0])
         if product not in self.known:
@@ -194,9 +194,9 @@ class LoopScript(Script):
 
 
 @lru_cache(maxsize=1 << 12)
-def _by_counters(size: Dim) -> tuple[int, dict[Product, int]]:
+def _by_counters(size: Dim) -> tuple[int, dict[Monomial, int]]:
     """The part that does not vary, and the weight of each product of factors that do."""
-    weights: dict[Product, int] = {}
+    weights: dict[Monomial, int] = {}
     for product, weight in size.terms.items():
         factors = {each: from_terms({(each,): 1}) for each in product}
         varying = tuple(each for each in product if varies(factors[each]))

@@ -26,8 +26,8 @@ from graphir.kernel.storage import Storage
 from graphir.kernel.views import View
 from graphir.layers import Attention, Layer, Transpose
 from graphir.layers.attention import mask_and_lengths
-from graphir.multiples import ceil_div
 from graphir.sizes import is_open, is_positive, larger, smaller, typical
+from graphir.sizes.multiples import ceil_div
 from graphir.tensor import DType, Shape
 
 _TYPES = (DType.FLOAT32, DType.FLOAT16, DType.BFLOAT16)

@@ -20,7 +20,7 @@ from graphir.kernel.descriptions.reduction import reduce
 from graphir.kernel.descriptions.sorting import best_indices, pick_from_rows
 from graphir.kernel.formula import Expr, Formula, operand, select
 from graphir.kernel.nest import Nest
-from graphir.kernel.script import Move, Script, Tensor, held
+from graphir.kernel.script import Move, Script, TypedView, held
 from graphir.kernel.storage import Storage
 from graphir.kernel.views import View
 from graphir.layers import DetectionPostProcess, Layer, NonMaxSuppression, Reduce
@@ -58,7 +58,7 @@ class _Suppress(Standalone):
 
 
 def lower_detection(node: Node[Layer], storage: Storage) -> list[Nest | Standalone]:
-    inputs = [Tensor(storage.read(value), value.info) for value in node.inputs]
+    inputs = [TypedView(storage.read(value), value.info) for value in node.inputs]
     outputs = [storage.write(value) for value in node.outputs]
     assert isinstance(node.layer, Suppression)
     detection = _Detection(node.layer, Script(node.name, exact=False))
@@ -80,7 +80,7 @@ class _Detection:
     """The work that comes before the script's nests."""
 
     def non_max_suppression(
-        self, sigma: float, outputs: list[View], corners: Tensor, scores: Tensor
+        self, sigma: float, outputs: list[View], corners: TypedView, scores: TypedView
     ) -> None:
         script, values = self.script, self.script.real(scores)
         columns = script.keep(script.real(corners)).transpose((1, 0))
@@ -97,16 +97,16 @@ class _Detection:
         self,
         layer: DetectionPostProcess,
         outputs: Sequence[View],
-        codes: Tensor,
-        scores: Tensor,
-        anchors: Tensor,
+        codes: TypedView,
+        scores: TypedView,
+        anchors: TypedView,
     ) -> None:
         script, (_, count, columns) = self.script, scores.info.shape
         boxes = self._decode(layer, codes, anchors)
         if scores.info.quantization is None or scores.info.quantization.axis is not None:
-            scores = Tensor.plain(script.keep(script.real(scores)))
+            scores = TypedView.plain(script.keep(script.real(scores)))
         view = scores.view.slice(2, columns - layer.classes, layer.classes)
-        scores = Tensor(view, scores.info.with_shape(view.shape))
+        scores = TypedView(view, scores.info.with_shape(view.shape))
         by_best = layer.detections_per_class is None
         pick = self._by_best_class if by_best else self._within_classes
         chosen, labels, confidences, total = pick(layer, boxes, scores)
@@ -124,15 +124,15 @@ class _Detection:
         script.store(counts.insert_axes(1, 2), script.load(total).cast(counts.dtype))
 
     def _by_best_class(
-        self, layer: DetectionPostProcess, boxes: View, scores: Tensor
+        self, layer: DetectionPostProcess, boxes: View, scores: TypedView
     ) -> tuple[View, View, Expr, View]:
         """The detections' anchors, classes and scores, and each image's number of them."""
         script, (images, count, classes) = self.script, scores.info.shape
-        best = Tensor(
+        best = TypedView(
             View.new((images, count), scores.info.dtype), scores.info.with_shape((images, count))
         )
         reduce(script, Reduce(function="max", axes=(2,)), best, scores)
-        values = script.real(Tensor(best.view.insert_axes(1), best.info))
+        values = script.real(TypedView(best.view.insert_axes(1), best.info))
         winners = self._suppress(
             boxes, self._passed(values), (images, 1, count), layer.max_detections
         )
@@ -141,18 +141,18 @@ class _Detection:
         codes = script.load(
             held(scores.view, [1], shape), Move(chosen, scores.view.strides[1], count)
         )
-        rows = script.keep(script.real(Tensor(script.keep(codes), scores.info)))
+        rows = script.keep(script.real(TypedView(script.keep(codes), scores.info)))
         labels = best_indices(
             script, script.load(rows), shape, min(layer.classes_per_detection, classes)
         )
         return chosen, labels, pick_from_rows(script, rows, labels), winners.counts
 
     def _within_classes(
-        self, layer: DetectionPostProcess, boxes: View, scores: Tensor
+        self, layer: DetectionPostProcess, boxes: View, scores: TypedView
     ) -> tuple[View, View, Expr, View]:
         script, (images, count, classes) = self.script, scores.info.shape
         limit = min(layer.detections_per_class or 0, layer.max_detections)
-        values = script.real(Tensor(scores.view.transpose((0, 2, 1)), scores.info))
+        values = script.real(TypedView(scores.view.transpose((0, 2, 1)), scores.info))
         winners = self._suppress(boxes, self._passed(values), (images, classes, count), limit)
         used = script.constant(np.arange(limit), DType.INT32) < script.load(winners.counts)
         # NaN is above every cost, so an unused place comes after even a score of -inf.
@@ -178,7 +178,7 @@ class _Detection:
     def _passed(self, scores: Expr) -> Expr:
         return select(scores >= self.layer.score_threshold, scores, math.nan)
 
-    def _decode(self, layer: DetectionPostProcess, codes: Tensor, anchors: Tensor) -> View:
+    def _decode(self, layer: DetectionPostProcess, codes: TypedView, anchors: TypedView) -> View:
         script, wide = self.script, DType.FLOAT64
         steps = script.keep(script.real(codes)).transpose((0, 2, 1))
         priors = script.keep(script.real(anchors)).transpose((1, 0))

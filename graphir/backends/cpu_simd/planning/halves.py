@@ -10,7 +10,7 @@ from graphir.kernel.casts import convert
 from graphir.kernel.formula import HALVES, operand
 from graphir.kernel.fusion import anchor_of, as_fused
 from graphir.layers import BlockProduct, Cast, FullyConnected, Layer
-from graphir.rewrite import Rewriter, rule
+from graphir.rewriting.rules import Rewriter, rule
 from graphir.tensor import DType, TensorInfo
 
 

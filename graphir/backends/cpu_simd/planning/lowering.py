@@ -48,8 +48,8 @@ from graphir.kernel.views import View
 from graphir.layers import Conv, FullyConnected, Layer, MatMul, Pool, TransposeConv
 from graphir.layers.products import Product
 from graphir.layers.spatial import Windowed
-from graphir.multiples import ceil_div
 from graphir.sizes import is_open, larger, needed
+from graphir.sizes.multiples import ceil_div
 from graphir.tensor import DType, Shape
 
 HEAVY_LAYERS = (Conv, TransposeConv, Pool, FullyConnected, MatMul)

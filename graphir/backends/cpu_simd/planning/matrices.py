@@ -9,7 +9,7 @@ from graphir.backends.cpu_simd.native.calls import Call, Place, Task
 from graphir.backends.cpu_simd.planning.scheduling.splitting import Span, shared_out
 from graphir.backends.cpu_simd.planning.scheduling.standalone import Standalone
 from graphir.kernel.views import View
-from graphir.multiples import ceil_div
+from graphir.sizes.multiples import ceil_div
 
 _PRODUCTS_PER_CYCLE = 16
 

@@ -14,8 +14,8 @@ from graphir.backends.cpu_simd.planning.scheduling.splitting import (
     useful_threads,
 )
 from graphir.kernel.nest import Nest
-from graphir.multiples import ceil_div
 from graphir.sizes import is_open, is_positive, smaller
+from graphir.sizes.multiples import ceil_div
 
 # Steps of a transposition that are done at a time, so that the lines it reads are still there
 # when it comes back for their next elements.

@@ -22,12 +22,12 @@ from graphir.backends.cpu_simd.planning.weights import WeightStore
 from graphir.backends.cpu_simd.table import CallTable
 from graphir.backends.cpu_simd.target import Target
 from graphir.errors import size_needed_by
+from graphir.host.progress import counted
 from graphir.kernel.nest import Nest
 from graphir.kernel.recurrent import has_recurrence
 from graphir.kernel.storage import Storage
 from graphir.layers import DetectionPostProcess, DynamicQuantize, NonMaxSuppression, TopK
 from graphir.layers.caching import Reuse
-from graphir.progress import counted
 
 
 def plan_partition(

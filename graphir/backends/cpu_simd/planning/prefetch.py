@@ -8,8 +8,8 @@ from graphir.backends.cpu_simd.planning.operation import RowOperation
 from graphir.backends.cpu_simd.planning.scheduling.splitting import Stretch, length
 from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.views import View
-from graphir.multiples import ceil_div
 from graphir.sizes import smaller, typical
+from graphir.sizes.multiples import ceil_div
 
 LINE_ELEMENTS = 16
 

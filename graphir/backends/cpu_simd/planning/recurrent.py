@@ -29,7 +29,7 @@ from graphir.graph import Node
 from graphir.kernel.casts import limits
 from graphir.kernel.nest import Nest, copy
 from graphir.kernel.recurrent import describe_recurrence
-from graphir.kernel.recurrent.cell import Product, Work
+from graphir.kernel.recurrent.cell import GateProduct, Work
 from graphir.kernel.views import Buffer, View
 from graphir.layers import FullyConnected, Layer
 from graphir.sizes import is_open
@@ -40,7 +40,7 @@ _MOST_SHARED_STEPS = 4096
 
 
 @attrs.frozen
-class Steps(Standalone):
+class TimeSteps(Standalone):
     step: Sequence[Nest | Standalone | RowOperation]
     count: int
     strides: Mapping[Buffer, int]
@@ -101,13 +101,13 @@ def lower_recurrent(node: Node[Layer], lowering: Lowering) -> None:
     for work in recurrence.before:
         _lower(work, lowering)
     for work in recurrence.step:
-        if isinstance(work, Product) and work.w.constant is None and work.w.dtype.is_float:
+        if isinstance(work, GateProduct) and work.w.constant is None and work.w.dtype.is_float:
             # Weights that are computed get the layout that a product reads, once for all steps.
             w = View.new(work.w.shape[::-1]).transpose((1, 0))
             lowering.work.append(copy(w, work.w))
             work = attrs.evolve(work, w=w)
         _lower(work, inner)
-    steps = Steps(
+    steps = TimeSteps(
         inner.work, recurrence.steps, recurrence.strides, lowering.target, lowering.dynamic
     )
     lowering.work += [steps, *recurrence.after]

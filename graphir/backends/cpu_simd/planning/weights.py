@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from graphir.kernel.views import View
-from graphir.multiples import round_up
+from graphir.sizes.multiples import round_up
 from graphir.tensor import Array, DType, Shape
 
 T = TypeVar("T")

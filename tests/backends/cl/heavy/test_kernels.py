@@ -4,8 +4,8 @@ import pytest
 from graphir.backends.cl import ClBackend
 from graphir.backends.cl.heavy import winograd
 from graphir.backends.cl.heavy.depthwise import Block, Depthwise
-from graphir.backends.cl.heavy.product import Product
-from graphir.backends.cl.heavy.tiles import Tile
+from graphir.backends.cl.heavy.product import MatrixProduct
+from graphir.backends.cl.heavy.tiles import GroupTile
 from tests.backends.cl.heavy import networks
 from tests.backends.cl.heavy.networks import Net, made
 
@@ -19,13 +19,13 @@ def test_default_tiles_match_ref(network, dtype):
 @pytest.mark.parametrize(
     "tile",
     [
-        Tile(rows=128, columns=64, depth=16, down=16, across=8, slices=1, stages=2),
-        Tile(rows=32, columns=32, depth=32, down=4, across=8, slices=4, stages=2),
-        Tile(rows=1, columns=16, depth=128, down=1, across=4, slices=32, stages=2),
+        GroupTile(rows=128, columns=64, depth=16, down=16, across=8, slices=1, stages=2),
+        GroupTile(rows=32, columns=32, depth=32, down=4, across=8, slices=4, stages=2),
+        GroupTile(rows=1, columns=16, depth=128, down=1, across=4, slices=32, stages=2),
     ],
 )
 def test_work_item_tiles_match_ref(monkeypatch, tile):
-    monkeypatch.setattr(Product, "candidates", lambda _: [tile])
+    monkeypatch.setattr(MatrixProduct, "candidates", lambda _: [tile])
     made(networks.windows, networks.odd_channels).check("cl")
 
 

@@ -6,8 +6,8 @@ import pytest
 import graphir as gi
 from graphir import layers
 from graphir.backends.cl.heavy import product, stems
-from graphir.backends.cl.heavy.product import Product
-from graphir.backends.cl.heavy.tiles import Tile
+from graphir.backends.cl.heavy.product import MatrixProduct
+from graphir.backends.cl.heavy.tiles import GroupTile
 from graphir.layers.products import CodeProduct
 from graphir.testing import assert_close
 from graphir.testing.case import Bias, Case, Data, Weights
@@ -16,15 +16,15 @@ from tests.backends.cl.heavy import networks
 from tests.backends.cl.heavy.networks import Net, made
 from tests.sampling import share
 
-WARPS = Tile(rows=32, columns=32, depth=32, down=2, across=1, slices=1, stages=3)
-SLICES = Tile(rows=16, columns=32, depth=32, down=1, across=2, slices=2, stages=4)
-WARPGROUP = Tile(rows=64, columns=48, depth=32, down=4, across=1, slices=1, stages=3)
-TWO_PANELS = Tile(rows=256, columns=32, depth=128, down=8, across=1, slices=1, stages=2)
+WARPS = GroupTile(rows=32, columns=32, depth=32, down=2, across=1, slices=1, stages=3)
+SLICES = GroupTile(rows=16, columns=32, depth=32, down=1, across=2, slices=2, stages=4)
+WARPGROUP = GroupTile(rows=64, columns=48, depth=32, down=4, across=1, slices=1, stages=3)
+TWO_PANELS = GroupTile(rows=256, columns=32, depth=128, down=8, across=1, slices=1, stages=2)
 
 
 @pytest.fixture
 def use(monkeypatch):
-    return lambda tile: monkeypatch.setattr(Product, "candidates", lambda _: [tile])
+    return lambda tile: monkeypatch.setattr(MatrixProduct, "candidates", lambda _: [tile])
 
 
 @pytest.mark.parametrize(
@@ -103,7 +103,7 @@ def test_codes_give_the_bits_of_ref(nvidia, use, launches, monkeypatch, kind, ti
 @pytest.mark.parametrize("case", [CONVOLUTION, DENSE])
 def test_codes_without_tensor_cores_give_the_bits_of_ref(gpu, use, launches, kind, case):
     gpu._device.has_ptx = False
-    use(Tile(rows=16, columns=16, depth=64, down=8, across=4, slices=2, stages=2))
+    use(GroupTile(rows=16, columns=16, depth=64, down=8, across=4, slices=2, stages=2))
     check_codes(gpu, launches, kind, *case)
 
 
@@ -114,7 +114,7 @@ def test_codes_without_tensor_cores_give_the_bits_of_ref(gpu, use, launches, kin
 def test_codes_that_give_floats_stay_integers(
     gpu, use, launches, layer, shape, weights, is_zero_fed
 ):
-    use(Tile(rows=16, columns=16, depth=64, down=8, across=4, slices=2, stages=2))
+    use(GroupTile(rows=16, columns=16, depth=64, down=8, across=4, slices=2, stages=2))
     gpu._device.has_ptx = False
     b, rng = gi.GraphBuilder(), np.random.default_rng(0)
     feeds = {"x": rng.integers(0, 256, shape, np.uint8), "zero": np.array(201, np.uint8)}

@@ -15,8 +15,8 @@ from graphir.kernel.formula import operand
 from graphir.kernel.views import View
 from graphir.layers import Attention
 from graphir.layers.attention import mask_and_lengths
-from graphir.multiples import ceil_div
 from graphir.sizes import larger
+from graphir.sizes.multiples import ceil_div
 from graphir.tensor import Shape, TensorInfo
 
 _LOG2_E = 1 / math.log(2)

@@ -9,8 +9,8 @@ from graphir.backends.cl.emitter import Code, Index, Pointer, Term, all_of, divi
 from graphir.backends.cl.heavy.attention.heads import Block, Heads
 from graphir.backends.cl.launch import Launch
 from graphir.kernel.views import View
-from graphir.multiples import ceil_div
 from graphir.sizes import is_open, typical
+from graphir.sizes.multiples import ceil_div
 
 _DOWN = _ACROSS = 8
 _KEYS = 4 * _ACROSS

@@ -18,8 +18,8 @@ from graphir.backends.cl.heavy.matrices import CHUNK, CHUNK_BYTES, Matrix, Slots
 from graphir.backends.cl.heavy.sums import add_products, left_fragment, right_fragments
 from graphir.backends.cl.launch import Launch
 from graphir.kernel.views import View
-from graphir.multiples import ceil_div
 from graphir.sizes import is_open, never_negative, typical
+from graphir.sizes.multiples import ceil_div
 from graphir.tensor import DType
 
 _WIDEST_HEAD = 256

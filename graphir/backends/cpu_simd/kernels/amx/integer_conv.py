@@ -10,7 +10,7 @@ from graphir.backends.cpu_simd.kernels.integer_conv import IntegerConvArguments,
 from graphir.backends.cpu_simd.native.amx import ROW_BYTES, ROWS, SIDE, Halves, Square, configured
 from graphir.backends.cpu_simd.native.calls import KernelEmitter
 from graphir.backends.cpu_simd.native.emitter import Pointer, Reg
-from graphir.multiples import ceil_div
+from graphir.sizes.multiples import ceil_div
 
 # Weights this small stay in the nearest cache while each square of pixels meets them all.
 _MOST_NEAR_BYTES = 24 * 1024

@@ -16,7 +16,7 @@ from graphir.backends.cpu_simd.kernels.panel_product import Share, each_band
 from graphir.backends.cpu_simd.native.amx import ROW_BYTES, ROWS, SIDE, Halves, Square, configured
 from graphir.backends.cpu_simd.native.calls import Kernel, KernelEmitter
 from graphir.backends.cpu_simd.native.emitter import Pointer, Reg
-from graphir.multiples import ceil_div, round_up
+from graphir.sizes.multiples import ceil_div, round_up
 from graphir.tensor import DType
 
 T = TypeVar("T")

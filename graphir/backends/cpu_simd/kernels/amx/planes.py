@@ -80,8 +80,8 @@ class WeightPlanesKernel(Kernel):
                 to = staged + (number * layout.group + step * layout.terms) * (pair_bytes // 2)
                 for pair in range(len(terms) // 2):
                     even, odd = (reader.real(*terms[2 * pair + n], group) for n in (0, 1))
-                    for at, both in enumerate(zip(even, odd, strict=True)):
-                        self._store(to + (pair * pair_bytes + at * ROW_BYTES), *both)
+                    for half, both in enumerate(zip(even, odd, strict=True)):
+                        self._store(to + (pair * pair_bytes + half * ROW_BYTES), *both)
         filled = groups * (layout.group // 2)
         wanted = code.select(stop.equals(groups), (filled + (ROWS - 1)) & -ROWS, 0)
         for at in code.loop(wanted * pair_bytes, filled * pair_bytes, ROW_BYTES):

@@ -24,7 +24,7 @@ from graphir.backends.cpu_simd.native.calls import KernelEmitter
 from graphir.backends.cpu_simd.native.emitter import Pointer, Reg, Variable
 from graphir.backends.cpu_simd.native.lanes import load_lanes, store_lanes
 from graphir.backends.cpu_simd.native.runs import across_lanes, first_lanes
-from graphir.multiples import round_up
+from graphir.sizes.multiples import round_up
 
 # So many sums at a time hide the latency of a multiply-add.
 _SUMS = 8

@@ -27,7 +27,7 @@ from graphir.backends.cpu_simd.native.emitter import Int, Pointer, Reg, Variable
 from graphir.backends.cpu_simd.native.lanes import load_lanes, store_lanes, transposed
 from graphir.backends.cpu_simd.native.runs import first_lanes
 from graphir.backends.cpu_simd.target import Target
-from graphir.multiples import round_up
+from graphir.sizes.multiples import round_up
 from graphir.tensor import DType
 
 TILE_VECTORS = 3

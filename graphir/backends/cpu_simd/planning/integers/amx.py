@@ -3,11 +3,8 @@
 from graphir.backends.cpu_simd.kernels.amx.integer_conv import words_at_once
 from graphir.backends.cpu_simd.native.amx import ROWS, SIDE
 from graphir.backends.cpu_simd.planning.windows.tiling import Panels, Tiling
-from graphir.multiples import ceil_div
-
-_INSTRUCTION_CYCLES = 24
-_SQUARE_CYCLES = 200
-_CALL_CYCLES = 300
+from graphir.backends.cpu_simd.target import COSTS
+from graphir.sizes.multiples import ceil_div
 
 
 def amx_tiling(steps: int, columns: int, runs: int, pixels: int) -> Tiling:
@@ -15,7 +12,7 @@ def amx_tiling(steps: int, columns: int, runs: int, pixels: int) -> Tiling:
     full, rest = divmod(columns, SIDE)
     kinds = Panels(0, full, SIDE, SIDE), Panels(full * SIDE, int(rest > 0), rest, SIDE)
     registers = ceil_div(pixels, ROWS) * ceil_div(columns, ROWS)
-    each = runs * steps // words_at_once(steps) * _INSTRUCTION_CYCLES + _SQUARE_CYCLES / 4
+    each = runs * steps // words_at_once(steps) * COSTS.amx_product + COSTS.amx_square / 4
     return Tiling(1, tuple(kind for kind in kinds if kind.repeats), registers * each)
 
 
@@ -23,5 +20,6 @@ def amx_pays(steps: int, columns: int, runs: int, pixels: int) -> bool:
     """Against two dot products of vectors in a cycle, whose tiles are as tall as they like."""
     by_vectors = max(pixels, 4) * ceil_div(columns, ROWS) * runs * steps * 0.55
     return (
-        pixels >= 4 and amx_tiling(steps, columns, runs, pixels).cycles + _CALL_CYCLES < by_vectors
+        pixels >= 4
+        and amx_tiling(steps, columns, runs, pixels).cycles + COSTS.amx_call < by_vectors
     )

@@ -15,8 +15,8 @@ from graphir.backends.cpu_simd.planning.weights import WeightStore
 from graphir.backends.cpu_simd.planning.windows.channelwise import Channelwise
 from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.views import View
-from graphir.multiples import ceil_div, round_up
 from graphir.sizes import is_open
+from graphir.sizes.multiples import ceil_div, round_up
 from graphir.tensor import Array
 
 

@@ -37,8 +37,8 @@ from graphir.backends.cpu_simd.planning.windows.tiling import choose_tiling
 from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.nest import Nest
 from graphir.kernel.views import Buffer, View
-from graphir.multiples import ceil_div
 from graphir.sizes import is_open, larger, smaller
+from graphir.sizes.multiples import ceil_div
 
 # Staged rows are read once for each panel, so they should stay near.
 _MOST_STAGED_BYTES = 96 * 1024

@@ -13,7 +13,7 @@ from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.describe import reshaped, surround
 from graphir.kernel.nest import Nest, copy
 from graphir.kernel.views import View
-from graphir.multiples import ceil_div, round_up
+from graphir.sizes.multiples import ceil_div, round_up
 from graphir.tensor import Array, DType, Shape
 
 # Enough output channels to judge a layer's weights by.

@@ -22,7 +22,7 @@ from graphir.backends.cpu_simd.native.calls import Argument, Place
 from graphir.backends.cpu_simd.planning.narrow.panel_weights import Panels
 from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.views import View
-from graphir.multiples import ceil_div, round_up
+from graphir.sizes.multiples import ceil_div, round_up
 from graphir.tensor import DType
 
 _MOST_SQUARES = 8

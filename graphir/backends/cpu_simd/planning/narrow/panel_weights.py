@@ -11,7 +11,7 @@ from graphir.backends.cpu_simd.planning.weights import WeightStore
 from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.views import View
 from graphir.layers import BlockProduct
-from graphir.multiples import ceil_div
+from graphir.sizes.multiples import ceil_div
 from graphir.tensor import Array, DType
 
 _FLOAT_GROUP = 8

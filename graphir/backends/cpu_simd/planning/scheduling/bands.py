@@ -9,7 +9,7 @@ from graphir.backends.cpu_simd.planning.nests import nest_calls
 from graphir.backends.cpu_simd.planning.operation import RowOperation
 from graphir.kernel.nest import copy
 from graphir.kernel.views import Buffer, View
-from graphir.multiples import round_up
+from graphir.sizes.multiples import round_up
 
 
 @attrs.define

@@ -13,7 +13,7 @@ from graphir.backends.cpu_simd.planning.scheduling.standalone import Standalone
 from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.nest import Nest
 from graphir.kernel.views import Buffer, View
-from graphir.multiples import ceil_div
+from graphir.sizes.multiples import ceil_div
 
 Chain: TypeAlias = list[RowOperation]
 

@@ -26,8 +26,8 @@ from graphir.backends.cpu_simd.planning.scheduling.splitting import (
 from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.nest import copy as copying
 from graphir.kernel.views import Buffer, View
-from graphir.multiples import ceil_div, round_up
 from graphir.sizes import is_open, is_positive, larger, smaller, typical
+from graphir.sizes.multiples import ceil_div, round_up
 
 _HEIGHTS = (1, 8, 64, 512, 4096)
 _TALLEST = 1 << 14

@@ -9,17 +9,13 @@ from typing import NamedTuple
 
 from graphir.backends.cpu_simd.planning.operation import RowOperation
 from graphir.backends.cpu_simd.planning.scheduling.splitting import (
-    BARRIER_CYCLES,
     even_ranges,
     useful_threads,
 )
-from graphir.backends.cpu_simd.target import Target
+from graphir.backends.cpu_simd.target import COSTS, Target
 from graphir.kernel.views import View
-from graphir.multiples import ceil_div, round_up
+from graphir.sizes.multiples import ceil_div, round_up
 
-_SHARED_CACHE_BYTES_PER_CYCLE = 20
-_OTHER_CORE_BYTES_PER_CYCLE = 6
-_CALL_CYCLES = 150
 # A band has about this many pixels too few for its tiles to be full.
 _PIXELS_LOST_PER_BAND = 1.5
 
@@ -45,7 +41,7 @@ def best_sharing(chain: Sequence[RowOperation], target: Target, threads: int) ->
     if useful == 1 < threads:
         # Its neighbours are likely shared, so half of its data changes cores, there and back.
         ends = chain[0].source, chain[-1].output
-        moved = images * sum(_row_bytes(x) * x.shape[1] for x in ends) / _OTHER_CORE_BYTES_PER_CYCLE
+        moved = images * sum(_row_bytes(x) * x.shape[1] for x in ends) / COSTS.other_core_rate
         return min(best._replace(cycles=best.cycles + moved), _estimate(chain, target, 2, 1))
     return best
 
@@ -117,15 +113,15 @@ def _estimate(
     if len(chain) > 1 and footprint(bands) > 1.5 * room:
         traffic += 2 * repeats * bands * footprint(bands)
     # Weights are prefetched, so they mostly arrive while the arithmetic goes on.
-    fetch = weights * (1 if resident else bands * repeats) / _SHARED_CACHE_BYTES_PER_CYCLE
+    fetch = weights * (1 if resident else bands * repeats) / COSTS.shared_cache_rate
     # A thread with some of the channels reads rows that others made, and others read its own.
     foreign = (read + 2 * written * fraction) * (1 - fraction)
     cycles = (
         max(compute, fetch)
         + 0.25 * min(compute, fetch)
-        + traffic / _SHARED_CACHE_BYTES_PER_CYCLE
-        + foreign / _OTHER_CORE_BYTES_PER_CYCLE
-        + bands * repeats * len(chain) * _CALL_CYCLES
-        + BARRIER_CYCLES * (row_shares * part_shares > 1)
+        + traffic / COSTS.shared_cache_rate
+        + foreign / COSTS.other_core_rate
+        + bands * repeats * len(chain) * COSTS.call
+        + COSTS.barrier * (row_shares * part_shares > 1)
     )
     return Sharing(cycles, row_shares, part_shares, ceil_div(len(mine), bands) * multiple)

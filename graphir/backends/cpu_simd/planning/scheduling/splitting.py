@@ -4,10 +4,8 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from graphir.backends.cpu_simd.native.calls import Chunk, Let, Loop, counter
+from graphir.backends.cpu_simd.target import COSTS
 from graphir.sizes import is_open, larger, smaller
-
-BARRIER_CYCLES = 2000
-"""What it costs to have threads wait for each other, and then read each other's results."""
 
 # A thread's share is cut further, so that others can take over from one that falls behind.
 _CHUNK_CYCLES = 200_000
@@ -57,7 +55,7 @@ def shared_out(whole: Stretch, cycles: int, threads: int) -> list[Span]:
 
 
 def useful_threads(cycles: float, threads: int) -> int:
-    worth = cycles // (3 * BARRIER_CYCLES // 2)
+    worth = cycles // (3 * COSTS.barrier // 2)
     return larger(1, smaller(threads, worth if is_open(worth) else int(worth)))  # type: ignore[arg-type]
 
 

@@ -5,15 +5,15 @@ from graphir.backends.cpu_simd.kernels.channelwise import (
     ChannelwiseKernel,
     Combination,
 )
-from graphir.backends.cpu_simd.kernels.sliding import Axis, Row, Tile, cut_open_row, cut_row
+from graphir.backends.cpu_simd.kernels.sliding import Axis, PixelTile, Row, cut_open_row, cut_row
 from graphir.backends.cpu_simd.native.calls import Call, Chunk, Place, counter
 from graphir.backends.cpu_simd.planning.operation import Destination, RowOperation, Window
 from graphir.backends.cpu_simd.planning.scheduling.splitting import Span, Stretch, length
 from graphir.backends.cpu_simd.planning.windows.tiling import row_widths
 from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.views import View
-from graphir.multiples import ceil_div
 from graphir.sizes import typical
+from graphir.sizes.multiples import ceil_div
 
 # Enough separate sums to hide the latency of a multiply-add.
 _SUMS = 8
@@ -92,7 +92,7 @@ class Channelwise(RowOperation):
         written = self.destination.arguments(output, number, rows.start)
         return Call(self._kernel, (*arguments, *repeats, *written))
 
-    def _cut(self, row: Row) -> tuple[tuple[Tile, ...], tuple[int, ...]]:
+    def _cut(self, row: Row) -> tuple[tuple[PixelTile, ...], tuple[int, ...]]:
         if row.is_open:
             return cut_open_row(row, self._widest)
         return cut_row(row_widths(row.pixels, self._widest), row.axis, row.left, row.width)

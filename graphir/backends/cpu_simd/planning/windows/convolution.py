@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from graphir.backends.cpu_simd.kernels.conv import ConvArguments, ConvKernel
-from graphir.backends.cpu_simd.kernels.sliding import Axis, Row, Tile, cut_open_row, cut_row
+from graphir.backends.cpu_simd.kernels.sliding import Axis, PixelTile, Row, cut_open_row, cut_row
 from graphir.backends.cpu_simd.native.calls import Call, Chunk, Place
 from graphir.backends.cpu_simd.planning.operation import (
     Destination,
@@ -30,8 +30,8 @@ from graphir.backends.cpu_simd.planning.windows.tiling import (
 )
 from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.views import View
-from graphir.multiples import ceil_div, round_up
 from graphir.sizes import is_open, is_positive, larger, smaller
+from graphir.sizes.multiples import ceil_div, round_up
 from graphir.tensor import Array, DType
 
 # Beyond this many pixels in a run, its length no longer matters to the choice of a tile.
@@ -312,7 +312,7 @@ def _tile_count(row: Row, panels: Panels, repeats: tuple[int, ...]) -> int:
 
 def flat_tiles(
     pixels: int, widest: int, any_rows: bool = False
-) -> tuple[tuple[Tile, ...], tuple[int, ...]]:
+) -> tuple[tuple[PixelTile, ...], tuple[int, ...]]:
     """With `any_rows` the tiles are the same for every run, and only their repeats differ."""
     if is_open(pixels):
         if not any_rows and widest > _MOST_EVEN_WIDTHS:
@@ -321,13 +321,13 @@ def flat_tiles(
     counts = run_widths(pixels, widest)
     if any_rows:
         counts = {width: counts.get(width, 0) for width in range(widest, 0, -1)}
-    return tuple(Tile(width, 0, width) for width in counts), tuple(counts.values())
+    return tuple(PixelTile(width, 0, width) for width in counts), tuple(counts.values())
 
 
 @lru_cache(maxsize=256)
-def _even_open_tiles(pixels: int, widest: int) -> tuple[tuple[Tile, ...], tuple[int, ...]]:
+def _even_open_tiles(pixels: int, widest: int) -> tuple[tuple[PixelTile, ...], tuple[int, ...]]:
     """As few tiles as will do, whose widths differ by at most 1."""
     count, widths = ceil_div(pixels, widest), range(widest, 0, -1)
     so_wide = [0, *(smaller(larger(pixels - (width - 1) * count, 0), count) for width in widths)]
     repeats = (these - wider for wider, these in itertools.pairwise(so_wide))
-    return tuple(Tile(width, 0, width) for width in widths), tuple(repeats)
+    return tuple(PixelTile(width, 0, width) for width in widths), tuple(repeats)

@@ -29,8 +29,8 @@ from graphir.backends.cpu_simd.planning.windows.tiling import choose_tiling
 from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.views import View
 from graphir.kernel.winograd import transforms
-from graphir.multiples import ceil_div
 from graphir.sizes import is_open
+from graphir.sizes.multiples import ceil_div
 from graphir.tensor import Array
 
 # More points lose precision quickly.

@@ -15,7 +15,7 @@ from graphir.kernel.nest import Nest, compute, copy
 from graphir.kernel.views import View, row_major
 from graphir.layers import TransposeConv
 from graphir.layers.spatial import reach
-from graphir.multiples import ceil_div
+from graphir.sizes.multiples import ceil_div
 from graphir.tensor import DType, Shape
 
 # Up to this many, a convolution for each phase is better, since it writes the output in place.

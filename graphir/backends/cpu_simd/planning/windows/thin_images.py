@@ -8,8 +8,8 @@ import attrs
 from graphir.backends.cpu_simd.kernels.sliding import Axis
 from graphir.backends.cpu_simd.planning.operation import Destination, Window
 from graphir.kernel.views import View
-from graphir.multiples import ceil_div
 from graphir.sizes import is_open
+from graphir.sizes.multiples import ceil_div
 
 SWAP = (0, 2, 1, 3)
 

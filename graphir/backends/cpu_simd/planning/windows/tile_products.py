@@ -17,17 +17,15 @@ from graphir.backends.cpu_simd.planning.windows.convolution import (
     with_prefetch,
 )
 from graphir.backends.cpu_simd.planning.windows.tiling import Tiling, choose_tiling
-from graphir.backends.cpu_simd.target import Target
+from graphir.backends.cpu_simd.target import COSTS, Target
 from graphir.kernel.formula import identity
 from graphir.kernel.views import View
-from graphir.multiples import ceil_div, round_up
 from graphir.sizes import is_open, typical
+from graphir.sizes.multiples import ceil_div, round_up
 from graphir.tensor import Array
 
 # Weights come from the shared cache on every run, or in a larger model from main memory.
 _LARGEST_CACHED_MODEL = 12 << 20
-_CACHE_BYTES_PER_CYCLE = 14
-_MEMORY_BYTES_PER_CYCLE = 4.5
 
 
 class Blocking:
@@ -64,7 +62,7 @@ class Blocking:
 
     def cycles_with_fetch(self, model_bytes: int) -> float:
         cached = model_bytes <= _LARGEST_CACHED_MODEL
-        fetch = self.weight_bytes / (_CACHE_BYTES_PER_CYCLE if cached else _MEMORY_BYTES_PER_CYCLE)
+        fetch = self.weight_bytes / (COSTS.cached_weights_rate if cached else COSTS.memory_rate)
         return max(self.cycles, fetch) + 0.1 * fetch
 
 

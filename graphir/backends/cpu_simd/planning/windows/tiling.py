@@ -8,14 +8,13 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-from graphir.backends.cpu_simd.target import MultiplyCost, Target
-from graphir.multiples import ceil_div
+from graphir.backends.cpu_simd.target import COSTS, MultiplyCost, Target
+from graphir.sizes.multiples import ceil_div
 
 _TALLEST_TILE = 14
 _WIDEST_TILE = 8
 _PAGE = 4096
 _WAYS_FOR_PIXELS = 7
-_CACHE_BYTES_PER_CYCLE = 32
 
 
 class Panels(NamedTuple):
@@ -129,7 +128,7 @@ def _tile_cycles(
     products = pixels * vectors
     weights = vectors if multiply.holds_weights else products
     loads = (pixels / (target.lanes if by_lane else 1) + weights) * multiply.width
-    fetch = vectors * multiply.width * target.lanes * 4 / _CACHE_BYTES_PER_CYCLE
+    fetch = vectors * multiply.width * target.lanes * 4 / COSTS.own_cache_rate
     limit = max(products * multiply.cycles, loads / 2, fetch, multiply.latency)
     # Nothing overlaps perfectly, so the limits that are not reached still cost a little.
     step = limit + 0.08 * loads + 0.1 * fetch

@@ -10,7 +10,7 @@ from graphir.kernel.describe import reshaped, surround
 from graphir.kernel.nest import Nest
 from graphir.kernel.views import View
 from graphir.layers import Conv, TransposeConv
-from graphir.multiples import ceil_div
+from graphir.sizes.multiples import ceil_div
 
 # Planes are stacked a slab at a time, which keeps them in the cache and the arena small.
 _SLAB_BYTES = 2 << 20

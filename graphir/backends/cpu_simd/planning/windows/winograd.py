@@ -29,8 +29,8 @@ from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.nest import copy
 from graphir.kernel.views import View
 from graphir.kernel.winograd import TILE_SIZES, transforms
-from graphir.multiples import ceil_div
 from graphir.sizes import at_least, is_open, larger, typical
+from graphir.sizes.multiples import ceil_div
 from graphir.tensor import Array, Shape
 
 # Cycles to transform one vector of channels of one tile: (input, output).

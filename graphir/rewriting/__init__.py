@@ -1,0 +1,1 @@
+"""Patterns of layers, and the rules that rewrite them."""
