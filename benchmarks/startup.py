@@ -4,6 +4,7 @@ Each figure comes from fresh processes at 2 threads, with the files in the syste
 """
 
 import argparse
+import compileall
 import json
 import multiprocessing
 import os
@@ -107,7 +108,7 @@ def report_cold(large: Subject, small: Subject, before: Path | None, rounds: int
 
     trials = {"now": partial(cold, large)}
     if before:
-        cold(small, PYTHONPATH=str(before))  # Writes its bytecode.
+        compileall.compile_dir(before / "graphir", quiet=1)
         trials["before"] = partial(cold, large, PYTHONPATH=str(before))
     found = medians(trials, rounds)
     (seconds, peak), (_, baseline) = found["now"], cold(small)
@@ -184,6 +185,8 @@ def main() -> None:
     parser.add_argument("--before", type=Path, help="another checkout, to race a cold start with")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
+    # As an installation does, whatever PYTHONDONTWRITEBYTECODE says.
+    compileall.compile_dir(Path(gi.__file__).parent, quiet=1)
     subjects = in_fresh_process(find_subjects, {str(path): path for path in options.models})
     small = subjects.pop("one layer")
     with tempfile.TemporaryDirectory() as cache:

@@ -64,7 +64,7 @@ def _field(kind: type, field: "attrs.Attribute[Any]") -> str:
     owner = next(base for base in kind.__mro__ if field.name in inspect.get_annotations(base))
     match = re.search(rf"(?m)^    {field.name}: (.+?)(?: = |$)", inspect.getsource(owner))
     assert match, f"{owner.__name__}.{field.name} is not declared on a line of its own"
-    spelt = match[1]
+    spelt = "Graph" if match[1] == "Body" else match[1]
     alias = getattr(inspect.getmodule(owner), spelt, None)
     if str(alias).startswith("typing.Literal"):
         spelt = str(alias).removeprefix("typing.")

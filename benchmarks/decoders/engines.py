@@ -2,6 +2,7 @@
 
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
@@ -131,7 +132,10 @@ class GenAi:
 
 
 class LlamaCpp:
-    """Through the C interface, so that no sampling or copying of logits is timed."""
+    """Through the C interface, so that no sampling or copying of logits is timed.
+
+    It has a thread of its own: it shapes AMX's registers only once, and ONNX Runtime changes them.
+    """
 
     def __init__(self, path: Path, threads: int, flash_attention: bool = False) -> None:
         self._llama = llama = quiet_llama()
@@ -142,6 +146,7 @@ class LlamaCpp:
         self._model, self._context = model, llama.llama_init_from_model(model, settings)
         self._words = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(model))
         self._batch, self.length = llama.llama_batch_init(CAPACITY, 0, 1), 0
+        self._thread = ThreadPoolExecutor(1)
 
     def __del__(self) -> None:
         self._llama.llama_batch_free(self._batch)
@@ -154,7 +159,7 @@ class LlamaCpp:
         for at, token in enumerate(ids.tolist()):
             batch.token[at], batch.pos[at], batch.logits[at] = token, self.length + at, True
             batch.n_seq_id[at], batch.seq_id[at][0] = 1, 0
-        if status := self._llama.llama_decode(self._context, batch):
+        if status := self._thread.submit(self._llama.llama_decode, self._context, batch).result():
             raise RuntimeError(f"llama_decode gave {status}")
         self.length += len(ids)
         logits = self._llama.llama_get_logits(self._context)

@@ -18,12 +18,15 @@ BUILT_IN = {
     "ref": "graphir.backends.ref:RefBackend",
 }
 # Those whose programs go into the cache, with a function that says what else they depend on.
-_MACHINE_KEYS = {"cpu_simd": "graphir.backends.cpu_simd.target:machine_key"}
+MACHINE_KEYS = {
+    "cl": "graphir.backends.cl.backend:machine_key",
+    "cpu_simd": "graphir.backends.cpu_simd.target:machine_key",
+}
 
 
 def machine_key(name: str) -> str:
-    """It imports little of the backend."""
-    return str(pkgutil.resolve_name(_MACHINE_KEYS[name])())
+    """It makes no backend, since `cpu_simd` would import its planner."""
+    return str(pkgutil.resolve_name(MACHINE_KEYS[name])())
 
 
 def _registered() -> dict[str, str]:

@@ -32,7 +32,8 @@ def decomposition(
 def _parts(
     layer: Layer, inputs: Sequence[Value], outputs: Sequence[TensorInfo]
 ) -> Sequence[Value] | None:
-    if (parts := layer.decompose(*inputs)) is None:
+    parts: Value | Sequence[Value] | None = layer.decompose(*inputs)
+    if parts is None:
         return None
     results = list(parts) if isinstance(parts, Sequence) else [parts]
     if len(results) != len(outputs) or not all(isinstance(y, Value) for y in results):

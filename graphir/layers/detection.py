@@ -6,8 +6,13 @@ import attrs
 
 from graphir.errors import GraphError, ShapeError
 from graphir.layers.base import Layer, check_real, positive
+from graphir.layers.movement import Concat
+from graphir.layers.wiring import Wire
 from graphir.sizes import at_least, same_shape
 from graphir.tensor import DType, TensorInfo
+
+# Each image, and each class that competes alone, is a suppression layer of its own.
+_MOST_ROUNDS = 128
 
 
 @attrs.frozen(kw_only=True)
@@ -66,6 +71,19 @@ class DetectionPostProcess(Suppression):
             )
         rows = (batch, self.max_detections * self.classes_per_detection)
         return TensorInfo((*rows, 4)), TensorInfo(rows), TensorInfo(rows), TensorInfo((batch,))
+
+    def decompose(self, codes: Wire, scores: Wire, anchors: Wire) -> list[Wire] | None:
+        from graphir.layers.detection_parts import decoded, detections
+
+        rounds = self.classes if self.detections_per_class else 1
+        if not (codes.info.is_static and scores.info.is_static):
+            return None
+        images = range(codes.shape[0])
+        if not (self.max_detections and scores.info.size) or len(images) * rounds > _MOST_ROUNDS:
+            return None
+        boxes, scores = decoded(self, codes, scores, anchors)
+        found = zip(*(detections(self, boxes[n], scores[n]) for n in images), strict=True)
+        return [codes.graph.add(Concat(axis=0), *(y[None] for y in each)) for each in found]
 
 
 @attrs.frozen(kw_only=True)

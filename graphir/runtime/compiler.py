@@ -11,6 +11,7 @@ from graphir.errors import memory_errors
 from graphir.frontends.pytorch import RANGES
 from graphir.graph.template import HasTemplate, Template
 from graphir.host.progress import showing_progress
+from graphir.runtime.cache.pickling import memory_of
 from graphir.runtime.cache.request import Request, Stored
 from graphir.runtime.cache.stand_ins import LazyCompiler
 from graphir.runtime.collector import collector_paused
@@ -94,7 +95,8 @@ def _from_cache(request: Request, stored: Stored, backends: Any, given: dict[str
     if isinstance(source, Specialiser):
         source.shelf = request.shelf
     reopen = partial(_reopened, recipe, compiler) if len(template.outputs) > 1 else None
-    return Compiled(source, recipe, [HOST_MEMORY], template.metadata, template.signatures, reopen)
+    memories = list(dict.fromkeys([*map(memory_of, request.backends), HOST_MEMORY]))
+    return Compiled(source, recipe, memories, template.metadata, template.signatures, reopen)
 
 
 def _former_compiler(backends: Any, given: dict[str, Any], is_dynamic: bool) -> Compiler:

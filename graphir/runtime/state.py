@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequenc
 from functools import partial
 from typing import Any
 
+from graphir.backends import HOST_MEMORY
 from graphir.errors import InputError
 from graphir.runtime.arguments import as_input
 from graphir.runtime.buffers import CallerBuffer
 from graphir.runtime.locks import fork_safe_lock
-from graphir.runtime.program import NO_SIZES, Runnable
+from graphir.runtime.program import NO_SIZES, Program, Runnable
 from graphir.sizes import Sizes
 from graphir.tensor import Array, TensorInfo
 
@@ -20,11 +21,16 @@ class UnknownStateError(InputError, KeyError):
 
 
 class State(MutableMapping[str, Array]):
-    """State tensors by name. Arrays are copied in and out, and `del` resets one."""
+    """State tensors by name. Arrays are copied in and out, and `del` resets one.
+
+    Between calls, one that a device reads and writes stays on that device.
+    """
 
     def __init__(self) -> None:
         self._initial: dict[str, Array] = {}
-        self._arrays: dict[str, Array] = {}
+        self._arrays: dict[str, Array | CallerBuffer] = {}
+        self._rooms: dict[int, tuple[CallerBuffer, CallerBuffer]] = {}
+        """By an output's position: two places on its device, which the calls write in turn."""
         self._lock = fork_safe_lock()
 
     def adopt(self, program: Runnable) -> None:
@@ -43,11 +49,13 @@ class State(MutableMapping[str, Array]):
         with self._lock:
             if self._initial is not program.initial_state:
                 self._adopt(program)
-            results = program.run([*inputs, *self._arrays.values()], targets, sizes)
+            count, arrays, held = len(program.output_names), {}, [*self._arrays.values()]
+            rooms = {at: pair[held[at - count] is pair[0]] for at, pair in self._rooms.items()}
+            written = {**(targets or {}), **rooms} if rooms else targets
+            results = program.run([*inputs, *held], written, sizes)
             # All states change at once, so a call that is interrupted changes none.
-            count, arrays = len(program.output_names), {}
             for index, name in enumerate(self._arrays, count):
-                arrays[name] = results[index]
+                arrays[name] = rooms.get(index) or results[index]
             self._arrays = arrays
         return results[:count]
 
@@ -57,7 +65,8 @@ class State(MutableMapping[str, Array]):
 
     def saved(self) -> dict[str, Array]:
         """The arrays between two calls, for `restore`."""
-        return dict(self._arrays)
+        with self._lock:
+            return self._on_host()
 
     def restore(self, arrays: Mapping[str, Array]) -> None:
         with self._lock:
@@ -71,7 +80,9 @@ class State(MutableMapping[str, Array]):
     def __getitem__(self, name: str) -> Array:
         if name not in self._arrays:
             raise UnknownStateError(f"there is no state {name!r}; the model has {list(self)}")
-        return self._arrays[name].copy()
+        with self._lock:
+            held = self._arrays[name]
+            return held.handle.copy_out() if isinstance(held, CallerBuffer) else held.copy()
 
     def __setitem__(self, name: str, given: Any) -> None:
         current = self[name]
@@ -92,11 +103,31 @@ class State(MutableMapping[str, Array]):
         self.reset()
 
     def __repr__(self) -> str:
-        return repr(self._arrays)
+        return repr(self.saved())
+
+    def _on_host(self) -> dict[str, Array]:
+        return {
+            name: held.handle.copy_out() if isinstance(held, CallerBuffer) else held
+            for name, held in self._arrays.items()
+        }
 
     def _adopt(self, program: Runnable) -> None:
         arrays = dict(program.initial_state)
-        for name, array in self._arrays.items():
+        for name, array in self._on_host().items():
             if name in arrays and arrays[name].shape == array.shape:
                 arrays[name] = array
-        self._initial, self._arrays = program.initial_state, arrays
+        self._rooms = _rooms_on_devices(program)
+        self._initial, self._arrays = program.initial_state, dict(arrays)
+
+
+def _rooms_on_devices(program: Runnable) -> dict[int, tuple[CallerBuffer, CallerBuffer]]:
+    if not isinstance(program, Program):
+        return {}
+    first, rooms = len(program.output_names), {}
+    pairs = zip(program.inputs[len(program.input_names) :], program.outputs[first:], strict=True)
+    for at, (start, end) in enumerate(pairs, first):
+        if start.factory is end.factory is not HOST_MEMORY and end.info.is_static:
+            handles = (end.factory.allocate(end.info) for _ in range(2))
+            one, other = (CallerBuffer(handle, end.factory, handle) for handle in handles)
+            rooms[at] = one, other
+    return rooms

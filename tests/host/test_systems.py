@@ -66,5 +66,5 @@ CORE_I7 = {"hw.physicalcpu": 4, "hw.logicalcpu": 8, "hw.l2cachesize": 256 << 10}
 )
 def test_macos_describes_its_fastest_cores(monkeypatch, keys, dots, cache, cores):
     monkeypatch.setattr(macos, "_sysctl", lambda name: keys.get(name, 0))
-    assert macos.processor() == ({"dotprod": dots, "i8mm": False}, cache)
+    assert macos.processor() == ({"dotprod": dots, "i8mm": False}, cache, False)
     assert macos.allowed_cores() == cores

@@ -106,6 +106,29 @@ def test_a_hit_gives_the_same_bits_and_every_method_works(tmp_path, compiled, ba
     hit.close()
 
 
+@pytest.mark.parametrize("batch", [2, "n"])
+@pytest.mark.parametrize("each_backend", ["cl"], indirect=True)
+def test_a_hit_on_cl_plans_nothing(tmp_path, monkeypatch, each_backend, batch):
+    import pyopencl.array
+
+    path, backend = dense(tmp_path / "m.onnx", batch=batch), gi.backends.get_backend("cl")
+    expected = gi.compile(path, ["cl", "cpu_simd"]).run({"x": X})
+    monkeypatch.setattr(type(backend), "compile", mock.Mock(side_effect=AssertionError))
+
+    hit = gi.compile(path, ["cl", "cpu_simd"])
+
+    same_bits(hit.run({"x": X}), expected)
+    same_bits(hit.run({"x": pyopencl.array.to_device(backend.queue, X)}), expected)
+    assert set(hit.placement.values()) == {"cl"}
+    tiles = {backend.queue.device.name.strip(): {"product": [8, 8, 8, 1, 1, 1, 1]}}
+    tuning = {"format": "graphir-cl-tuning", "version": 1, "devices": tiles}
+    (tmp_path / "tuning.json").write_text(json.dumps(tuning))
+    monkeypatch.setenv("GRAPHIR_CL_TUNING", str(tmp_path / "tuning.json"))
+    with pytest.raises((AssertionError, gi.BackendError)):
+        gi.compile(path, ["cl", "cpu_simd"])(X)
+    assert type(backend).compile.called
+
+
 LOOP = """g (float[n,64] x, int64 steps) => (float[n,64] y, int64[2,m] where) {
     go = Constant<value = bool {1}>()
     y = Loop(steps, go, x) <body = b (int64 i, bool c, float[n,64] h) => (bool d, float[n,64] k) {
@@ -174,7 +197,7 @@ def test_a_hit_imports_only_what_running_needs(tmp_path, cache):
     for path in paths:
         gi.compile(path)(X)
     modules = set(json.loads(start(code, cache, *paths).communicate()[0]))
-    heavy = ("graph", "layers", "passes", "backends.cpu_simd.planning", "runtime.compiling")
+    heavy = ("graph.dag", "layers", "passes", "backends.cpu_simd.planning", "runtime.compiling")
     assert not modules & {"networkx", "onnx", "rich", *(f"graphir.{each}" for each in heavy)}
 
 

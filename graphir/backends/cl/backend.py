@@ -10,13 +10,14 @@ from graphir.backends.cl import fusion
 from graphir.backends.cl.constants import Constants
 from graphir.backends.cl.device import Choice, Device, list_devices, open_device
 from graphir.backends.cl.executable import Executable
-from graphir.backends.cl.heavy.tuner import Tuner
+from graphir.backends.cl.heavy.tuner import Tuner, tuning_path
+from graphir.backends.cl.heavy.tuning_file import read_tuning
 from graphir.backends.cl.inspection import inspected
 from graphir.backends.cl.launch import Launch
 from graphir.backends.cl.lowering import lower, why_not_lowered
 from graphir.backends.cl.plan import Plan
 from graphir.backends.handles import TensorHandleFactory
-from graphir.errors import size_needed_by
+from graphir.errors import BackendError, size_needed_by
 from graphir.graph import Node
 from graphir.kernel.storage import Storage
 from graphir.kernel.views import Buffer
@@ -86,6 +87,15 @@ class ClBackend(Backend):
             scratch_bytes=executable.scratch_bytes,
         )
         return [inspected(step, executable, layers) if options.inspect else step]
+
+
+def machine_key() -> str:
+    """All that a program for the default device depends on, beside the model and its options."""
+    device, tuning = open_device(), tuning_path(None)
+    tiles = tuning and read_tuning(tuning).get(device.name)
+    if tuning and tiles is None:
+        raise BackendError("each compilation warns of a tuning file for other devices")
+    return repr((device.identity, device.build_options, device.largest_group, tiles))
 
 
 def _planned(partition: Partition, device: Device, options: Options) -> tuple[Plan, list[Buffer]]:

@@ -1,12 +1,14 @@
 """Constants on the device: one copy for all the shapes of a model."""
 
 import hashlib
+import secrets
 import weakref
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from graphir.backends.cl.device import Device
+from graphir.backends.cl.device import Device, open_device
 from graphir.backends.cl.memory import DeviceHandle
 from graphir.sizes.multiples import round_up
 from graphir.tensor import Array, DType, TensorInfo
@@ -18,9 +20,13 @@ class Constants:
     """A copy lasts as long as an executable holds it, or another one of its slab."""
 
     def __init__(self, device: Device) -> None:
-        self._memory = device.memory
+        self._memory, self._model = device.memory, secrets.token_hex()
         self._slab_bytes = _SLAB_BYTES if device.shares_buffers else 0
         self._uploaded = weakref.WeakValueDictionary[bytes, DeviceHandle]()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It comes back empty, on the default device, and once for all a model's programs."""
+        return _of_model, (self._model,)
 
     def upload(self, arrays: Sequence[Array]) -> list[DeviceHandle]:
         """For each array, its bytes in row-major order."""
@@ -46,6 +52,13 @@ class Constants:
 
     def _after(self, part: range) -> int:
         return round_up(part.stop, self._memory.alignment)
+
+
+_restored = weakref.WeakValueDictionary[str, Constants]()
+
+
+def _of_model(model: str) -> Constants:
+    return _restored.setdefault(model, Constants(open_device()))
 
 
 def _raw(size: int) -> TensorInfo:

@@ -11,7 +11,7 @@ from graphir.backends.arena import Block, pack
 from graphir.backends.base import Handles
 from graphir.backends.cl.arguments import Arguments
 from graphir.backends.cl.constants import Constants
-from graphir.backends.cl.device import Device
+from graphir.backends.cl.device import Device, open_device
 from graphir.backends.cl.launch import Launch
 from graphir.backends.cl.memory import DeviceHandle, device_errors
 from graphir.backends.cl.native_loop import native_loop, set_bytes
@@ -32,6 +32,9 @@ class Executable:
     `ports` are the buffers of the step's inputs and then its outputs.
     """
 
+    is_storable = True
+    """Its pickle serves any process whose default device is the same."""
+
     def __init__(
         self,
         launches: Sequence[Launch],
@@ -40,7 +43,7 @@ class Executable:
         constants: Constants,
     ) -> None:
         self.device, self.ports = device, ports
-        self.launches = launches
+        self.launches, self._store = launches, constants
         self.blocks: dict[Buffer, Block] = {}
         known: dict[Buffer, Array] = {}
         outside = set(ports)
@@ -57,6 +60,10 @@ class Executable:
         """So many launches must run before it is known whether there is a fault."""
         source, self.symbols = program_source(launches, self.arguments.buffers)
         self.program = device.build(source)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        plain = [launch.map(lambda view: view) for launch in self.launches]
+        return _on_default_device, (plain, self.ports, self._store)
 
     def fits(self) -> bool:
         """Whether each kernel's own limit admits its work-groups. Registers may lower that."""
@@ -75,6 +82,12 @@ class Executable:
         question = cl.kernel_work_group_info.WORK_GROUP_SIZE
         limit: Any = cl.Kernel(self.program, symbol).get_work_group_info(question, self.device.cl)
         return int(limit)
+
+
+def _on_default_device(
+    launches: Sequence[Launch], ports: Sequence[Buffer], constants: Constants
+) -> Executable:
+    return Executable(launches, ports, open_device(), constants)
 
 
 class Run:

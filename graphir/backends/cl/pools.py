@@ -32,7 +32,7 @@ _MOST_TAPS_ALONE = 32
 
 
 def takes_pool(layer: Pool, x: TensorInfo) -> bool:
-    if overlaps_much(layer):
+    if overlaps_much(layer, x.shape):
         return False
     if x.quantization is None:
         return x.dtype is not DType.BOOL

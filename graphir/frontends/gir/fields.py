@@ -39,7 +39,7 @@ def field_types(cls: Any) -> dict[str, Any]:
     """The type of each field that an attrs class is made from."""
     try:
         hints = typing.get_type_hints(
-            cls, localns={"Graph": Graph} if issubclass(cls, Control) else None
+            cls, localns={"Body": Graph} if issubclass(cls, Control) else None
         )
     except NameError as error:
         raise UnsupportedError(f"the fields of {cls.__name__} cannot be stored: {error}") from None

@@ -8,6 +8,7 @@ from graphir.frontends.onnx import (  # noqa: F401 (importing registers the conv
     contributed,
     control,
     convolution,
+    data_sizes,
     decoders,
     einsum,
     elementwise,
@@ -28,7 +29,6 @@ from graphir.frontends.onnx import (  # noqa: F401 (importing registers the conv
     retired,
     rotary,
     sampling,
-    selecting,
     sequences,
     spectra,
 )

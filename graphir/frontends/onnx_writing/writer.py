@@ -6,6 +6,7 @@ order of axes its layer gives, and is transposed only where a reader needs anoth
 
 from __future__ import annotations
 
+import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -52,7 +53,11 @@ _WRITERS: dict[type[Layer], LayerWriter] = {}
 def writes(function: W) -> W:
     """Registers `function(node: Node[SomeLayer], out)`. None stands for the layer's `decompose`."""
     (kinds,) = typing.get_args(typing.get_type_hints(function)["node"])
-    _WRITERS.update(dict.fromkeys(typing.get_args(kinds) or [kinds], function))
+    origin = typing.get_origin(kinds)
+    is_union = origin in (typing.Union, types.UnionType)
+    _WRITERS.update(
+        dict.fromkeys(typing.get_args(kinds) if is_union else [origin or kinds], function)
+    )
     return function
 
 

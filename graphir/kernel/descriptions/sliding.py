@@ -31,8 +31,11 @@ _MOST_OVERLAPS, _MOST_OVERLAPS_IN_A_ROW = 48, 24
 _STAGE_TAPS, _MOST_UNROLLED_TAPS = 4, 8
 
 
-def overlaps_much(layer: Pool) -> bool:
-    overlaps = list(map(ceil_div, layer.window, layer.strides))
+def overlaps_much(layer: Pool, shape: Shape) -> bool:
+    """On an input of that shape. A window as large as the image has none to overlap with."""
+    counts = layer.output_sizes(shape[1:-1], layer.window, layer.ceil)
+    pairs = zip(map(ceil_div, layer.window, layer.strides), counts, strict=True)
+    overlaps = [most if is_open(count) else min(most, count) for most, count in pairs]
     return math.prod(overlaps) > _MOST_OVERLAPS or max(overlaps) > _MOST_OVERLAPS_IN_A_ROW
 
 
@@ -81,7 +84,7 @@ def _combine(script: Script, layer: Pool, function: ReduceFunction, x: Expr, sha
     padding = [(a, larger(span - a, 0)) for span, (a, _) in zip(spans, layer.padding, strict=True)]
     filler = limits(x.dtype)[0] if function == "max" else 0
     source = padded(script, x, shape, [(0, 0), *padding, (0, 0)], filler)
-    if overlaps_much(layer):
+    if overlaps_much(layer, shape):
         slides = zip(sizes, layer.window, layer.strides, layer.dilations, strict=True)
         total = script.load(source)
         for axis, each in enumerate(slides, start=1):

@@ -52,20 +52,17 @@ class Packs:
         return arrays
 
     def place(
-        self, arrays: Sequence[Array], known: Mapping[bytes, Location]
+        self, arrays: Sequence[Array], known: Mapping[bytes, Location], entry: str
     ) -> tuple[list[Location], list[tuple[Array, Location]]]:
-        """Where each array lies or will lie, and those that have to be written."""
+        """Where each of an entry's arrays lies or will lie, and those that have to be written."""
         sums = list(map(checksum, arrays))
         packs: dict[str, Array] = {}
         found = [
             self._found(x, known.get(each), packs) for x, each in zip(arrays, sums, strict=True)
         ]
         new = [at for at, location in enumerate(found) if location is None]
-        # Named by content, so that processes which write at once end up with one file.
-        name = hashlib.sha256()
-        for at in new:
-            name.update(sums[at])
-            name.update(arrays[at].data)
+        # The entry's key decides the content, so processes which write at once make one file.
+        name = hashlib.sha256(repr((entry, [(at, sums[at]) for at in new])).encode())
         pack, offset, written = f"weights-{name.hexdigest()}", 0, []
         for at in new:
             found[at] = location = Location(pack, offset, arrays[at].size, sums[at])

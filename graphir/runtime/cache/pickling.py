@@ -10,6 +10,7 @@ import attrs
 import numpy as np
 
 from graphir.backends.handles import HOST_MEMORY, HostHandle, TensorHandleFactory
+from graphir.backends.registry import MACHINE_KEYS, get_backend
 from graphir.runtime.program import Instruction, Program
 from graphir.tensor import Array
 
@@ -29,6 +30,11 @@ class Pickled(NamedTuple):
     arrays: list[Array]
     """As bytes."""
     are_deferred: list[bool]
+
+
+def memory_of(backend: str) -> TensorHandleFactory:
+    """Where it keeps tensors, when it is asked for by name."""
+    return HOST_MEMORY if backend == "cpu_simd" else get_backend(backend).handle_factories()[0]
 
 
 def pickled(value: object) -> Pickled:
@@ -61,6 +67,8 @@ class _Pickler(pickle.Pickler):
             return "array", self._numbers[id(x)][0], x.dtype, x.shape, x.flags.writeable
         if type(x) is Deferred:
             return "deferred", _Pickler(self._result, self._numbers, True).text_of(x.value)
+        if isinstance(x, TensorHandleFactory) and x.name in MACHINE_KEYS and x is memory_of(x.name):
+            return "memory", x.name
         return ("host",) if x is HOST_MEMORY else None
 
     def reducer_override(self, x: Any) -> Any:
@@ -90,4 +98,6 @@ class _Unpickler(pickle.Unpickler):
                 return array
             case "deferred", text:
                 return partial(unpickled, text, self._arrays)
+            case "memory", name:
+                return memory_of(name)
         return HOST_MEMORY

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import attrs
 import numpy as np
 
-from graphir.backends.registry import machine_key
+from graphir.backends.registry import MACHINE_KEYS, machine_key
 from graphir.errors import GraphirError, error_context
 from graphir.graph.template import Template
 from graphir.host import allowed_cores
@@ -65,9 +65,15 @@ class Request:
     """Of the file with its external data, once those are known."""
 
     def __init__(
-        self, path: Path, signature: str | None, folder: Folder, key: object, threads: int
+        self,
+        path: Path,
+        signature: str | None,
+        folder: Folder,
+        key: object,
+        threads: int,
+        backends: Sequence[str],
     ) -> None:
-        self.threads = threads
+        self.threads, self.backends = threads, backends
         self._main, self._folder, self._began = SourceFile(path), folder, time.time_ns()
         self._key = key, signature, self._main.digest
         self._external: dict[str, SourceFile] = {}
@@ -80,10 +86,9 @@ class Request:
         """None if the result could depend on anything that the key cannot hold."""
         if not isinstance(model, str | os.PathLike) or not isinstance(signature, str | None):
             return None
-        names = [backends] if isinstance(backends, str) else backends
-        if names is not None and not (
-            isinstance(names, list | tuple) and list(names) in (["cpu_simd"], ["cpu_simd", "ref"])
-        ):
+        names = list(backends) if isinstance(backends, list | tuple) else backends
+        names = [names] if isinstance(names, str) else names
+        if (keyed := ["cpu_simd"] if names is None else _keyed(names)) is None:
             return None
         options = dict(given)
         if options["threads"] is None:
@@ -96,13 +101,13 @@ class Request:
             path, folder = Path(model).absolute(), Folder()
             # What PyTorch makes of its files depends on more than they hold.
             if folder.limit and path.suffix.lower() != ".pt2" and (code := code_digest()):
-                key = code, machine_key("cpu_simd"), names and list(names), options
-                return Request(path, signature, folder, key, options["threads"])
+                key = code, [*map(machine_key, keyed)], repr(names), options
+                return Request(path, signature, folder, key, options["threads"], keyed)
         return None
 
     def find(self) -> Stored | None:
         with contextlib.suppress(OSError, GraphirError):
-            if (names := Shelf(self._folder, self._key).get(_EXTERNAL)) is not None:
+            if (names := Shelf(self._folder, self._key, self.backends).get(_EXTERNAL)) is not None:
                 self._open_external(names)
                 stored: Stored | None = self.shelf.get(_MODEL)
                 if stored and stored.program is None and not self._rests():
@@ -137,17 +142,25 @@ class Request:
 
     def store(self, template: Template, program: Program | None) -> None:
         self.shelf.put(_MODEL, Stored(description_of(template), program))
-        Shelf(self._folder, self._key).put(_EXTERNAL, list(self._external))
+        Shelf(self._folder, self._key, self.backends).put(_EXTERNAL, list(self._external))
 
     def _open_external(self, names: list[str]) -> None:
         self._external = {name: SourceFile(self._main.path.parent / name) for name in names}
         digests = [(name, file.digest) for name, file in self._external.items()]
-        self.shelf = Shelf(self._folder, (self._key, digests))
+        self.shelf = Shelf(self._folder, (self._key, digests), self.backends)
 
     def _rests(self) -> bool:
         """Windows lets nobody delete a file that is open."""
         size = sum(file.stamp.size for file in (self._main, *self._external.values()))
         return size >= _RESTS_FROM_BYTES and os.name == "posix"
+
+
+def _keyed(names: object) -> list[str] | None:
+    """The backends whose programs can be kept, if the others are at most a last `ref`."""
+    if not isinstance(names, list) or not all(type(name) is str for name in names):
+        return None
+    keyed = names[:-1] if "ref" in names[-1:] else names
+    return keyed if keyed and MACHINE_KEYS.keys() >= set(keyed) else None
 
 
 def _read(recipe: FileRecipe, main: SourceFile, external: dict[str, SourceFile]) -> Template:

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import hashlib
 import pickle
+from collections.abc import Sequence
 from typing import Any, Self
 
 from graphir.backends.registry import machine_key
@@ -21,9 +22,9 @@ _INDEX = "where its arrays lie"
 class Shelf:
     """The `repr` of a key, or of a name, must say all that it stands for, in any process."""
 
-    def __init__(self, folder: Folder, key: object) -> None:
+    def __init__(self, folder: Folder, key: object, backends: Sequence[str]) -> None:
         self._folder, self._key, self._packs = folder, repr(key), Packs(folder)
-        self._machine = machine_key("cpu_simd")
+        self._machines = {name: machine_key(name) for name in backends}
         self._section: object = None
 
     def section(self, name: object) -> Self:
@@ -44,8 +45,8 @@ class Shelf:
         with contextlib.suppress(Exception):
             if has_user_operators() or not is_as_imported():
                 return
-            if machine_key("cpu_simd") != self._machine:  # Another target has been set since.
-                return
+            if any(machine_key(name) != key for name, key in self._machines.items()):
+                return  # Another target or device has been set since.
             text, arrays, are_deferred = pickled(value)
             if 2 * sum(x.size for x in arrays) > self._folder.limit:
                 return
@@ -53,7 +54,7 @@ class Shelf:
             index: dict[bytes, Location] = {}
             with contextlib.suppress(OSError):
                 index = self._read(_INDEX) if arrays else {}
-            locations, new = self._packs.place(arrays, index)
+            locations, new = self._packs.place(arrays, index, self._file((self._section, name)))
             self._folder.make_room(len(text) + sum(x.size for x, _ in new))
             self._packs.write(new)
             self._write((self._section, name), (text, locations, are_deferred))

@@ -5,17 +5,14 @@ from functools import cached_property
 
 import attrs
 
-from graphir.errors import GraphirError, InputError
-from graphir.graph import Graph
-from graphir.graph.sizing import conditions_of
-from graphir.graph.template import ValuesNeeded
-from graphir.runtime.collector import collector_paused
-from graphir.sizes import is_open, substituted, symbols_of
-from graphir.sizes.conditions import solution
+from graphir.errors import InputError
+from graphir.sizes import is_open, symbols_of
 from graphir.tensor import Shape, TensorInfo
 
 Pairs = Mapping[str, str | None]
 """For each carried input, the output that it becomes; None if it stays as it was set."""
+PortShapes = tuple[dict[str, Shape], dict[str, Shape]]
+"""The inputs' and the outputs', with one symbol for all sizes that must agree."""
 
 _PAST, _PRESENT, _CROSS = "past_key_values.", "present.", ".encoder."
 
@@ -45,8 +42,8 @@ class Carrying:
     pairs: Pairs
     inputs: Mapping[str, TensorInfo]
     size_names: Mapping[str, tuple[str | None, ...]]
-    open_graph: Callable[[], Graph]
-    """The model with every size open. It is asked for only where names do not tell enough."""
+    port_shapes: Callable[[], PortShapes]
+    """It reads the model, so it is asked only where names do not tell enough."""
 
     @cached_property
     def growing(self) -> dict[str, int]:
@@ -121,19 +118,5 @@ class Carrying:
         return batch if is_open(size) else size
 
     @cached_property
-    def _shapes(self) -> tuple[dict[str, Shape], dict[str, Shape]]:
-        """The inputs' and the outputs', with one symbol for all sizes that must agree."""
-        try:
-            with collector_paused():
-                return _port_shapes(self.open_graph())
-        except (GraphirError, ValuesNeeded):
-            return {}, {}  # Some layer needs to know its sizes.
-
-
-def _port_shapes(graph: Graph) -> tuple[dict[str, Shape], dict[str, Shape]]:
-    solved = solution(conditions_of(graph))
-    inputs, outputs = (
-        {name: tuple(substituted(size, solved) for size in x.shape) for name, x in ports.items()}
-        for ports in (graph.inputs, graph.outputs)
-    )
-    return inputs, outputs
+    def _shapes(self) -> PortShapes:
+        return self.port_shapes()

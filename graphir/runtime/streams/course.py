@@ -7,20 +7,22 @@ from typing import Self
 import attrs
 
 from graphir.errors import GraphirError, error_context
-from graphir.graph import Graph
-from graphir.graph.template import Template
+from graphir.graph.template import Template, ValuesNeeded
 from graphir.runtime.cases import Case
+from graphir.runtime.collector import collector_paused
 from graphir.runtime.program import NO_SIZES, Program, Runnable
 from graphir.runtime.signatures import Signature
 from graphir.runtime.specialiser import Specialiser
-from graphir.runtime.streams.carrying import Carrying, Pairs
-from graphir.runtime.streams.in_place import InPlaceCompiler, Stacking
+from graphir.runtime.streams.carrying import Carrying, Pairs, PortShapes
 from graphir.runtime.streams.memory import Stack
-from graphir.sizes import Sizes
+from graphir.runtime.streams.stacking import InPlaceCompiler, Stacking
+from graphir.sizes import Sizes, substituted
+from graphir.sizes.conditions import solution
 from graphir.tensor import Array, Shape, TensorInfo
 
 # Copying less than this at each step is not worth a second compilation.
 _IN_PLACE_FROM_BYTES = 256 << 10
+_PORT_SHAPES = "the shapes of its ports"
 
 
 @attrs.frozen(kw_only=True, slots=False)
@@ -52,10 +54,10 @@ class Course:
         is_large = sum(info.nbytes for info in fixed) >= _IN_PLACE_FROM_BYTES
         source = reopened() if is_large else source
         if isinstance(source, Program):
-            carrying = Carrying(pairs, inputs, size_names, Graph)
+            carrying = Carrying(pairs, inputs, size_names, lambda: ({}, {}))
             return cls(carrying=carrying, accepted=inputs, outputs=outputs, source=source)
         template = source.template
-        carrying = Carrying(pairs, inputs, size_names, partial(_open_graph, template))
+        carrying = Carrying(pairs, inputs, size_names, partial(_port_shapes, source))
         accepted = template.inputs | template.optional_inputs
         course = cls(carrying=carrying, accepted=accepted, outputs=outputs, source=source)
         if not (is_large or carrying.growing):
@@ -111,6 +113,29 @@ class Course:
         return outputs if len(outputs) < len(self.outputs) else None
 
 
-def _open_graph(template: Template) -> Graph:
+def _port_shapes(source: Specialiser) -> PortShapes:
+    shapes: PortShapes | None = source.shelf.get(_PORT_SHAPES) if source.shelf else None
+    if shapes is None:
+        try:
+            with collector_paused():
+                shapes = _solved_shapes(source.template)
+        except (GraphirError, ValuesNeeded):
+            return {}, {}  # Some layer needs to know its sizes.
+        finally:
+            source.template.rest()
+        if source.shelf:
+            source.shelf.put(_PORT_SHAPES, shapes)
+    return shapes
+
+
+def _solved_shapes(template: Template) -> PortShapes:
+    from graphir.graph.sizing import conditions_of
+
     ranks = {name: info.rank for name, info in template.inputs.items()}
-    return template.graph_for(template.open_shapes(ranks), {}, {})
+    graph = template.graph_for(template.open_shapes(ranks), {}, {})
+    solved = solution(conditions_of(graph))
+    inputs, outputs = (
+        {name: tuple(substituted(size, solved) for size in x.shape) for name, x in ports.items()}
+        for ports in (graph.inputs, graph.outputs)
+    )
+    return inputs, outputs

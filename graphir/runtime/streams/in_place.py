@@ -6,11 +6,6 @@ The rows that were there stay as they are, so a step that fails has changed noth
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
-
-import attrs
 
 from graphir.graph import Graph, Node, Value
 from graphir.graph.sizing import conditions_of, free_symbols, resized
@@ -31,55 +26,22 @@ from graphir.layers import (
 from graphir.layers.caching import Reuse
 from graphir.layers.composing import cast
 from graphir.runtime.compiling.staging import is_driven
-from graphir.runtime.program import Runnable
-from graphir.runtime.specialiser import Compiler
 from graphir.runtime.streams.carrying import Pairs
-from graphir.sizes import Condition, Evaluation, is_open, noting, symbol, symbols_of
+from graphir.runtime.streams.stacking import Stacking
+from graphir.sizes import Evaluation, is_open, noting, symbol
 from graphir.sizes.conditions import solution
 from graphir.tensor import DType, TensorInfo
 
 
-class Stacking(NamedTuple):
-    """Some carried inputs, which a program takes and gives as one tensor."""
-
-    port: str
-    """The name of that input, and of that output."""
-    names: tuple[str, ...]
-    axis: int
-    """Of one cache. The stack has one more in front."""
-    length: Evaluation
-    """Along that axis, after the step."""
-    capacity: str | None
-    """The name of the size of that axis in the stack; None if it is just one more than needed."""
-
-
-@attrs.frozen
-class InPlaceCompiler:
-    """Compiles for streams. The weights are shared with the model's other programs."""
-
-    compiler: Compiler
-    pairs: Pairs
-    stackings: WeakKeyDictionary[Runnable, list[Stacking]] = attrs.Factory(WeakKeyDictionary)
-
-    def why_static(self) -> str | None:
-        return self.compiler.why_static()
-
-    def build(
-        self, graph: Graph, outputs: Sequence[str] | None
-    ) -> tuple[Runnable, list[Condition]]:
-        if any(map(is_driven, graph.dag)):
-            return self.compiler.build(graph, outputs)
-        if solved := solution(conditions_of(graph)):
-            graph = resized(graph, solved)
-        # What they ask of the capacity, the stream sees to.
-        with noting():
-            stackings = _stack_caches(graph, self.pairs)
-        ports = [each.port for each in stackings]
-        program, conditions = self.compiler.build(graph, outputs and [*outputs, *ports])
-        self.stackings[program] = stackings
-        own = {each.capacity for each in stackings}
-        names = ({each.name for each in symbols_of(c.excess)} for c in conditions)
-        return program, [c for c, its in zip(conditions, names, strict=True) if not its & own]
+def stacked(graph: Graph, pairs: Pairs) -> tuple[Graph, list[Stacking]] | None:
+    """None for a graph with loops or branches."""
+    if any(map(is_driven, graph.dag)):
+        return None
+    if solved := solution(conditions_of(graph)):
+        graph = resized(graph, solved)
+    # What they ask of the capacity, the stream sees to.
+    with noting():
+        return graph, _stack_caches(graph, pairs)
 
 
 def _stack_caches(graph: Graph, pairs: Pairs) -> list[Stacking]:

@@ -10,7 +10,7 @@ import numpy as np
 from graphir.backends import HOST_MEMORY, TensorHandle, TensorHandleFactory
 from graphir.runtime.buffers import CallerBuffer
 from graphir.runtime.program import Program, Runnable
-from graphir.runtime.streams.in_place import Stacking
+from graphir.runtime.streams.stacking import Stacking
 from graphir.sizes.multiples import round_up
 from graphir.tensor import Array, Shape, TensorInfo
 

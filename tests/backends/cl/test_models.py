@@ -1,11 +1,14 @@
 """Trained models on cl alone, against ref."""
 
 import os
+import pickle
 
+import numpy as np
 import pytest
 
 import graphir as gi
 from benchmarks.cases import cases_in
+from graphir.backends.cl.memory import DeviceHandle
 from graphir.testing import assert_close
 
 QUICK = [
@@ -37,13 +40,13 @@ SLOW = [
     "tflite/mlperf_vww_float32.tflite",
     "tflite/movenet_lightning_int8.tflite",
     "tflite/ssd_mobilenet_v3_int8.tflite",
+    "tflite/ssd_mobilenet_v1_coco_uint8.tflite",
 ]
-WITH_POST_PROCESS = "tflite/ssd_mobilenet_v1_coco_uint8.tflite"
 
 
 def test_no_model_is_left_out(shared):
     files = {f"{path.parent.name}/{path.name}" for path in shared.glob("models/[ot]*/*")}
-    assert files == {*QUICK, *SLOW, WITH_POST_PROCESS}
+    assert files == {*QUICK, *SLOW}
 
 
 @pytest.mark.parametrize("file", QUICK + SLOW * bool(os.environ.get("GRAPHIR_WHOLE_SUITES")))
@@ -57,7 +60,54 @@ def test_a_model_runs_on_cl_alone(shared, file):
     assert_close(model.run(inputs), wanted)
 
 
-def test_only_the_detection_post_process_is_declined(shared):
-    graph = gi.load(shared / "models" / WITH_POST_PROCESS)
-    with pytest.raises(gi.UnsupportedError, match=r"1 layer.*\n.*DetectionPostProcess"):
-        gi.compile(graph, backends=["cl"])
+@pytest.mark.parametrize("each_class", [None, 2])
+@pytest.mark.parametrize("labels", [1, 2])
+def test_the_detection_post_process_runs_on_the_device(each_class, labels):
+    rng, b = np.random.default_rng(0), gi.GraphBuilder()
+    # Scores in steps, so that some tie and some equal the threshold.
+    feeds = {"codes": rng.normal(size=(2, 40, 4)), "scores": rng.integers(0, 9, (2, 40, 4)) / 8}
+    feeds["scores"][1, 3:] = 0
+    codes, scores = (b.input(name, x.shape) for name, x in feeds.items())
+    results = b.detection_post_process(
+        codes,
+        scores,
+        rng.uniform(0.2, 0.6, (40, 4)),
+        classes=3,
+        max_detections=5,
+        score_threshold=0.5,
+        classes_per_detection=labels,
+        detections_per_class=each_class,
+    )
+    for number, y in enumerate(results):
+        b.output(f"y{number}", y)
+
+    found, wanted = (gi.compile(b.build(), [name]).run(feeds) for name in ("cl", "ref"))
+
+    assert wanted["y3"].min() > 0
+    assert_close(found, wanted)
+
+
+def test_a_state_stays_on_the_device_between_calls(monkeypatch):
+    b = gi.GraphBuilder()
+    total = b.state("total", np.zeros((3, 7), np.float32))
+    b.update_state(total, grown := total + b.input("x", (7,)))
+    b.output("y", b.reduce("sum", grown, axes=0))
+    model, x = gi.compile(b.build(), ["cl"]), np.arange(7, dtype=np.float32)
+    model(x)
+    moved = []
+    for name in ("copy_in", "copy_out"):
+        real = getattr(DeviceHandle, name)
+        monkeypatch.setattr(
+            DeviceHandle, name, lambda h, *a, real=real: moved.append(h.info.shape) or real(h, *a)
+        )
+
+    results = [model(x) for _ in range(3)]
+
+    assert set(moved) == {(7,)}
+    np.testing.assert_array_equal(results, [6 * x, 9 * x, 12 * x])
+    np.testing.assert_array_equal(model.state["total"], [4 * x] * 3)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model))(x), 15 * x)
+    model.state["total"] = np.ones((3, 7), np.float32)
+    np.testing.assert_array_equal(model(x), 3 + 3 * x)
+    model.reset_state()
+    np.testing.assert_array_equal(model(x), 3 * x)

@@ -5,6 +5,7 @@ import pytest
 
 import graphir as gi
 from graphir.backends.cpu_simd import CpuSimdBackend
+from graphir.backends.cpu_simd.native.dots import has_bfloat16_dot
 from graphir.backends.cpu_simd.planning.integers import convolution as integer_convolution
 from graphir.backends.cpu_simd.planning.weights import WeightStore
 from graphir.backends.cpu_simd.target import host_instruction_sets, host_target
@@ -128,7 +129,7 @@ def test_bfloat16_precision_rounds_both_factors_where_that_is_quicker():
     with fences():
         found = gi.compile(b.build(), ["cpu_simd"], precision="bfloat16").run({"x": x})
 
-    dtype = "bfloat16" if host_target().name.endswith("bf16") else "float32"
+    dtype = "bfloat16" if has_bfloat16_dot(host_target()) else "float32"
     x, weights = (each.astype(dtype).astype(float) for each in (x, weights))
     assert_near(found, x @ weights.T, 2e-4)
 
@@ -146,11 +147,13 @@ def test_one_weight_that_needs_32_bits_keeps_them():
 )
 def test_a_row_has_the_same_bits_among_any_rows_on_any_threads(make):
     graph, feeds, expected, limit = make(601)
-    whole = gi.compile(graph, threads=1).run(feeds)
+    # With AMX, few rows and many have different kernels.
+    vectors = [CpuSimdBackend(next(name for name in host_instruction_sets() if name != "amx"))]
+    whole = gi.compile(graph, vectors, threads=1).run(feeds)
     assert_near(whole, expected, limit)
     for rows, threads in [(1, 1), (1, 3), (2, 2), (15, 2), (64, 2), (100, 3), (601, 2)]:
         some = {name: x[:rows] for name, x in feeds.items()}
-        found = gi.compile(make(rows)[0], threads=threads).run(some)
+        found = gi.compile(make(rows)[0], vectors, threads=threads).run(some)
         np.testing.assert_array_equal(found["y"], whole["y"][:rows])
 
 

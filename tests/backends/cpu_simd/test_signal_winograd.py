@@ -5,6 +5,7 @@ import pytest
 
 import graphir as gi
 from graphir.backends.cpu_simd.planning import lowering
+from graphir.backends.cpu_simd.planning.windows import signal_winograd
 from graphir.backends.cpu_simd.planning.windows.signal_winograd import SignalWinograd
 from tests.frontends.onnx.files import noise, parse
 from tests.machines import IS_X86
@@ -51,7 +52,8 @@ def test_any_window_matches_ref(taps, dilation, planned):
     np.testing.assert_array_equal(one, three)
 
 
-def test_an_open_length_matches_ref(planned):
+def test_an_open_length_matches_ref(planned, monkeypatch):
+    monkeypatch.setattr(signal_winograd, "_LARGEST_STREAMING_MODEL", 0)
     proto = residual_block("n", 7, 2)
     model, reference = gi.compile(proto, ["cpu_simd"], threads=2), gi.compile(proto, ["ref"])
 

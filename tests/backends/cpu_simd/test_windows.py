@@ -9,7 +9,9 @@ from graphir.backends import cpu_simd
 from graphir.backends.cpu_simd.planning import lowering
 from graphir.backends.cpu_simd.planning.windows.tiling import row_widths, run_widths
 from graphir.backends.cpu_simd.target import host_instruction_sets, host_target
+from graphir.kernel.descriptions.sliding import overlaps_much
 from graphir.kernel.winograd import TILE_SIZES, transforms
+from graphir.testing.layer_cases import window
 
 TARGETS = host_instruction_sets()[:3]
 
@@ -174,3 +176,9 @@ def test_tiles_cover_a_row_exactly():
             in_row, in_run = row_widths(pixels, widest), run_widths(pixels, widest)
             assert sum(in_row) == sum(width * count for width, count in in_run.items()) == pixels
             assert 0 < min(*in_row, *in_run) <= max(*in_row, *in_run) <= widest
+
+
+def test_a_window_as_large_as_the_image_overlaps_no_other():
+    pool = gi.layers.Pool(function="average", window=(20, 20), **window())
+    assert not overlaps_much(pool, (1, 20, 20, 8))
+    assert overlaps_much(pool, (1, 60, 60, 8))

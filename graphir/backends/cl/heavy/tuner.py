@@ -31,6 +31,11 @@ _TRIAL_SIZES = (64, 16, 4, 320, 2048)
 _CLEAR_WIN = 0.98
 
 
+def tuning_path(given: str | os.PathLike[str] | None) -> Path | None:
+    path = given or os.path.expanduser(os.environ.get(FILE_VARIABLE, ""))  # noqa: PTH111
+    return Path(path) if path else None
+
+
 class Tuner:
     """Level 0 only reads the file. Higher ones measure the kernels that it lacks, and add them."""
 
@@ -39,8 +44,7 @@ class Tuner:
             raise BackendError(f"tuning_level is 0, 1, 2 or 3, not {level!r}")
         if not isinstance(path, str | os.PathLike | None):
             raise BackendError(f"tuning is the path of a file, not {path!r}")
-        path = path or os.path.expanduser(os.environ.get(FILE_VARIABLE, ""))  # noqa: PTH111
-        self._device, self._level, self._path = device, level, Path(path) if path else None
+        self._device, self._level, self._path = device, level, tuning_path(path)
         self._tiles: Tiles = {}
         if self._path is None:
             return
@@ -50,7 +54,7 @@ class Tuner:
         devices = read_tuning(self._path)
         self._tiles = devices.get(device.name, {})
         if device.name not in devices:
-            message = f"{path} has no tiles for {device.name}; using the default ones"
+            message = f"{self._path} has no tiles for {device.name}; using the default ones"
             warnings.warn(message, FallbackWarning, stacklevel=3)
 
     def tuned(self, launches: Sequence[Launch]) -> list[Launch]:

@@ -93,7 +93,7 @@ class ChannelwiseKernel(Kernel):
         start = load_lanes(bias, repeated) if self.has_bias else code.vector(nothing)
         sums = [code.variable(start) for _ in groups]
         for tap in each_visible_row(self.vertical, corner[0], a.height, self.clipped):
-            x_tap = x + tap * self.vertical.dilation * a.x_row
+            x_tap = (x + tap * self.vertical.dilation * a.x_row).opaque()
             w_tap = w + tap * (self.horizontal.size * self.channels)
             if tile.is_edge:
                 for at in each_visible_row(self.horizontal, corner[1], a.width, clipped=True):

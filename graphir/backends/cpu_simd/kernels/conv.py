@@ -62,7 +62,7 @@ class _Stream:
 
     def prefetch(self) -> None:
         (here := Pointer(self._next.get())).prefetch()
-        self._next.set((here + self._step).address)
+        self._next.set((here + self._step).opaque().address)
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)
@@ -163,7 +163,7 @@ class ConvKernel(Kernel):
         x_step: Int = a.x_channel if self.planar else self.fold
         written_out = 1 if self.looped or tile.is_edge else self.horizontal.size
         for x_tap, tap in self._each_tap(a, tile, corner, x):
-            w_tap = w + tap * steps * w_row
+            x_tap, w_tap = x_tap.opaque(), (w + tap * steps * w_row).opaque()
             for first, count in each_block(code, steps, self.unroll(lanes)):
                 for stream in ahead:
                     stream.prefetch()

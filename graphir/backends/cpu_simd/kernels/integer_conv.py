@@ -152,7 +152,7 @@ class IntegerConvKernel(Kernel):
             for column in code.loop(self.tap_columns):
                 before = (row * self.tap_columns + column) * self.steps
                 moved = x + (row * x_tap_row + column * self.x_tap_column)
-                yield moved, self._advanced(streams, before)
+                yield moved.opaque(), [each.opaque() for each in self._advanced(streams, before)]
 
     def _advanced(self, streams: list[Pointer], steps: Reg) -> list[Pointer]:
         elements = steps * (steps.code.target.lanes * self.dot.depth)

@@ -9,6 +9,7 @@ from graphir.backends.cpu_simd.kernels.formulas import vectors_together
 from graphir.backends.cpu_simd.kernels.output import Output, Writer
 from graphir.backends.cpu_simd.kernels.panel_layout import RowLayout
 from graphir.backends.cpu_simd.kernels.panel_rows import is_uneven, stage_row
+from graphir.backends.cpu_simd.kernels.panel_tiles import LOW_TILE
 from graphir.backends.cpu_simd.native.calls import Kernel, KernelEmitter
 from graphir.backends.cpu_simd.native.emitter import Int, Pointer, Reg
 from graphir.sizes.multiples import ceil_div
@@ -131,7 +132,7 @@ class PanelKernel(Kernel):
             self._prefetch(here, count)
             tile, groups = band.tiles + number * self._tile_bytes, count.like(self._groups)
             upcoming = (w + (top * panel_bytes // band.rows + panel_bytes)).address
-            pace = code.select(band.rows > 4, _ceil_div(count * line, band.rows), 0)
+            pace = code.select(band.rows > LOW_TILE, _ceil_div(count * line, band.rows), 0)
             places = w.address, tile.address, sums.address
             code.call_kernel(a.tile, *places, count, groups, upcoming, pace)
             for row in code.loop(count if self.guarded else 0):

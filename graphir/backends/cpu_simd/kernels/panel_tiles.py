@@ -1,7 +1,4 @@
-"""The sums of a few rows with one panel of narrow weights, which are unpacked in registers.
-
-Narrow weights are not prefetched: on one unbroken stream, the CPU does better alone.
-"""
+"""The sums of a few rows with one panel of narrow weights, which are unpacked in registers."""
 
 import itertools
 import math
@@ -28,6 +25,7 @@ from graphir.kernel.casts import widen
 from graphir.kernel.formula import Formula, operand
 from graphir.tensor import DType
 
+LOW_TILE = 4
 _PRODUCTS_PER_TURN = 48
 # Without dot-product instructions, two 16-bit sums hold this many products of a nibble and a byte.
 _TERMS_IN_16_BITS = 32
@@ -114,7 +112,14 @@ class _Tile(PanelReader):
 
     def groups(self, w: Pointer, x: Pointer, count: Reg) -> Iterator[tuple[Pointer, Pointer]]:
         for group in self.code.loop(count):
-            yield w + group * self.weights.group_bytes, x + group * self.layout.group_bytes
+            self._prefetch(here := w + group * self.weights.group_bytes, self.weights.steps_at)
+            yield here, x + group * self.layout.group_bytes
+
+    def _prefetch(self, at: Pointer, size: int) -> None:
+        """A low tile waits for the memory."""
+        if (lead := self.code.target.prefetch_lead) and len(self.rows) <= LOW_TILE:
+            for line in range(0, size, 64):
+                (at + (lead + line)).prefetch()
 
     def steps(
         self, w: Pointer, x: Pointer, count: int, first: Int = 0
@@ -127,6 +132,7 @@ class _Tile(PanelReader):
             here = w + (weights.steps_at + (start + first) * weights.step_bytes)
             there = x + (start + first) * (layout.parts * WORD)
             for n in range(unroll):
+                self._prefetch(here + n * weights.step_bytes, weights.step_bytes)
                 yield here + n * weights.step_bytes, _Inputs(self, there + n * layout.parts * WORD)
 
     def field(self, x: Pointer, row: int, at: int, element: str = "float") -> Reg:
@@ -157,9 +163,10 @@ class _FloatTile(_Tile):
     def sweep(self, panel: Pointer, tile: Pointer, results: Pointer, groups: Reg) -> None:
         code, weights = self.code, self.weights
         sums = [[code.variable(code.vector(0)) for _ in self.vectors] for _ in self.rows]
+        looks_ahead = weights.dtype is DType.FLOAT32 and len(self.rows) >= LOW_TILE
         for w, x in self.groups(panel, tile, groups):
             for step, inputs in self.steps(w, x, weights.steps):
-                for _ in self.vectors if weights.dtype is DType.FLOAT32 else ():
+                for _ in self.vectors if looks_ahead else ():
                     self.ahead.ask()
                 for part in range(self.layout.parts):
                     # With few registers, reading the words again is cheaper than holding them.

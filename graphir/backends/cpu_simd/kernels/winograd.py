@@ -62,12 +62,12 @@ class InputTransform(Kernel):
                 for channel, count in each_vector(code, self.channels):
                     columns = []
                     for x, near in zip(xs, nearest, strict=True):
-                        offset = near * self.x_pitch + channel
+                        offset = (near * self.x_pitch + channel).opaque()
                         column = _apply(
                             matrix, [load_lanes(r + offset, range(count)) for r in rows]
                         )
                         columns.append([code.select(x.equals(near), each, 0) for each in column])
-                    place = tile + channel
+                    place = (tile + channel).opaque()
                     for row in zip(*columns, strict=True):
                         for value in _apply(matrix, row):
                             # The pitch is whole vectors, so a tail needs no mask.
@@ -96,7 +96,7 @@ class OutputTransform(Kernel):
                 x = a.left + tile_column * self.m
                 tile = transformed + (tile_row * a.tile_columns + tile_column) * self.pitch
                 for channel, count in each_vector(code, self.channels):
-                    place, rows = tile + channel, []
+                    place, rows, channel = (tile + channel).opaque(), [], channel.opaque()
                     for _ in span:
                         sums = []
                         for _ in span:

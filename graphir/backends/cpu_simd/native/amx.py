@@ -91,9 +91,10 @@ class Square:
 def configured(code: Emitter, rows: Int = ROWS, words: int = ROWS) -> Iterator[None]:
     """Each half of the square has `rows`, and a product takes `words` of each.
 
-    The registers are released afterwards, since other libraries on this thread shape them too.
+    The caller's shapes are restored, since llama.cpp sets its own once and then relies on them.
     """
-    shapes = code.stack("i8", ROW_BYTES)
+    shapes, saved = (code.stack("i8", ROW_BYTES) for _ in range(2))
+    code.call("void", "llvm.x86.sttilecfg", saved.address)
     shapes.store(code.constant(f"<{ROW_BYTES} x i8>", 0))
     shapes.store(code.constant("i8", 1))
     height = rows.convert("trunc", "i8") if isinstance(rows, Reg) else code.constant("i8", rows)
@@ -105,4 +106,4 @@ def configured(code: Emitter, rows: Int = ROWS, words: int = ROWS) -> Iterator[N
         )
     code.call("void", "llvm.x86.ldtilecfg", shapes.address)
     yield
-    code.call("void", "llvm.x86.tilerelease")
+    code.call("void", "llvm.x86.ldtilecfg", saved.address)

@@ -52,6 +52,12 @@ class Reg:
     def like(self, other: Reg | float) -> Reg:
         return other if isinstance(other, Reg) else self.code.constant(self.type, other)
 
+    def opaque(self) -> Reg:
+        """The same integer or address, of which LLVM knows nothing. Left to study how addresses
+        move through all the loops around the innermost, it takes twice as long over a kernel."""
+        hidden = f'call {self.type} asm "", "=r,0"({self}) nounwind memory(none)'
+        return self.code.emit(self.type, hidden)
+
     def binary(self, instruction: str, other: Reg | float) -> Reg:
         return self.code.emit(self.type, f"{instruction} {self}, {self.like(other).name}")
 
@@ -133,6 +139,9 @@ class Pointer:
         offset = elements if isinstance(elements, Reg) else f"i64 {elements}"
         moved = self.code.emit("ptr", f"getelementptr {self.element}, {self.address}, {offset}")
         return Pointer(moved, self.element)
+
+    def opaque(self) -> Pointer:
+        return Pointer(self.address.opaque(), self.element)
 
     def load(self, lanes: int | None = None) -> Reg:
         kind = self.element if lanes is None else vector_type(lanes, self.element)

@@ -7,10 +7,13 @@ from typing import Any
 import attrs
 import numpy as np
 
+from graphir.backends.cpu_simd.kernels.amx.attention import AmxAttentionKernel
+from graphir.backends.cpu_simd.kernels.amx.planes import TERMS
 from graphir.backends.cpu_simd.kernels.attention.few import FewRowsKernel, JoinKernel, partial_size
 from graphir.backends.cpu_simd.kernels.attention.heads import Arguments, AttentionKernel
 from graphir.backends.cpu_simd.kernels.attention.many import TILE_VECTORS, ManyRowsKernel
 from graphir.backends.cpu_simd.kernels.formulas import element_type
+from graphir.backends.cpu_simd.native.amx import has_amx
 from graphir.backends.cpu_simd.native.calls import Call, Place, Task
 from graphir.backends.cpu_simd.planning.scheduling.splitting import (
     chunks_per_thread,
@@ -48,6 +51,8 @@ class Heads(Standalone):
     target: Target
     dynamic: bool
     """Whether other lengths will follow, which must need no new code."""
+    in_bfloat16: bool
+    """Whether the products may round their factors to that type."""
 
     def tasks(self, threads: int) -> list[Task]:
         *batch, group, queries, depth = self.views[0].shape
@@ -61,7 +66,8 @@ class Heads(Standalone):
         has_many = is_positive(rows - lanes // 2)
         tiles = has_many * ceil_div(rows, TILE_VECTORS * lanes)
         stretches = (1 - has_many) * larger(1, smaller(keys // _PIECE_KEYS, _MOST_PIECES))
-        many = ManyRowsKernel(**self.settings)
+        suits_amx = self.in_bfloat16 and has_amx(self.target) and not depth % TERMS + width % TERMS
+        many = (AmxAttentionKernel if suits_amx else ManyRowsKernel)(**self.settings)
         few = FewRowsKernel(together=self._heads_together(), **self.settings)
         tile = View.new((many.scratch_size(self.target),), local=True)
         partials = View.new((heads * stretches * rows * partial_size(width, lanes),))
@@ -99,7 +105,7 @@ def is_fused_attention(node: Node[Layer]) -> bool:
 
 
 def lower_attention(
-    node: Node[Layer], storage: Storage, target: Target, dynamic: bool
+    node: Node[Layer], storage: Storage, target: Target, dynamic: bool, in_bfloat16: bool
 ) -> list[Nest | Standalone]:
     layer, before = node.layer, []
     assert isinstance(layer, Attention)
@@ -144,7 +150,8 @@ def lower_attention(
         "shares_mask": rows is not None and all(size == 1 or step == 0 for size, step in rows),
         "has_lengths": lengths is not None,
     }
-    return [*before, Heads(settings, (q, k, v, y, *limits), target, dynamic), *after]
+    may_round = in_bfloat16 and k.dtype is not DType.FLOAT16
+    return [*before, Heads(settings, (q, k, v, y, *limits), target, dynamic, may_round), *after]
 
 
 def _in_groups(x: View, heads: int, group: int) -> View:

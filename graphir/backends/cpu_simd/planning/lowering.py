@@ -70,7 +70,8 @@ def fits_row_kernels(layer: Layer, inputs: Sequence[Value]) -> bool:
     """Whether a heavy layer has a shape for the hand-written kernels. The rest become nests."""
     if layer.kind == "l2_pool" or not all(value.info.size for value in inputs):
         return False
-    if isinstance(layer, Pool) and (overlaps_much(layer) or is_open(inputs[0].shape[-1])):
+    shape = inputs[0].shape
+    if isinstance(layer, Pool) and (overlaps_much(layer, shape) or is_open(shape[-1])):
         return False
     if isinstance(layer, Conv | TransposeConv) and not inputs[1].info.is_static:
         return False
@@ -111,13 +112,16 @@ class Lowering:
     store: WeightStore
     exact: bool
     dynamic: bool
+    in_bfloat16: bool = False
     model_bytes: int = 0
     """The size of all the partition's weights."""
     work: list[Nest | Standalone | RowOperation] = attrs.Factory(list)
 
     def add(self, node: Node[Layer]) -> None:
         if is_fused_attention(node):
-            self.work += lower_attention(node, self.storage, self.target, self.dynamic)
+            self.work += lower_attention(
+                node, self.storage, self.target, self.dynamic, self.in_bfloat16
+            )
             return
         if row_length(node):
             self.work += lower_rows(node, self.storage)

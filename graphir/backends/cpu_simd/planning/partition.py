@@ -37,10 +37,10 @@ def plan_partition(
     threads = min(options.threads, MOST_THREADS)
     storage = Storage(partition.nodes, inputs, outputs)
     store = options.shared.setdefault("cpu_simd", WeightStore())
-    lowering = Lowering(storage, target, store, exact=options.exact, dynamic=options.dynamic)
+    lowering = Lowering(storage, target, store, options.exact, options.dynamic, options.bfloat16)
     constants = {x for node in partition.nodes for x in node.inputs if x.constant is not None}
     lowering.model_bytes = sum(value.info.nbytes for value in constants)
-    narrow = NarrowWeights(partition.nodes, lowering, options.bfloat16)
+    narrow = NarrowWeights(partition.nodes, lowering)
     for node in counted(partition.nodes, "layer"):
         with size_needed_by(node.name):
             if works_on_codes(node):

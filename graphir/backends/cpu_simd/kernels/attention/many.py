@@ -33,7 +33,7 @@ from graphir.tensor import DType
 TILE_VECTORS = 3
 """A piece of work is at most this many vectors of rows."""
 
-_BLOCK_KEYS = 64
+BLOCK_KEYS = 64
 _KEYS_TOGETHER = 4
 _UNROLL = 2
 _LINE = 16
@@ -43,16 +43,16 @@ _LINE = 16
 class ManyRowsKernel(AttentionKernel):
     def scratch_size(self, target: Target) -> int:
         """The queries, the scores and the sums, all transposed, and a block of widened rows."""
-        lines = self.depth + _BLOCK_KEYS + round_up(self.width, target.lanes)
+        lines = self.depth + BLOCK_KEYS + round_up(self.width, target.lanes)
         widest = round_up(max(self.depth, self.width), target.lanes)
-        return lines * TILE_VECTORS * target.lanes + _BLOCK_KEYS * widest
+        return lines * TILE_VECTORS * target.lanes + BLOCK_KEYS * widest
 
     def emit(self, code: KernelEmitter) -> None:
         for head, _, piece, scratch in each_piece(self, code):
-            _Tile(head, piece, scratch).emit()
+            RowTile(head, piece, scratch).emit()
 
 
-class _Tile:
+class RowTile:
     """Some rows of one head. A vector that overhangs them repeats the last."""
 
     def __init__(self, head: Head, piece: Reg, scratch: Pointer) -> None:
@@ -67,7 +67,7 @@ class _Tile:
         self.first_row, stop = (vectors * (piece + n) // pieces * lanes for n in (0, 1))
         self.rows = stop - self.first_row
         self.queries, self.scores = scratch, scratch + self.kernel.depth * self.pitch
-        self.sums = self.scores + _BLOCK_KEYS * self.pitch
+        self.sums = self.scores + BLOCK_KEYS * self.pitch
         self.widened = self.sums + round_up(self.kernel.width, lanes) * self.pitch
         self.q, self.y, self.masks = (code.stack("ptr", self.pitch) for _ in range(3))
         self.starts, self.ends = (code.stack("i32", self.pitch) for _ in range(2))
@@ -78,24 +78,30 @@ class _Tile:
         (start, end), (common_start, common_end) = self._find_rows()
         if self.head.mask:
             start, end = self._without_hidden_ends(start, end)
-        self._pack_queries()
-        for first in code.loop(end, start, _BLOCK_KEYS):
-            count = code.intrinsic("smin", end - first, _BLOCK_KEYS)
-            keys = self._block(self.head.k, self.kernel.depth, first, count)
-            for vectors in self._each_width():
-                self._score(vectors, keys, first, count)
-            for row in self._each_vector():
+        self.pack_queries()
+        for first in code.loop(end, start, BLOCK_KEYS):
+            count = code.intrinsic("smin", end - first, BLOCK_KEYS)
+            self.score(first, count)
+            for row in self.each_vector():
                 self._adjust(row, first, count)
                 if self.kernel.causal or self.kernel.has_lengths:
                     with code.when((first < common_start) | (first + count > common_end)):
                         self._limit(row, first, count)
                 self._exponentiate(row, count)
-            values = self._block(self.head.v, self.kernel.width, first, count)
-            for vectors in self._each_width():
-                self._weigh_values(vectors, values, count)
+            self.weigh_values(first, count)
         self._store_results()
 
-    def _each_vector(self) -> Iterator[Reg]:
+    def score(self, first: Reg, count: Reg) -> None:
+        keys = self._block(self.head.k, self.kernel.depth, first, count)
+        for vectors in self._each_width():
+            self._score(vectors, keys, first, count)
+
+    def weigh_values(self, first: Reg, count: Reg) -> None:
+        values = self._block(self.head.v, self.kernel.width, first, count)
+        for vectors in self._each_width():
+            self._weigh_values(vectors, values, count)
+
+    def each_vector(self) -> Iterator[Reg]:
         return self.code.loop(self.rows, step=self.lanes)
 
     def _each_width(self) -> Iterator[int]:
@@ -160,9 +166,9 @@ class _Tile:
         inside = seen.get() & first_lanes(stop - key)
         return code.emit(f"i{self.lanes}", f"bitcast {inside} to i{self.lanes}")
 
-    def _pack_queries(self) -> None:
+    def pack_queries(self) -> None:
         code = self.code
-        for row in self._each_vector():
+        for row in self.each_vector():
             for feature, count in each_vector(code, self.kernel.depth):
                 rows = (Pointer((self.q + (row + at)).load()) for at in range(self.lanes))
                 square = [load_lanes(each + feature, range(count)) for each in rows]
@@ -214,7 +220,7 @@ class _Tile:
                 masks = [self._mask_row(row + at) for at in range(lanes)]
                 square = [head.bias(mask, first + key, first + count) for mask in masks]
                 for mask in masks:
-                    (mask + (first + key + _BLOCK_KEYS)).prefetch()
+                    (mask + (first + key + BLOCK_KEYS)).prefetch()
                 for at, column in enumerate(transposed(square)):
                     place = scores + key * self.pitch + at * self.pitch
                     place.store(place.load(lanes) + column)
@@ -293,7 +299,7 @@ class _Tile:
 
     def _store_results(self) -> None:
         code, head, lanes = self.code, self.head, self.lanes
-        for row in self._each_vector():
+        for row in self.each_vector():
             gain = head.gain((self.totals + row).load(lanes))
             for feature, count in each_vector(code, self.kernel.width):
                 sums = self.sums + (feature * self.pitch + row)

@@ -22,6 +22,7 @@ from graphir.backends.cpu_simd.native.calls import Argument, Place
 from graphir.backends.cpu_simd.planning.narrow.panel_weights import Panels
 from graphir.backends.cpu_simd.target import Target
 from graphir.kernel.views import View
+from graphir.sizes import smaller
 from graphir.sizes.multiples import ceil_div, round_up
 from graphir.tensor import DType
 
@@ -57,6 +58,8 @@ def amx_product(
     sums_bytes = SUMS_BYTES * (PANELS_TOGETHER if kernel.blocks > 1 else 0)
     squares = min(max(target.cache_bytes * 5 // 8 // (x_bytes + sums_bytes), 1), _MOST_SQUARES)
 
+    used = smaller(ceil_div(x.shape[0], SIDE), squares)
+
     def own(size: int) -> Place:
         return Place.of(View.new((size,), DType.UINT8, local=True))
 
@@ -66,8 +69,8 @@ def amx_product(
         x=Place.of(x),
         x_row=x.strides[0],
         w=Place.of(panels.view),
-        x_planes=own(squares * x_bytes),
+        x_planes=own(used * x_bytes),
         w_planes=0 if kernel.reads_in_place else own(2 * w_bytes),
-        sums=own(max(squares * sums_bytes, SIDE * SIDE * 4)),
+        sums=own(used * sums_bytes if sums_bytes else SUMS_BYTES),
     )
     return kernel, arguments, squares

@@ -40,8 +40,8 @@ from graphir.tensor import Array, DType
 class NarrowWeights:
     """Lowers the products and gathers of one partition that read narrow or shared weights."""
 
-    def __init__(self, nodes: Sequence[Node[Layer]], lowering: Lowering, in_bfloat16: bool) -> None:
-        self._lowering, self._store, self._in_bfloat16 = lowering, lowering.store, in_bfloat16
+    def __init__(self, nodes: Sequence[Node[Layer]], lowering: Lowering) -> None:
+        self._lowering, self._store = lowering, lowering.store
         products = {node: w for node in nodes if (w := _weights_of(node)) is not None}
         self._ties = {
             node: product
@@ -94,7 +94,9 @@ class NarrowWeights:
             return 32 if self._lowering.exact else layer.input_bits
         # Beside weights of bfloat16, the input was of that type before it was widened.
         dtype = values[1].info.dtype
-        may_round = dtype is DType.BFLOAT16 or (self._in_bfloat16 and dtype is DType.FLOAT32)
+        may_round = dtype is DType.BFLOAT16 or (
+            self._lowering.in_bfloat16 and dtype is DType.FLOAT32
+        )
         return 16 if may_round and has_bfloat16_dot(self._lowering.target) else 32
 
     def _narrowest(self, data: Array) -> DType:

@@ -44,7 +44,8 @@ from graphir.kernel.fusion import anchor_of, as_fused
 from graphir.kernel.nest import copy
 from graphir.kernel.views import View
 from graphir.layers import BlockProduct, Conv, FullyConnected, Layer
-from graphir.sizes import typical
+from graphir.sizes import smaller, typical
+from graphir.sizes.multiples import ceil_div
 from graphir.tensor import Array, DType
 
 # Fewer floats than this stay in the cache, where their width hardly matters.
@@ -200,6 +201,7 @@ class PanelProduct(Standalone):
         tile_bytes = groups * layout.group_bytes
         fitting = self.target.cache_bytes // 2 // tile_bytes * layout.height
         tiles = min(max(fitting, _LOWEST_BAND), TALLEST_BAND) // layout.height
+        used = smaller(ceil_div(x.shape[0], layout.height), tiles)
         spare_row = View.new((groups * layout.weights.group,), local=True)
         arguments = PanelArguments[Argument](
             tile=TileKernel(layout),
@@ -208,6 +210,6 @@ class PanelProduct(Standalone):
             x=Place.of(x),
             x_row=x.strides[0],
             w=Place.of(self.panels.view),
-            band=Place.of(View.new((tiles * tile_bytes,), DType.UINT8, local=True)),
+            band=Place.of(View.new((used * tile_bytes,), DType.UINT8, local=True)),
         )
         return kernel, arguments, tiles
