@@ -40,6 +40,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--more", action="store_true", help="add seeded networks of other families")
     add("--threads", type=counts, default=[1, 2], metavar="N,...", help="default: 1,2")
     add("--seconds", type=float, default=3.0, metavar="S", help="for each race; default: 3")
+    add("--precision", choices=["float32", "dynamic_int8"], default="float32", help="graphir's")
     add("--shape", type=parse_shape, action="append", default=[], metavar="NAME=1,3,H,W")
     add("--json", type=Path, metavar="FILE", help="write every round's times there")
     arguments = parser.parse_args()
@@ -118,7 +119,7 @@ def main() -> int:
         print("\n" + row(f"{threads} thread(s), ms", [*ENGINES, "ratio", "GFLOP/s", "of peak"]))
         for case in cases:
             try:
-                results.append(race(case, threads, arguments.seconds))
+                results.append(race(case, threads, arguments.seconds, arguments.precision))
             except Exception as error:
                 failures.append(report_failure(case.name, error))
             else:

@@ -12,6 +12,7 @@ import graphir as gi
 from benchmarks.cases import Case, group_of
 from benchmarks.peers import PEERS, Call, Job, litert
 from benchmarks.timing import interleave, keep_affinity
+from graphir.backends.base import Precision
 from graphir.layers import DetectionPostProcess
 from graphir.tensor import Array
 from graphir.tools import costs
@@ -54,9 +55,9 @@ class Result:
         return not self.needs_ref and US not in self.faults
 
 
-def race(case: Case, threads: int, seconds: float) -> Result:
+def race(case: Case, threads: int, seconds: float, precision: Precision = "float32") -> Result:
     path = case.path
-    model = gi.compile(path, threads=threads)
+    model = gi.compile(path, threads=threads, precision=precision)
     inputs = case.inputs(model.inputs)
     graph, _ = graph_and_inputs(path, inputs)
     job = Job(path, inputs, list(model.outputs), threads)

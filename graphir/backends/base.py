@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import attrs
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 Workload: TypeAlias = Callable[[], None]
 """Computes its outputs from its inputs. One thread calls it at a time."""
+Precision: TypeAlias = Literal["float32", "float16", "bfloat16", "dynamic_int8"]
 
 
 @attrs.frozen(kw_only=True)
@@ -27,8 +28,8 @@ class Options:
 
     threads: int = 1
     exact: bool = False
-    bfloat16: bool = False
-    """Whether the factors of float32 products may be rounded to bfloat16."""
+    precision: Precision = "float32"
+    """As given to `compile`: what the factors of float32 products may be rounded to."""
     dynamic: bool = False
     """Whether other shapes may follow, which should find their code compiled."""
     inspect: bool = False

@@ -2,10 +2,11 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
+from graphir.backends import base
 from graphir.cli.groups import OptionGroup
 from graphir.cli.plugins import imported_passes
 from graphir.host.files import note_input
@@ -62,8 +63,7 @@ Threads = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Default: the physical cores available.")
 ]
 Precision = Annotated[
-    Literal["float32", "float16", "bfloat16"],
-    typer.Option(help="Lets backends compute float32 layers in a type of 16 bits."),
+    base.Precision, typer.Option(help="Lets backends compute float32 layers with fewer bits.")
 ]
 Exact = Annotated[
     bool, typer.Option("--exact", help="Give quantized layers the same bits on every backend.")

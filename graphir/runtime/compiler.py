@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from graphir.backends import HOST_MEMORY, Backend, TensorHandleFactory
+from graphir.backends.base import Precision
 from graphir.errors import memory_errors
 from graphir.frontends.pytorch import RANGES
 from graphir.graph.template import HasTemplate, Template
@@ -45,7 +46,7 @@ def compile(
     *,
     threads: int | None = None,
     passes: Sequence[Pass] | None = None,
-    precision: Literal["float32", "float16", "bfloat16"] = "float32",
+    precision: Precision = "float32",
     exact: bool = False,
     hints: Mapping[str, str] | None = None,
     signature: str | None = None,
@@ -61,7 +62,8 @@ def compile(
         passes: Replaces `graphir.passes.default_passes()`. Placement, fusion and memory
             planning always follow.
         precision: "float16" lets backends compute float32 layers in half precision.
-            "bfloat16" lets them round what large dense layers multiply to that type.
+            "bfloat16" lets them round what large dense layers multiply to that type, and
+            "dynamic_int8" the floats that meet weights of 8 bits or fewer, as LiteRT does.
         exact: Gives quantized layers the same bits on every backend, and turns Winograd off.
         hints: For some layers, by name, a backend to try before the others.
         signature: One of a TFLite file's signatures, whose names the inputs and outputs get.

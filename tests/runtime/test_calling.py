@@ -58,7 +58,7 @@ def test_a_file_cut_anywhere_is_refused(tmp_path):
         ({"threads": 0}, "from 1 up"),
         ({"threads": 1.5}, "whole number"),
         ({"passes": "all"}, "list of functions"),
-        ({"precision": "int8"}, "'float32', 'float16' or 'bfloat16'"),
+        ({"precision": "int8"}, "'float32' or 'float16'"),
         ({"hints": ["ref"]}, "must be a dict"),
     ],
 )

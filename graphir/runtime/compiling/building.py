@@ -98,7 +98,7 @@ def new_compiler(wanted: Any, given: Mapping[str, Any]) -> "_Compiler":
     return _Compiler(
         backends=backends,
         passes=settings.checked_passes(given["passes"]),
-        options=Options(threads=threads, exact=given["exact"], bfloat16=precision == "bfloat16"),
+        options=Options(threads=threads, exact=given["exact"], precision=precision),
         half=precision == "float16",
         hints=settings.checked_hints(given["hints"], backends),
         placer=Placer(backends) if settings.is_auto(wanted) else None,

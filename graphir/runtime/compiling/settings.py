@@ -1,9 +1,10 @@
 """Checks the options of `compile`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast, get_args
 
 from graphir.backends import Backend
+from graphir.backends.base import Precision
 from graphir.backends.registry import is_unavailable, usable_backends, working_backends
 from graphir.errors import BackendError, InputError
 from graphir.host import allowed_cores
@@ -48,10 +49,13 @@ def checked_threads(threads: int | None) -> int:
     return int(threads)
 
 
-def checked_precision(precision: Any) -> str:
-    if str(precision) not in ("float32", "float16", "bfloat16"):
-        raise InputError(f"precision is 'float32', 'float16' or 'bfloat16', not {precision!r}")
-    return str(precision)
+def checked_precision(precision: Any) -> Precision:
+    if str(precision) not in get_args(Precision):
+        raise InputError(
+            f"precision is 'float32' or 'float16', or for a CPU's products 'bfloat16' or "
+            f"'dynamic_int8', not {precision!r}"
+        )
+    return cast(Precision, str(precision))
 
 
 def checked_hints(hints: Mapping[str, str] | None, backends: Sequence[Backend]) -> dict[str, str]:

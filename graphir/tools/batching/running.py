@@ -13,6 +13,7 @@ import attrs
 import numpy as np
 
 from graphir.backends import Backend
+from graphir.backends.base import Precision
 from graphir.display.text import Report, counted
 from graphir.errors import GraphirError, InputError, UnsupportedError
 from graphir.frontends import gir
@@ -63,7 +64,7 @@ def batch(
     shapes: Mapping[str, Sequence[int] | int] | None = None,
     backends: Sequence[str | Backend] | Literal["auto"] | None = None,
     threads: int | None = None,
-    precision: Literal["float32", "float16"] = "float32",
+    precision: Precision = "float32",
     exact: bool = False,
     scheduler: str | None = None,
     progress: Callable[[Batch], object] | None = None,

@@ -38,8 +38,8 @@ class Tolerances:
         layers = (node.layer for g in graphs for node in computed_nodes(g))
         bits = {layer.input_bits for layer in layers if isinstance(layer, BlockProduct)}
         self._floats = _BESIDE_CODES if bits else self._floats
-        is_half = any(str(each.get("precision")).endswith("float16") for each in options)
-        if is_half or 8 in bits or any(dtype.is_float and dtype.itemsize < 4 for dtype in types):
+        is_short = any(str(each.get("precision", "float32")) != "float32" for each in options)
+        if is_short or 8 in bits or any(dtype.is_float and dtype.itemsize < 4 for dtype in types):
             self._floats = _SHORT_FLOATS
 
     def error(self, found: Array, expected: Array) -> float:

@@ -6,8 +6,10 @@ from onnx.reference import ReferenceEvaluator
 
 import graphir as gi
 from graphir.backends.cpu_simd import CpuSimdBackend
-from graphir.backends.cpu_simd.target import host_instruction_sets
+from graphir.backends.cpu_simd.native.dots import byte_dot
+from graphir.backends.cpu_simd.target import host_instruction_sets, host_target
 from graphir.layers.products import CodeProduct
+from graphir.tensor import DType
 from tests.backends.cpu_simd.integer_cases import codes
 from tests.frontends.onnx.files import (
     assert_agree,
@@ -195,6 +197,40 @@ def test_small_features_survive_beside_a_large_one(large):
     y = gi.compile(dynamic_range(x, w, np.ones(70)), backends=["cpu_simd"])(x)
 
     assert_agree({"y": y}, [(x.astype(float) @ w.T).astype(np.float32)], share=2e-6)
+
+
+@pytest.mark.parametrize("large", [4, 8, 12, 30, 100, 400])
+@pytest.mark.parametrize("every", [9, 128, 512])
+def test_the_error_stays_small_whatever_the_large_features(large, every):
+    x, w = noise(29, 512), random((256, 512), "int8")
+    x[::3, ::every], w[:, ::every] = large, 0
+
+    y = gi.compile(dynamic_range(x, w, np.ones(256)), backends=["cpu_simd"])(x)
+
+    expected = x.astype(float) @ w.T
+    assert (np.abs(y - expected) <= 1e-4 * np.abs(expected).max(1, keepdims=True)).all()
+
+
+@pytest.mark.parametrize("rows", [1, 50])
+def test_on_request_floats_beside_codes_are_rounded_to_bytes(rows):
+    x, w = noise(rows, 256), random((70, 256), "int8")
+    graph, expected = dynamic_range(x, w, np.ones(70)), x.astype(float) @ w.T
+
+    y = gi.compile(graph, backends=["cpu_simd"], precision="dynamic_int8")(x)
+
+    error = np.abs(y - expected).max() / np.abs(expected).max()
+    assert error < 2e-2
+    assert error > 2e-4 or byte_dot(host_target(), DType.INT8) is None
+
+
+def test_a_large_feature_leaves_the_bits_of_other_rows_alone():
+    x, w = noise(13, 256), random((70, 256), "int8")
+    model = gi.compile(dynamic_range(x, w, np.ones(70)), backends=["cpu_simd"])
+    before = model(x)
+
+    x[[1, 12], 200] = 100
+
+    np.testing.assert_array_equal(np.delete(model(x), [1, 12], 0), np.delete(before, [1, 12], 0))
 
 
 @pytest.mark.parametrize(("dtype", "zero"), [("int8", 0), ("uint8", 128), ("uint8", 3)])

@@ -76,6 +76,19 @@ class RowLayout:
     height: int
     planes: int = 1
     """The signed bytes that are an integer's digits, lowest first."""
+    refined: bool = False
+    """Whether each record is followed by one of the `rest`."""
+    shared_bytes: int | None = None
+    """How far apart the records are, if they lie among those of another layout."""
+
+    @property
+    def rest(self) -> "RowLayout":
+        """What rounding left over, in bytes. Its scale is 0 where that is too little to matter."""
+        return attrs.evolve(self._bytes, shared_bytes=self.record_bytes)
+
+    @property
+    def _bytes(self) -> "RowLayout":
+        return RowLayout(weights=self.weights, dtype=DType.INT8, height=self.height)
 
     @property
     def alone(self) -> "RowLayout":
@@ -117,8 +130,12 @@ class RowLayout:
         return self.start_at + WORD
 
     @property
-    def record_bytes(self) -> int:
+    def rest_at(self) -> int:
         return self.plane_bytes if self.dtype.is_float else round_up(self.total_at + WORD, 16)
+
+    @property
+    def record_bytes(self) -> int:
+        return self.shared_bytes or self.rest_at + (self._bytes.rest_at if self.refined else 0)
 
     @property
     def group_bytes(self) -> int:

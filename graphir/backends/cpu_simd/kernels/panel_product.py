@@ -8,7 +8,7 @@ import attrs
 from graphir.backends.cpu_simd.kernels.formulas import vectors_together
 from graphir.backends.cpu_simd.kernels.output import Output, Writer
 from graphir.backends.cpu_simd.kernels.panel_layout import RowLayout
-from graphir.backends.cpu_simd.kernels.panel_rows import is_uneven, stage_row
+from graphir.backends.cpu_simd.kernels.panel_rows import spread_of, stage_row
 from graphir.backends.cpu_simd.kernels.panel_tiles import LOW_TILE
 from graphir.backends.cpu_simd.native.calls import Kernel, KernelEmitter
 from graphir.backends.cpu_simd.native.emitter import Int, Pointer, Reg
@@ -101,9 +101,10 @@ class PanelKernel(Kernel):
             for row in code.loop(rows):
                 tile, source = row // height, band.x + row * a.x_row
                 place = tile * self._tile_bytes + (row - tile * height) * self.layout.record_bytes
-                stage_row(source, self.depth, self.layout, memory + place)
-                if self.guarded:
-                    (are_uneven + row).store(is_uneven(source, self.depth))
+                spread = spread_of(source, self.depth) if self.guarded else None
+                stage_row(source, self.depth, self.layout, memory + place, spread)
+                if spread:
+                    (are_uneven + row).store(spread.is_uneven)
             for panel in code.loop(last, first):
                 self._sweep(code, a, band, panel, writer.moved(pixels=top))
 

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from functools import reduce
-from operator import add
+from operator import add, or_
 from typing import NamedTuple
 
 import attrs
@@ -209,8 +209,18 @@ class _IntegerTile(_Tile):
             (totals + at * self.lanes).store(code.vector(0))
         for w, x in self.groups(panel, tile, groups):
             self._add_scaled(totals, self._group(w, x, chains), w, x)
+            if layout.refined:
+                rest = _IntegerTile(code, layout.rest, len(self.rows), self.ahead)
+                rest._refine(totals, w, x + layout.rest_at)
         for at in range(count if is_low else 0):
             (results + at * self.lanes).store((totals + at * self.lanes).load(self.lanes))
+
+    def _refine(self, totals: Pointer, w: Pointer, x: Pointer) -> None:
+        """A row that has no rest gains zeros, so its bits do not depend on the other rows."""
+        places = (x + (row * self.layout.record_bytes + self.layout.scale_at) for row in self.rows)
+        scales = reduce(or_, (Pointer(place.address, "i32").load() for place in places))
+        with self.code.when(scales > 0):
+            self._add_scaled(totals, self._group(w, x, chains=1), w, x)
 
     def _group(self, w: Pointer, x: Pointer, chains: int) -> list[list[Reg]]:
         code, layout, weights = self.code, self.layout, self.weights
@@ -219,9 +229,7 @@ class _IntegerTile(_Tile):
         places = [_Sum(*each) for each in itertools.product(*ranges)]
 
         def start(row: int) -> Reg:
-            if self._takes_signed_codes or layout.planes > 2:
-                return zero
-            return self.field(x, row, layout.start_at, "i32")
+            return zero if self._takes_signed_codes else self.field(x, row, layout.start_at, "i32")
 
         starts = [start(row) for row in self.rows]
         sums = {
@@ -236,28 +244,15 @@ class _IntegerTile(_Tile):
                     total.set(dots.add_halves(total.get(), halves[at].get()))
         else:
             self._add_steps(sums, self.steps(w, x, weights.steps), chains)
-        return [
-            [self._joined(sums, x, row, at, chains) for at in self.vectors] for row in self.rows
-        ]
+        return [[self._joined(sums, row, at, chains) for at in self.vectors] for row in self.rows]
 
-    def _joined(
-        self, sums: dict[_Sum, Variable], x: Pointer, row: int, vector: int, chains: int
-    ) -> Reg:
-        """The sum of a group as a float. Three digits would overflow an integer."""
+    def _joined(self, sums: dict[_Sum, Variable], row: int, vector: int, chains: int) -> Reg:
+        """The sum of a group, as a float."""
         lowest, *higher = (
             reduce(add, (sums[_Sum(row, vector, plane, chain)].get() for chain in range(chains)))
             for plane in range(self.layout.planes)
         )
-        if len(higher) < 2:
-            return sum((each << 8 for each in higher), lowest).convert("sitofp", "float")
-        low, high = (
-            each.convert("sitofp", "float") for each in (lowest + (higher[0] << 8), higher[1])
-        )
-        high *= 65536
-        if not self._takes_signed_codes:
-            total = self.field(x, row, self.layout.total_at)
-            high = self.code.multiply_add(total, -self.weights.centre, high)
-        return high + low
+        return sum((each << 8 for each in higher), lowest).convert("sitofp", "float")
 
     def _add_steps(
         self, sums: dict[_Sum, Variable], steps: Iterator[tuple[Pointer, _Inputs]], chains: int

@@ -7,6 +7,7 @@ from functools import partial
 import attrs
 import numpy as np
 
+from graphir.backends.base import Precision
 from graphir.backends.cpu_simd.kernels.channelwise import Combination
 from graphir.backends.cpu_simd.kernels.sliding import Axis, cut_row
 from graphir.backends.cpu_simd.planning.attention import is_fused_attention, lower_attention
@@ -112,7 +113,7 @@ class Lowering:
     store: WeightStore
     exact: bool
     dynamic: bool
-    in_bfloat16: bool = False
+    precision: Precision = "float32"
     model_bytes: int = 0
     """The size of all the partition's weights."""
     work: list[Nest | Standalone | RowOperation] = attrs.Factory(list)
@@ -120,7 +121,7 @@ class Lowering:
     def add(self, node: Node[Layer]) -> None:
         if is_fused_attention(node):
             self.work += lower_attention(
-                node, self.storage, self.target, self.dynamic, self.in_bfloat16
+                node, self.storage, self.target, self.dynamic, self.precision == "bfloat16"
             )
             return
         if row_length(node):

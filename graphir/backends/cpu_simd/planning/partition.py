@@ -37,7 +37,7 @@ def plan_partition(
     threads = min(options.threads, MOST_THREADS)
     storage = Storage(partition.nodes, inputs, outputs)
     store = options.shared.setdefault("cpu_simd", WeightStore())
-    lowering = Lowering(storage, target, store, options.exact, options.dynamic, options.bfloat16)
+    lowering = Lowering(storage, target, store, options.exact, options.dynamic, options.precision)
     constants = {x for node in partition.nodes for x in node.inputs if x.constant is not None}
     lowering.model_bytes = sum(value.info.nbytes for value in constants)
     narrow = NarrowWeights(partition.nodes, lowering)

@@ -90,13 +90,13 @@ class NarrowWeights:
 
     def _input_bits(self, product: Node[Layer]) -> int:
         layer, values = anchor_of(product)
+        precision = self._lowering.precision
         if isinstance(layer, BlockProduct):
-            return 32 if self._lowering.exact else layer.input_bits
+            bits = 8 if precision == "dynamic_int8" else layer.input_bits
+            return 32 if self._lowering.exact else bits
         # Beside weights of bfloat16, the input was of that type before it was widened.
         dtype = values[1].info.dtype
-        may_round = dtype is DType.BFLOAT16 or (
-            self._lowering.in_bfloat16 and dtype is DType.FLOAT32
-        )
+        may_round = dtype is DType.BFLOAT16 or (precision == "bfloat16" and dtype is DType.FLOAT32)
         return 16 if may_round and has_bfloat16_dot(self._lowering.target) else 32
 
     def _narrowest(self, data: Array) -> DType:

@@ -107,9 +107,10 @@ def takes_bytes(layer: Layer, weights: Array, lowering: Lowering) -> bool:
 
 
 def lower_byte_product(x: View, weights: Array, to: Destination, lowering: Lowering) -> None:
-    """Three bytes of each input keep a small feature beside one that is 1,000 times as large."""
+    """A third byte, where a block needs it, keeps a small feature beside a large one."""
     panels = pack_bytes(weights.reshape(len(weights), -1), lowering.target, lowering.store)
-    _add_product(x, to, panels, 24, lowering, has_amx(lowering.target))
+    input_bits = 8 if lowering.precision == "dynamic_int8" else 24
+    _add_product(x, to, panels, input_bits, lowering, has_amx(lowering.target))
 
 
 def _add_product(
@@ -146,7 +147,7 @@ def _row_layout(weights: WeightLayout, input_bits: int, target: Target) -> RowLa
     elif weights.dtype is DType.BFLOAT16:
         dtype = DType.BFLOAT16
     elif has_dots or (target.has("avx2") and weights.bits < 8):
-        dtype, planes = DType.INT8, input_bits // 8
+        dtype, planes = DType.INT8, min(input_bits // 8, 2)
     elif target.has("avx2") or target.has("sse2"):
         dtype = DType.INT16
     vectors = weights.columns // target.lanes
@@ -154,7 +155,8 @@ def _row_layout(weights: WeightLayout, input_bits: int, target: Target) -> RowLa
     spare = 2 * vectors + 2 if target.registers > 16 or not dtype.is_float else 4
     spare += not dtype.is_float and not has_dots
     height = min(12, (target.registers - spare) // (vectors + target.multiplies_by_lane) // planes)
-    return RowLayout(weights=weights, dtype=dtype, height=height, planes=planes)
+    refined = input_bits == 24
+    return RowLayout(weights=weights, dtype=dtype, height=height, planes=planes, refined=refined)
 
 
 @attrs.frozen
