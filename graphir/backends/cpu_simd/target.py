@@ -35,6 +35,15 @@ COSTS = Costs()
 """One set serves every CPU that has been measured."""
 
 
+class Streaming(NamedTuple):
+    """How to ask for every line of a stream from memory. That gains a third or more."""
+
+    lead: int = 8192
+    """Bytes."""
+    near: bool = False
+    """Whether to bring them into the first-level cache."""
+
+
 @attrs.frozen(kw_only=True, cache_hash=True)
 class Target:
     name: str
@@ -49,6 +58,8 @@ class Target:
     """Whether they are fast; AVX2 has them, but some cores take 20 cycles for one."""
     cache_bytes: int = attrs.field(default=_USUAL_CACHE_BYTES, eq=False, repr=False)
     """The largest cache that a core has to itself. It shapes plans, but not machine code."""
+    streaming: Streaming | None = None
+    """None for a core whose own prefetcher does better alone, as Zen 4's does."""
 
     @property
     def architecture(self) -> str:
@@ -58,12 +69,6 @@ class Target:
     def multiplies_by_lane(self) -> bool:
         """Whether a multiply-add can take one lane of a register as its factor."""
         return self.architecture == "aarch64" and self.name != "portable"
-
-    @property
-    def prefetch_lead(self) -> int:
-        """Bytes to ask for ahead on one unbroken stream. That gains nearly half on Intel's server
-        cores, while AMD's do better alone."""
-        return 8192 if self.name == "amx" else 0
 
     def has(self, feature: str) -> bool:
         """Whether code may use an extension, by LLVM's name for it."""
@@ -83,6 +88,7 @@ class MultiplyCost(NamedTuple):
     """Whether a tile keeps a row of weights in registers, or each product reads its own."""
 
 
+_STREAMING = {"znver5": Streaming(near=True)}
 _AVX2 = ("avx", "avx2", "fma")
 _AVX512 = (*_AVX2, "avx512f", "avx512vl", "avx512dq", "avx512bw")
 _AVX512_BF16 = (*_AVX512, "avx512vnni", "avx512vbmi", "avx512bf16")
@@ -119,6 +125,7 @@ def target_named(name: str, triple: str | None = None) -> Target:
         masked_loads="avx" in features,
         masked_stores="avx512f" in features,
         cache_bytes=_private_cache_bytes(),
+        streaming=Streaming() if name == "amx" else _STREAMING.get(llvm.get_host_cpu_name()),
     )
 
 
@@ -168,7 +175,7 @@ def export_target(name: str) -> Target:
     if family in (None, target_named(name).architecture):
         return target_named(name)
     foreign = target_named(name, f"{family}-unknown-linux-gnu")
-    return attrs.evolve(foreign, cache_bytes=_USUAL_CACHE_BYTES)
+    return attrs.evolve(foreign, cache_bytes=_USUAL_CACHE_BYTES, streaming=None)
 
 
 def _private_cache_bytes() -> int:

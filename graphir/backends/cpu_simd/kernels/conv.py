@@ -26,6 +26,7 @@ from graphir.tensor import DType
 T = TypeVar("T")
 
 _PRODUCTS_PER_ITERATION = 96
+FEWEST_BUSY_ROWS = 4
 
 
 class ConvArguments(NamedTuple, Generic[T]):
@@ -99,6 +100,8 @@ class ConvKernel(Kernel):
     """Lines of the next panel's weights to ask for in each iteration."""
     streams: int = 0
     """Stretches of memory that the next call needs, to ask for a line of in each iteration."""
+    from_memory: bool = False
+    """Whether packed weights are too many for the cache, so that a low tile waits for them."""
 
     def vectors(self, lanes: int) -> int:
         return ceil_div(self.columns * self.fold, lanes)
@@ -208,6 +211,8 @@ class ConvKernel(Kernel):
         inputs: dict[int, Reg] = {}
         for step, w in enumerate(rows):
             # Weights first: they and the inputs are all that lives beside the sums.
+            if self.from_memory and tile.pixels < FEWEST_BUSY_ROWS:
+                w.stream(self.vectors(lanes) * lanes * self.weight_type.itemsize)
             if self.packed:
                 weights = [self._load_packed(w + at * lanes) for at in range(self.vectors(lanes))]
             else:

@@ -221,6 +221,9 @@ class IntegerConvKernel(Kernel):
             size = copies
         for first, count in each_block(code, period, size):
             x_first, w_first = x + first * self.dot.depth, self._advanced(streams, first)
+            if self.from_memory and sums.pixels == 1:
+                for each in w_first:
+                    each.stream(count * code.target.lanes * self.dot.depth * self.weights.itemsize)
             for step in range(count):
                 together = range(step, step + steps, period)
                 self._add(sums.copies[step % copies], sums.pixels, x_first, w_first, together)

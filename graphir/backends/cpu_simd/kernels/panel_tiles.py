@@ -117,9 +117,8 @@ class _Tile(PanelReader):
 
     def _prefetch(self, at: Pointer, size: int) -> None:
         """A low tile waits for the memory."""
-        if (lead := self.code.target.prefetch_lead) and len(self.rows) <= LOW_TILE:
-            for line in range(0, size, 64):
-                (at + (lead + line)).prefetch()
+        if len(self.rows) <= LOW_TILE:
+            at.stream(size)
 
     def steps(
         self, w: Pointer, x: Pointer, count: int, first: Int = 0

@@ -160,6 +160,13 @@ class Pointer:
         hints = (self.code.constant("i32", n) for n in (0, 3 if near else 2, 1))
         self.code.call("void", "llvm.prefetch.p0", self.address, *hints)
 
+    def stream(self, size: int) -> None:
+        """Where the core gains by it, asks for the `size` bytes that lie its lead further on."""
+        if streaming := self.code.target.streaming:
+            start = Pointer(self.address, "i8") + streaming.lead
+            for line in range(0, size, 64):
+                (start + line).prefetch(streaming.near)
+
 
 @attrs.frozen(eq=False)
 class Variable:

@@ -65,6 +65,7 @@ _MOST_PLANES = 4
 # Past these, compiling would take many seconds.
 _WIDEST_WINDOW = 128
 _MOST_PHASES = 4096
+_MOST_CACHED_BYTES = 32 << 20
 
 
 def fits_row_kernels(layer: Layer, inputs: Sequence[Value]) -> bool:
@@ -117,6 +118,11 @@ class Lowering:
     model_bytes: int = 0
     """The size of all the partition's weights."""
     work: list[Nest | Standalone | RowOperation] = attrs.Factory(list)
+
+    @property
+    def from_memory(self) -> bool:
+        """Whether the weights are too many for any cache."""
+        return self.model_bytes > _MOST_CACHED_BYTES
 
     def add(self, node: Node[Layer]) -> None:
         if is_fused_attention(node):
@@ -220,7 +226,8 @@ class Lowering:
                 return
         given = w if data is None else data
         for piece in fold_long_row(x, window, to):
-            self.work.append(Convolution(*piece, given, bias, groups, self.target, self.store))
+            rest = bias, groups, self.target, self.store, self.from_memory and data is not None
+            self.work.append(Convolution(*piece, given, *rest))
 
     def _signal_winograd(
         self, window: Window, to: Destination, x: View, w: View, bias: View | None

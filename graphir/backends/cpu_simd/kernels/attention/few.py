@@ -28,8 +28,7 @@ from graphir.sizes.multiples import round_up
 
 # So many sums at a time hide the latency of a multiply-add.
 _SUMS = 8
-# Keys and values take short turns, and one line of each row is asked for ahead. That keeps the
-# core's own prefetcher on both; asking for every line crowds it out, and is far slower.
+# Keys and values take short turns.
 _BLOCK_KEYS = 32
 
 
@@ -152,7 +151,7 @@ class _Stretch:
         self._weigh_values(first, stop - first, partials, decays)
 
     def _score(self, rows: list[Row], first: Reg, stop: Reg) -> list[Reg]:
-        """A vector of scores for each row. The same keys' values are asked for meanwhile."""
+        """A vector of scores for each row."""
         code, head = self.code, self.head
         sums = [code.variable(code.vector(0)) for _ in rows]
         is_whole, stride = first + self.lanes <= stop, head.k.row_stride
@@ -177,7 +176,7 @@ class _Stretch:
             trees = [_LaneSums() for _ in rows]
             key, value = head.k.row(first) + feature, head.v.row(first) + feature
             for at in range(self.lanes):
-                value.prefetch()
+                self._ask_ahead(key, parts, value)
                 vectors = [head.load(key, part) for part in parts]
                 for query, tree in zip(queries, trees, strict=True):
                     tree.add(_products(query, vectors))
@@ -188,14 +187,13 @@ class _Stretch:
     def _weigh_values(
         self, first: Reg, count: Reg, partials: list[_Partial], decays: list[Reg]
     ) -> None:
-        """The next block's keys are asked for meanwhile, so that memory is never idle."""
         code, head, lanes = self.code, self.head, self.lanes
         vectors = min(_SUMS, code.target.registers // 2 // len(partials))
         for feature, parts in spans(code, self.kernel.width, vectors):
             sums = [[code.variable(code.vector(0)) for _ in parts] for _ in partials]
             for key in code.loop(count):
-                (head.k.row(first + key + _BLOCK_KEYS) + feature).prefetch()
                 value = head.v.row(first + key) + feature
+                self._ask_ahead(value, parts, head.k.row(first + key + _BLOCK_KEYS) + feature)
                 terms = [head.load(value, part) for part in parts]
                 for line, totals in zip(self.scores, sums, strict=True):
                     power = code.splat((line + key).load())
@@ -205,6 +203,13 @@ class _Stretch:
                 for part, total in zip(parts, totals, strict=True):
                     place = partial.sums + feature + part.start
                     place.store(code.multiply_add(place.load(lanes), decay, total.get()))
+
+    def _ask_ahead(self, row: Pointer, parts: list[range], next_turn: Pointer) -> None:
+        """One line of each row keeps a core's own prefetcher on the stream whose turn is next."""
+        if self.code.target.streaming:
+            row.stream(sum(map(len, parts)) * self.kernel.stored.itemsize)
+        else:
+            next_turn.prefetch()
 
 
 def _as_number(condition: Reg) -> Reg:

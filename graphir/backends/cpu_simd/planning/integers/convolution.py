@@ -43,7 +43,6 @@ from graphir.sizes.multiples import ceil_div
 # Staged rows are read once for each panel, so they should stay near.
 _MOST_STAGED_BYTES = 96 * 1024
 _TALLEST_TILE = 16
-_MOST_CACHED_BYTES = 32 << 20
 
 
 @attrs.frozen
@@ -72,7 +71,7 @@ class IntegerConvolution(RowOperation):
         operands: Operands,
         target: Target,
         store: WeightStore,
-        model_bytes: int = 0,
+        from_memory: bool = False,
     ) -> None:
         super().__init__(source, window, destination)
         _, height, width, outputs = self.output.shape
@@ -146,7 +145,7 @@ class IntegerConvolution(RowOperation):
             flips=flips and not self._staging,
             has_offsets=method.offset != 0,
             has_excess=self._excess is not None,
-            from_memory=model_bytes > _MOST_CACHED_BYTES,
+            from_memory=from_memory,
             widen_every=method.widen_every,
         )
         self._sweeps: dict[tuple[int, int], tuple[Kernel, tuple[int, ...]]] = {}

@@ -57,7 +57,7 @@ class IntegerLowering(Lowering):
     ) -> None:
         x, to = self._with_adjacent_channels(x), self._with_known_pitches(to)
         operation = IntegerConvolution(
-            x, window, to, w, bias, groups, self.operands, self.target, self.store, self.model_bytes
+            x, window, to, w, bias, groups, self.operands, self.target, self.store, self.from_memory
         )
         self.work += [*operation.preparation, operation]
 

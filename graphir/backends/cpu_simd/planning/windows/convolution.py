@@ -8,7 +8,7 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
-from graphir.backends.cpu_simd.kernels.conv import ConvArguments, ConvKernel
+from graphir.backends.cpu_simd.kernels.conv import FEWEST_BUSY_ROWS, ConvArguments, ConvKernel
 from graphir.backends.cpu_simd.kernels.sliding import Axis, PixelTile, Row, cut_open_row, cut_row
 from graphir.backends.cpu_simd.native.calls import Call, Chunk, Place
 from graphir.backends.cpu_simd.planning.operation import (
@@ -36,7 +36,6 @@ from graphir.tensor import Array, DType
 
 # Beyond this many pixels in a run, its length no longer matters to the choice of a tile.
 LONG_RUN = 840
-_FEWEST_BUSY_ROWS = 4
 # Weights smaller than this arrive quickly enough without being asked for.
 _PREFETCH_FROM_BYTES = 16 * 1024
 _MOST_PREFETCHES = 8
@@ -114,7 +113,7 @@ def with_prefetch(
     steps = tiles * max(1, int(kernel.iterations(lanes) * (0.85 if kernel.clipped else 1)))
     floats = weights.panel * weights.view.dtype.itemsize // 4
     lines = ceil_div(floats, steps * LINE_ELEMENTS)
-    pays = is_positive(_MOST_PREFETCHES + 1 - lines) * is_positive(pixels + 1 - _FEWEST_BUSY_ROWS)
+    pays = is_positive(_MOST_PREFETCHES + 1 - lines) * is_positive(pixels + 1 - FEWEST_BUSY_ROWS)
     if any_rows:
         count = _MOST_PREFETCHES
     elif is_open(lines):
@@ -144,6 +143,7 @@ class Convolution(RowOperation):
         groups: int,
         target: Target,
         store: WeightStore,
+        from_memory: bool = False,
     ) -> None:
         super().__init__(source, window, destination)
         self._bias, self._groups, self._target = bias, groups, target
@@ -208,7 +208,7 @@ class Convolution(RowOperation):
         weight_type = self._weights[0].view.dtype
         self.weight_bytes = weight_type.itemsize * channels * window.taps * self._depth
         # A tile of a few rows waits for its weights as long as a taller one does.
-        busy = max(self.typical_pixels, _FEWEST_BUSY_ROWS if self._any_rows else 1)
+        busy = max(self.typical_pixels, FEWEST_BUSY_ROWS if self._any_rows else 1)
         self.cycles = groups * tiling.cycles * busy / run
         self._kernel = partial(
             ConvKernel,
@@ -225,6 +225,7 @@ class Convolution(RowOperation):
             planar=planar,
             packed=packed,
             weight_type=weight_type,
+            from_memory=from_memory and self._flat,
         )
         self._sweeps: dict[tuple[int, int, Row, int], tuple[ConvKernel, int, tuple[int, ...]]] = {}
 
