@@ -78,14 +78,15 @@ class Layout:
         """Many slots have one type and shape, which is worked out once."""
         self.inner = [(slot, self.kinds[slot]) for slot in slots if slot.offset is not None]
         offsets = [slot.offset or 0 for slot, _ in self.inner]
-        shapes = [size for info in self._infos for size in info.shape]
+        self._open = [(kind, info) for kind, info in enumerate(self._infos) if not info.is_static]
+        shapes = [size for _, info in self._open for size in info.shape]
         self._evaluate = Evaluation([*shapes, *offsets, *program.arenas.values()])
 
     def at(self, sizes: Sizes) -> tuple[list[TensorInfo], list[int], list[int]]:
         """Each kind's TensorInfo, each inner slot's offset, and each arena's bytes."""
-        numbers, infos, at = self._evaluate(sizes), [], 0
-        for info in self._infos:
-            infos.append(info.at(tuple(numbers[at : (at := at + len(info.shape))])))
+        numbers, infos, at = self._evaluate(sizes), self._infos.copy(), 0
+        for kind, info in self._open:
+            infos[kind] = info.at(tuple(numbers[at : (at := at + len(info.shape))]))
         return infos, numbers[at : at + len(self.inner)], numbers[at + len(self.inner) :]
 
 
@@ -103,9 +104,9 @@ class _Home:
     """Room for a small port. Its handle takes each new shape, and keeps its address."""
 
     def __init__(self, slot: Slot) -> None:
-        self.memory, self.dtype = aligned_bytes(IMPORT_FROM_BYTES), slot.info.dtype.numpy
-        self.handle = HostHandle(self.memory, slot.info)
-        self.room = IMPORT_FROM_BYTES // self.dtype.itemsize
+        self.memory = aligned_bytes(IMPORT_FROM_BYTES).view(slot.info.dtype.numpy)
+        self.handle = HostHandle(self.memory, TensorInfo(self.memory.shape, slot.info.dtype))
+        self.room = len(self.memory)
 
 
 class OpenFrame:
@@ -197,9 +198,10 @@ class OpenFrame:
                 (ports.lent_out if is_output else ports.lent_in).append((index, slot))
                 at_home.discard(slot)
                 continue
-            home.handle.info = info = self._infos[kind]
-            home.handle.array = array = np.ndarray(info.shape, home.dtype, home.memory)
-            (ports.copied_out if is_output else ports.copied_in).append((index, array))
+            handle, info = home.handle, self._infos[kind]
+            if handle.info is not info:
+                handle.info, handle.array = info, home.memory[: counts[kind]].reshape(info.shape)
+            (ports.copied_out if is_output else ports.copied_in).append((index, handle.array))
             if slot not in at_home:
                 at_home.add(slot)
                 self._point(slot, home.handle)
