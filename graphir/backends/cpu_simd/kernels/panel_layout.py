@@ -10,7 +10,7 @@ Shifts and masks take a step's words apart into `parts`. Each part meets one wor
 
 import attrs
 
-from graphir.sizes.multiples import round_up
+from graphir.sizes.multiples import ceil_div, round_up
 from graphir.tensor import DType
 
 WORD = 4
@@ -49,6 +49,11 @@ class WeightLayout:
     @property
     def step_bytes(self) -> int:
         return self.columns * self.word_bytes
+
+    @property
+    def step_lines(self) -> int:
+        """Of the cache."""
+        return ceil_div(self.step_bytes, 64)
 
     @property
     def offsets_at(self) -> int:

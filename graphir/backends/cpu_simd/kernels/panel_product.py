@@ -125,7 +125,7 @@ class PanelKernel(Kernel):
         w = code.pointer(a.w, "i8") + panel * (self._groups * weights.group_bytes)
         whole, rest = divmod(self.columns, weights.columns)
         # Each tile fetches a part of the next panel, by its rows. A lone one would gain nothing.
-        panel_bytes, line = self._groups * weights.group_bytes, 4 * code.target.lanes
+        panel_bytes, asks = self._groups * weights.group_bytes, weights.steps * weights.step_lines
         for number in code.loop(_ceil_div(band.rows, height)):
             top = number * height
             count = code.intrinsic("smin", band.rows - top, height)
@@ -133,7 +133,8 @@ class PanelKernel(Kernel):
             self._prefetch(here, count)
             tile, groups = band.tiles + number * self._tile_bytes, count.like(self._groups)
             upcoming = (w + (top * panel_bytes // band.rows + panel_bytes)).address
-            pace = code.select(band.rows > LOW_TILE, _ceil_div(count * line, band.rows), 0)
+            pace = _ceil_div(count * weights.group_bytes, band.rows * asks)
+            pace = code.select(band.rows > LOW_TILE, pace, 0)
             places = w.address, tile.address, sums.address
             code.call_kernel(a.tile, *places, count, groups, upcoming, pace)
             for row in code.loop(count if self.guarded else 0):

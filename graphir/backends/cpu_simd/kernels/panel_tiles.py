@@ -35,7 +35,7 @@ _SUMS_THAT_HIDE_LATENCY = 8
 @attrs.frozen
 class TileKernel(Kernel):
     """`tile(words)`, whose words are: weights, rows, sums, how many rows, how many groups, and
-    for float32 weights where to prefetch from and how far to go on at each step.
+    where to prefetch from and how far to go on each time.
 
     A PanelKernel calls it with addresses. It knows no size and no epilogue, so one serves a whole
     model. A row's sums are the same bits in a tile of any height.
@@ -100,13 +100,14 @@ class _Ahead(NamedTuple):
     address: Variable
     pace: Reg
 
-    def ask(self) -> None:
-        Pointer(self.address.get().convert("inttoptr", "ptr")).prefetch()
-        self.address.set(self.address.get() + self.pace)
+    def ask(self, times: int) -> None:
+        for _ in range(times):
+            Pointer(self.address.get().convert("inttoptr", "ptr")).prefetch()
+            self.address.set(self.address.get() + self.pace)
 
 
 class _Tile(PanelReader):
-    def __init__(self, code: Emitter, layout: RowLayout, height: int, ahead: _Ahead) -> None:
+    def __init__(self, code: Emitter, layout: RowLayout, height: int, ahead: _Ahead | None) -> None:
         super().__init__(code, layout.weights)
         self.layout, self.rows, self.ahead = layout, range(height), ahead
 
@@ -132,6 +133,8 @@ class _Tile(PanelReader):
             there = x + (start + first) * (layout.parts * WORD)
             for n in range(unroll):
                 self._prefetch(here + n * weights.step_bytes, weights.step_bytes)
+                if self.ahead and len(self.rows) >= LOW_TILE:
+                    self.ahead.ask(weights.step_lines)
                 yield here + n * weights.step_bytes, _Inputs(self, there + n * layout.parts * WORD)
 
     def field(self, x: Pointer, row: int, at: int, element: str = "float") -> Reg:
@@ -162,11 +165,8 @@ class _FloatTile(_Tile):
     def sweep(self, panel: Pointer, tile: Pointer, results: Pointer, groups: Reg) -> None:
         code, weights = self.code, self.weights
         sums = [[code.variable(code.vector(0)) for _ in self.vectors] for _ in self.rows]
-        looks_ahead = weights.dtype is DType.FLOAT32 and len(self.rows) >= LOW_TILE
         for w, x in self.groups(panel, tile, groups):
             for step, inputs in self.steps(w, x, weights.steps):
-                for _ in self.vectors if looks_ahead else ():
-                    self.ahead.ask()
                 for part in range(self.layout.parts):
                     # With few registers, reading the words again is cheaper than holding them.
                     if not part or code.target.registers <= 16:
@@ -209,7 +209,7 @@ class _IntegerTile(_Tile):
         for w, x in self.groups(panel, tile, groups):
             self._add_scaled(totals, self._group(w, x, chains), w, x)
             if layout.refined:
-                rest = _IntegerTile(code, layout.rest, len(self.rows), self.ahead)
+                rest = _IntegerTile(code, layout.rest, len(self.rows), None)
                 rest._refine(totals, w, x + layout.rest_at)
         for at in range(count if is_low else 0):
             (results + at * self.lanes).store((totals + at * self.lanes).load(self.lanes))

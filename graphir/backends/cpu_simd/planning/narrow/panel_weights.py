@@ -14,7 +14,7 @@ from graphir.layers import BlockProduct
 from graphir.sizes.multiples import ceil_div
 from graphir.tensor import Array, DType
 
-_FLOAT_GROUP = 8
+_FLOAT_GROUP = 16
 _LARGEST_GROUP = 128
 SMALLEST_GROUP = 16
 # Weights are read this many at a time, so that copies on the way are small and stay in the cache.
