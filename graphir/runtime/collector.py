@@ -27,6 +27,19 @@ def collector_paused() -> Iterator[None]:
             gc.collect(0)  # At once, since the graph holds the weights as the file had them.
 
 
+@contextmanager
+def older_objects_spared() -> Iterator[None]:
+    """Collections inside pass over all that exists now, which is mostly what was just imported."""
+    # A program that has frozen objects itself wants them to stay so.
+    if is_ours := not gc.get_freeze_count():
+        gc.freeze()
+    try:
+        yield
+    finally:
+        if is_ours:
+            gc.unfreeze()
+
+
 def _resume_in_child() -> None:
     """The thread that would have resumed it does not exist there."""
     if _pausing - {threading.get_ident()}:

@@ -253,3 +253,15 @@ def test_a_spawned_process_takes_a_model():
     model, inputs = gi.compile(small_network()), [noise(1, 8, 8, 8, seed=n) for n in range(2)]
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         assert_array_equal(pool.map(model, inputs), [model(x) for x in inputs])
+
+
+@pytest.mark.parametrize("freezes", [False, True])
+def test_compiling_leaves_frozen_what_was_frozen_and_nothing_else(freezes):
+    if freezes:
+        gc.freeze()
+    try:
+        was_frozen = bool(gc.get_freeze_count())
+        gi.compile(small_network())
+        assert bool(gc.get_freeze_count()) == was_frozen
+    finally:
+        gc.unfreeze()

@@ -12,7 +12,7 @@ import numpy as np
 from graphir.backends.base import Handles, Workload
 from graphir.backends.cpu_simd.native import calls
 from graphir.backends.cpu_simd.native.driver import LINE, Job, Run
-from graphir.backends.cpu_simd.native.jit import machine_code, machine_codes
+from graphir.backends.cpu_simd.native.jit import machine_codes
 from graphir.backends.cpu_simd.native.pool import shared_pool
 from graphir.backends.cpu_simd.pacing import Pacer
 from graphir.backends.cpu_simd.table import ARENA_SLOT, FIRST_PORT_SLOT, CallTable
@@ -46,7 +46,6 @@ class Executable:
         self._table, self._paced = table, paced
         self._positions = list(table.kernels.values())
         self._threads = min(threads, table.widest_task)
-        self._driver = machine_code(Run(), target)
         self.scratch_bytes = table.arena_bytes + self._threads * table.local_bytes
         later(partial(self._generate, target, threads))
 
@@ -64,7 +63,7 @@ class Executable:
         self._settle_in()
 
     def _generate(self, target: Target, threads: int) -> None:
-        self._code = machine_codes(self._table.kernels, target, threads)
+        self._driver, *self._code = machine_codes([Run(), *self._table.kernels], target, threads)
         self._settle_in()
 
     def _settle_in(self) -> None:

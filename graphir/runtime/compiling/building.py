@@ -37,6 +37,7 @@ from graphir.passes import Pass
 from graphir.passes.detaching import detach_constants
 from graphir.rewriting.rules import is_ready_for_symbols, run_pass
 from graphir.runtime.cache.request import Request
+from graphir.runtime.collector import older_objects_spared
 from graphir.runtime.compiler import Compiled, compile
 from graphir.runtime.compiling import settings
 from graphir.runtime.compiling.auto_placement import Placer
@@ -62,8 +63,9 @@ def built(
 ) -> Compiled:
     """With `cached`, the programs go into the cache."""
     compiler = new_compiler(backends, given)
-    opened, cached = _opened(model, signature, cached)
-    recipe, source = _prepared(opened, compiler)
+    with older_objects_spared():
+        opened, cached = _opened(model, signature, cached)
+        recipe, source = _prepared(opened, compiler)
     if cached and isinstance(opened, Template):
         cached.store(opened, source if isinstance(source, Program) else None)
         if isinstance(source, Specialiser):

@@ -6,7 +6,7 @@ import pytest
 import graphir as gi
 from graphir.backends.cpu_simd import CpuSimdBackend
 from graphir.backends.cpu_simd.native.dots import has_bfloat16_dot
-from graphir.backends.cpu_simd.planning.integers import convolution as integer_convolution
+from graphir.backends.cpu_simd.planning import lowering
 from graphir.backends.cpu_simd.planning.weights import WeightStore
 from graphir.backends.cpu_simd.target import host_instruction_sets, host_target
 from tests.backends.cpu_simd.fences import fences
@@ -241,7 +241,7 @@ def test_on_arm(tmp_path, target):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_lone_row_of_codes_in_a_model_too_large_for_the_cache(target, monkeypatch):
-    monkeypatch.setattr(integer_convolution, "_MOST_CACHED_BYTES", 0)
+    monkeypatch.setattr(lowering, "_MOST_CACHED_BYTES", 0)
     rng, b = np.random.default_rng(0), gi.GraphBuilder()
     x, w = rng.integers(0, 256, (1, 200), np.uint8), rng.integers(-128, 128, (77, 200), np.int8)
     codes = b.input("x", x.shape, "uint8"), b.constant(w, "int8")
