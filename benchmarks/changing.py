@@ -17,7 +17,7 @@ import onnx
 
 import graphir as gi
 from benchmarks import peers  # noqa: F401 (keeps them from phoning home)
-from benchmarks.changing_jobs import Feeds, File, Job, Session, jobs
+from benchmarks.changing_jobs import Feeds, File, Job, Session, jobs, more_jobs
 from benchmarks.race import US
 from benchmarks.timing import keep_affinity, wait_for_idle_threads
 from graphir.tensor import Array
@@ -174,11 +174,13 @@ def main() -> int:
     add = parser.add_argument
     add("folders", nargs="*", type=Path, metavar="FOLDER", help="where YuNet and T5 may lie")
     add("--only", default="", metavar="SUBSTRING,...", help="pick jobs by name")
+    add("--more", action="store_true", help="race OCR, audio and segmentation networks instead")
     add("--threads", default="1,2", metavar="N,...", help="default: 1,2")
     add("--seconds", type=float, default=5.0, metavar="S", help="for each race; default: 5")
     arguments = parser.parse_args()
     parts = arguments.only.split(",")
-    if not (chosen := [j for j in jobs(arguments.folders) if any(p in j.name for p in parts)]):
+    found = (more_jobs if arguments.more else jobs)(arguments.folders)
+    if not (chosen := [job for job in found if any(part in job.name for part in parts)]):
         parser.error("there is no such job; check --only and the folders")
     counts = [int(count) for count in arguments.threads.split(",")]
     return int(not race_all(chosen, counts, arguments.seconds))

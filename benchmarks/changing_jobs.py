@@ -62,6 +62,29 @@ def jobs(folders: Sequence[Path]) -> list[Job]:
     return found
 
 
+def more_jobs(folders: Sequence[Path]) -> list[Job]:
+    """For the files of `torch_files` and of the package rapidocr that lie in the folders."""
+    side = range(160, 641, 32)
+    kinds: dict[str, tuple[str, int, Sequence[Sequence[int]]]] = {
+        "ocr_detection": ("PP-OCR*_det*.onnx", 3, ([1], [3], side, side)),
+        "ocr_recognition": ("PP-OCR*_rec*.onnx", 4, (range(1, 5), [3], [48], range(80, 640))),
+        "wav2vec2": ("wav2vec2.onnx", 1, ([1], range(16_000, 80_000))),
+        "segformer": ("segformer.onnx", 2, ([1], [3], side, side)),
+        "deeplab": ("deeplab.onnx", 2, ([1], [3], range(160, 640), range(160, 640))),
+    }
+    return [
+        Job(name, partial(list, [File(path)]), partial(_noise, calls, sizes))
+        for name, (pattern, calls, sizes) in kinds.items()
+        for folder in folders
+        for path in folder.glob(pattern)
+    ]
+
+
+def _noise(calls: int, sizes: Sequence[Sequence[int]], rng: np.random.Generator) -> Round:
+    shapes = ([rng.choice(each) for each in sizes] for _ in range(calls))
+    return _each_call([{"x": rng.standard_normal(shape, np.float32)} for shape in shapes])
+
+
 def _fetched(repository: str, name: str) -> list[File]:
     return [File(fetch(repository, name))]
 
