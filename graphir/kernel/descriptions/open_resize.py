@@ -2,6 +2,7 @@
 
 from graphir.kernel import functions as fn
 from graphir.kernel.formula import Expr, select
+from graphir.kernel.integers import floor_divide
 from graphir.kernel.script import Move, Script, TypedView, along, held
 from graphir.kernel.views import View
 from graphir.layers import Resize
@@ -29,13 +30,37 @@ def open_resize(script: Script, layer: Resize, y: TypedView, x: TypedView) -> No
         return
     total = script.precise(x)
     for axis in sorted(axes, reverse=total.dtype is not DType.FLOAT64):
-        source, terms = script.keep(total), []
-        shape = (*source.shape[:axis], layer.shape[axis], *source.shape[axis + 1 :])
-        for indices, weights in _taps(script, layer, axis, source):
-            move = Move(indices, source.strides[axis], source.shape[axis])
-            terms.append(script.load(held(source, [axis], shape), move) * script.load(weights))
-        total = sum(terms[1:], start=terms[0])
+        source = script.keep(total)
+        total = _blend(script, source, axis, layer.shape[axis], _taps(script, layer, axis, source))
     script.store_real(y, total, layer.rounding)
+
+
+def open_tflite_bilinear(script: Script, layer: Resize, codes: Expr) -> Expr:
+    """The blend of signed codes, times 2 ** 20, as `tflite_taps` defines it."""
+    for axis in (1, 2):
+        source, count = script.keep(codes), layer.shape[axis]
+        old, new = script.size(source.shape[axis]), fn.clip(script.size(count), low=1)
+        corners = select(new > 1, new.like(int(layer.coordinates == "align_corners")), 0)
+        above, below = old - corners, new - corners
+        step = floor_divide(above * 1024 + (below >> 1), below)
+        place = script.load(script.positions(count, DType.INT64, 3 - axis)) * step
+        if layer.coordinates == "half_pixel":
+            place += (step >> 1) - 512
+        lower, upper = (fn.clip(fn.minimum(x >> 10, old - 1), low=0) for x in (place, place + 1023))
+        second = (place - lower * 1024).cast(source.dtype)
+        pairs = (lower, 1024 - second), (upper, second)
+        taps = [(script.keep(at.cast(DType.INT32)), script.keep(share)) for at, share in pairs]
+        codes = _blend(script, source, axis, count, taps)
+    return codes
+
+
+def _blend(script: Script, x: View, axis: int, count: int, taps: _Taps) -> Expr:
+    source = held(x, [axis], (*x.shape[:axis], count, *x.shape[axis + 1 :]))
+    first, *others = (
+        script.load(source, Move(indices, x.strides[axis], x.shape[axis])) * script.load(weights)
+        for indices, weights in taps
+    )
+    return sum(others, start=first)
 
 
 def _nearest(script: Script, layer: Resize, axes: list[int], y: View, x: View) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphir.kernel import functions as fn
 from graphir.kernel.casts import stored_number
-from graphir.kernel.descriptions.open_resize import open_resize
+from graphir.kernel.descriptions.open_resize import open_resize, open_tflite_bilinear
 from graphir.kernel.formula import Expr, select
 from graphir.kernel.quantized.bilinear import Taps, is_tflite_bilinear, tflite_taps
 from graphir.kernel.quantized.codes import Encoding, has_one_scale
@@ -111,13 +111,16 @@ def _looped(script: Script, x: View, axis: int, indices: Array, weights: Array) 
 
 def _tflite_bilinear(script: Script, layer: Resize, y: TypedView, x: TypedView) -> None:
     """Blends the codes themselves."""
-    taps = {axis: tflite_taps(layer, x.info, axis) for axis in (1, 2)}
+    taps = (tflite_taps(layer, x.info, axis) for axis in (1, 2))
     if x.info.dtype is not DType.UINT8:
-        wide = DType.INT32 if x.info.dtype is DType.INT8 else DType.INT64
-        blend = _blend(script, script.keep(script.load(x.view).cast(wide)), taps)
+        codes = script.load(x.view).cast(DType.INT32 if x.info.dtype is DType.INT8 else DType.INT64)
+        if is_open(*x.info.shape[1:3], *layer.shape[1:3]):
+            blend = open_tflite_bilinear(script, layer, codes)
+        else:
+            blend = _blend(script, script.keep(codes), dict(enumerate(taps, start=1)))
         script.store(y.view, shift_right(blend, 20).cast(y.info.dtype))
         return
-    (rows, row_weights), (columns, column_weights) = taps.values()
+    (rows, row_weights), (columns, column_weights) = taps
     # The order of the four terms, and of their factors, decides some halves.
     terms = (
         _pick(script, x.view, {1: rows[:, i], 2: columns[:, j]}).cast(DType.FLOAT32)

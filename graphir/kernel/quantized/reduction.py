@@ -11,20 +11,21 @@ import numpy as np
 from graphir.kernel import functions as fn
 from graphir.kernel.casts import limits
 from graphir.kernel.formula import Expr, select, table
-from graphir.kernel.integers import bit_length
+from graphir.kernel.integers import bit_length, floor_divide
 from graphir.kernel.quantized import fixed_point as fx
 from graphir.kernel.quantized.codes import Encoding, follows_tflite, has_one_scale
 from graphir.kernel.quantized.fixed_point import Multiplier
 from graphir.kernel.script import Script, TypedView
 from graphir.kernel.views import View
 from graphir.layers import L2Normalize, Reduce, Softmax
+from graphir.sizes import is_open
 from graphir.tensor import Array, DType, Shape, TensorInfo
 
 
 def sum_type(terms: int, *factors: TensorInfo) -> DType:
     """The type for a sum of products, each of one step count from every factor."""
     bits = sum(8 * info.dtype.itemsize for info in factors)
-    return DType.INT32 if terms << bits < 2**31 else DType.INT64
+    return DType.INT64 if is_open(terms) or terms << bits >= 2**31 else DType.INT32
 
 
 def reduce(script: Script, layer: Reduce, output: TensorInfo, x: TypedView) -> Expr | None:
@@ -41,11 +42,23 @@ def reduce(script: Script, layer: Reduce, output: TensorInfo, x: TypedView) -> E
         factor = Multiplier.of(scale / y.scale ** (1 / count))
         return None if y.dtype is DType.UINT8 else y.codes(_product(script, x, layer.axes, factor))
     mantissa, exponent = map(int, fx.split_factors(scale / y.scale))
-    if layer.function == "mean":
-        shift = min(count.bit_length() - 1, 32, 31 + exponent)
-        mantissa, exponent = (mantissa << shift) // count, exponent - shift
+    factor = _over(script, mantissa, exponent, count if layer.function == "mean" else 1)
     total = script.total("sum", layer.axes, script.steps(x).cast(sum_type(count, x.info)))
-    return y.codes(Multiplier(mantissa, exponent).rescale(total))
+    return y.codes(factor.rescale(total))
+
+
+def _over(script: Script, mantissa: int, exponent: int, count: int) -> Multiplier:
+    """That factor divided by `count`."""
+    most = min(32, 31 + exponent)
+    if not is_open(count):
+        shift = min(count.bit_length() - 1, most)
+        return Multiplier((mantissa << shift) // count, exponent - shift)
+    terms = fn.clip(script.size(count), low=1)
+    places = fn.clip(bit_length(terms) - 1, high=most)
+    quotient = floor_divide(terms.like(mantissa) << places, terms)
+    return _kept(
+        script, Multiplier(quotient.cast(DType.INT32), exponent - places.cast(DType.INT32))
+    )
 
 
 def l2_normalize(

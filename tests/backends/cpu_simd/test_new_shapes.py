@@ -31,7 +31,7 @@ def work(monkeypatch):
         original = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *given: noted.add(note(*given)) or original(*given))
 
-    watch(executable, "machine_code", lambda kernel, _: kernel)
+    watch(executable, "machine_codes", lambda kernels, *_: frozenset(kernels))
     watch(weights, "_digest", lambda data: object() if data.nbytes > 16384 else "small")
     watch(weights.WeightStore, "_allocate", lambda *_: object())
     return noted

@@ -225,9 +225,9 @@ class Lowering:
                 self.work += *operation.preparation, operation
                 return
         given = w if data is None else data
-        for piece in fold_long_row(x, window, to):
-            rest = bias, groups, self.target, self.store, self.from_memory and data is not None
-            self.work.append(Convolution(*piece, given, *rest))
+        rest = bias, groups, self.target, self.store, self.from_memory and data is not None
+        for source, shifted, part in fold_long_row(x, window, to):
+            self.work.append(Convolution(source, shifted, part, given, *rest))
 
     def _signal_winograd(
         self, window: Window, to: Destination, x: View, w: View, bias: View | None
@@ -286,7 +286,7 @@ class Lowering:
         )
         for phase in depth_phases(layer, w.shape[1], to.image.shape[1]):
             if not phase.taps:
-                self._bias_alone(to.map(partial(take, axis=1, indices=phase.outputs)), *bias)
+                self._bias_alone(to.map(partial(phase.outputs_of, axis=1)), *bias)
                 continue
             taps = self._dense(take(w, 1, phase.taps).transpose((0, 2, 3, 1, 4)))
             taps = self._reshape(taps, (*taps.shape[:3], math.prod(taps.shape[3:])))
@@ -378,10 +378,17 @@ class Lowering:
 
     def _open_product(self, to: Destination, a: View, b: View, bias: View | None = None) -> None:
         if a.dtype is not DType.FLOAT32 or b.dtype is not DType.FLOAT32:
-            raise needed(sum(b.shape[-2:]), "multiplies integers in matrices of known sizes only")
-        *batch, rows, columns = (1, *to.image.shape)
+            raise needed(sum(b.shape[-2:]), "multiplies these types at known sizes only")
         is_plain = to.formula == identity() and bias is None and to.image.is_dense
         sums = to.image if is_plain else View.new(to.image.shape)
+        self._float_matrices(a, b, sums)
+        if bias is not None:
+            self.work.append(compute(sums, operand(0) + operand(1), sums, bias))
+        if not is_plain:
+            self.work.append(compute(to.image, to.formula, sums, *to.operands))
+
+    def _float_matrices(self, a: View, b: View, sums: View) -> None:
+        *batch, rows, columns = (1, *sums.shape)
 
         def matrices(x: View, *shape: int) -> View:
             x = x if x.shape[-1] == 1 or x.strides[-1] == 1 else self._dense(x)
@@ -392,10 +399,6 @@ class Lowering:
         self.work.append(
             Matrices([matrices(x, *s) for x, s in zip((a, b, sums), shapes, strict=True)])
         )
-        if bias is not None:
-            self.work.append(compute(sums, operand(0) + operand(1), sums, bias))
-        if not is_plain:
-            self.work.append(compute(to.image, to.formula, sums, *to.operands))
 
     def _with_known_pitches(self, to: Destination) -> Destination:
         """Kernels are written for the distances between pixels and between channels."""

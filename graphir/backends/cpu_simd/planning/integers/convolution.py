@@ -55,6 +55,8 @@ class Operands:
     high: int
     wide: bool
     """Whether a sum can overflow 32 bits. Those that can begin at 0."""
+    reach: int = 255
+    """How far an input can lie from its zero point."""
 
 
 class IntegerConvolution(RowOperation):

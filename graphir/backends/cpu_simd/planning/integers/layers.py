@@ -22,6 +22,7 @@ from graphir.kernel.quantized.codes import Encoding, has_one_scale
 from graphir.kernel.views import View
 from graphir.layers import Conv, FullyConnected, Layer, MatMul, Pool
 from graphir.layers.products import CodeProduct, Product
+from graphir.sizes import at_least
 from graphir.tensor import Array, DType, TensorInfo
 
 _LARGEST_SUM = 2**31 - 1
@@ -174,13 +175,14 @@ class _Layer:
         if data is None and self._inputs[1].dtype.itemsize == 1:
             low, high = -255, 255
         axis = _column_axis(layer, len(weights.shape))
-        total = max(-low, high) * (weights.size // weights.shape[axis])
-        if total * reach + bias > _LARGEST_SUM and data is not None and axis == 0:
+        terms = weights.shape[-2:-1] if isinstance(layer, MatMul) else weights.shape[1:]
+        total = max(-low, high) * math.prod(terms)
+        if data is not None and axis == 0 and total * reach + bias > _LARGEST_SUM:
             total = int(np.abs(data.astype(np.int32)).reshape(len(data), -1).sum(1).max())
-        wide = total * reach + bias > _LARGEST_SUM
+        wide = not at_least(_LARGEST_SUM, total * reach + bias)
         if centre is None or wide or data is None:
             x, centre = self._steps(x, zero, narrow=False), 0
-        return x, Operands(centre, low, high, wide)
+        return x, Operands(centre, low, high, wide, reach)
 
     def _steps(self, codes: View, zero: View, narrow: bool = True) -> View:
         """The codes less their zero point, as int16; with `narrow`, int8 constants may stay."""

@@ -10,10 +10,16 @@ from graphir.backends.cpu_simd.planning.integers.convolution import IntegerConvo
 from graphir.backends.cpu_simd.planning.lowering import Lowering
 from graphir.backends.cpu_simd.planning.operation import Destination, Window
 from graphir.kernel.describe import surround
+from graphir.kernel.formula import Expr, operand
+from graphir.kernel.nest import compute
 from graphir.kernel.views import View
 from graphir.layers import Pool
-from graphir.sizes import is_open, larger
+from graphir.sizes import at_least, is_open, larger, needed
 from graphir.tensor import DType, Shape
+
+_LARGEST_EXACT_FLOAT = 1 << 24
+_DIGIT_BITS = 4
+_RADIX = 1 << _DIGIT_BITS
 
 
 @attrs.define(kw_only=True)
@@ -51,6 +57,32 @@ class IntegerLowering(Lowering):
 
     def _separate_products(self, to: Destination, a: View, b: View) -> None:
         self._products(Window(), 1, to, a, b.transpose((0, 2, 1)).insert_axes(2, 2), None)
+
+    def _open_product(self, to: Destination, a: View, b: View, bias: View | None = None) -> None:
+        """By the kernel for floats, which is exact on so few bits: `a` is cut in two if need be."""
+        depth, reach = a.shape[-1], self.operands.reach
+        weight = max(-self.operands.low, self.operands.high)
+        steps = operand(0, a.dtype).cast(DType.INT32) - self.operands.zero
+        if not is_open(depth) and depth * reach * weight <= _LARGEST_EXACT_FLOAT:
+            digits = [steps]
+        elif reach < _RADIX**2 and at_least(_LARGEST_EXACT_FLOAT, depth * _RADIX * weight):
+            digits = [steps & _RADIX - 1, steps >> _DIGIT_BITS]
+        else:
+            raise needed(sum(b.shape[-2:]), "multiplies such integers at known sizes only")
+        weights = self._as_floats(operand(0, b.dtype), b)
+        parts = [View.new(to.image.shape) for _ in digits]
+        for digit, part in zip(digits, parts, strict=True):
+            self._float_matrices(self._as_floats(digit, a), weights, part)
+        addends = [*parts, *filter(None, [bias])]
+        terms = [operand(at, x.dtype).cast(self._sum_type) for at, x in enumerate(addends)]
+        terms[1 : len(parts)] = [each << _DIGIT_BITS for each in terms[1 : len(parts)]]
+        others = (operand(at, x.dtype) for at, x in enumerate(to.operands, len(addends)))
+        result = to.formula(sum(terms[1:], start=terms[0]), *others)
+        self.work.append(compute(to.image, result, *addends, *to.operands))
+
+    def _as_floats(self, integers: Expr, x: View) -> View:
+        self.work.append(compute(floats := View.new(x.shape), integers.cast(DType.FLOAT32), x))
+        return floats
 
     def _products(
         self, window: Window, groups: int, to: Destination, x: View, w: View, bias: View | None

@@ -22,10 +22,6 @@ class Phase:
     axis: Axis
     padding: int
 
-    @property
-    def outputs(self) -> range:
-        return range(self.first, self.first + self.count * self.stride, self.stride)
-
     def outputs_of(self, image: View, axis: int) -> View:
         return image.slice(axis, self.first, self.count, self.stride)
 
