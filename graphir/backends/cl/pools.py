@@ -15,7 +15,7 @@ from graphir.backends.cl.syntax import value_type
 from graphir.backends.cl.windows import Slide
 from graphir.kernel import functions as fn
 from graphir.kernel.casts import convert, widen
-from graphir.kernel.descriptions.sliding import overlaps_much, window_counts
+from graphir.kernel.descriptions.sliding import has_known_counts, overlaps_much, window_counts
 from graphir.kernel.formula import Expr, operand
 from graphir.kernel.nest import combining, neutral, reduce
 from graphir.kernel.quantized.codes import Encoding, has_one_scale
@@ -33,6 +33,8 @@ _MOST_TAPS_ALONE = 32
 
 def takes_pool(layer: Pool, x: TensorInfo) -> bool:
     if overlaps_much(layer, x.shape):
+        return False
+    if layer.function != "max" and not has_known_counts(layer, x.shape):
         return False
     if x.quantization is None:
         return x.dtype is not DType.BOOL

@@ -68,7 +68,10 @@ def lower_product(
         return
     source, y = Encoding.of(infos[0]), Encoding.of(*layer.infer(*infos))
     depth = x.shape[-1] if isinstance(layer, MatMul) else math.prod(w.shape[1:])
-    dtype, largest = sum_type(depth, *infos[:2]), depth << 8 * (x.dtype.itemsize + w.dtype.itemsize)
+    dtype, largest = (
+        sum_type(depth, *infos[:2]),
+        depth * 256 ** (x.dtype.itemsize + w.dtype.itemsize),
+    )
     with_bias = dtype if all(_fits_beside(each, largest) for each in bias) else DType.INT64
     sums = _plus(operand(0, dtype).cast(with_bias), bias, parameters)
     scales = source.scale * np.array(weights.scales)

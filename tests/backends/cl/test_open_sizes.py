@@ -48,3 +48,17 @@ def test_a_stream_appends_to_its_cache_where_it_lies_on_the_device(launches, lat
 
     assert sum(launch.is_copy for launch in launches) == len(CACHES)
     assert not any(launch.is_copy for launch in latest())
+
+
+def test_padded_means_and_products_of_codes_keep_one_program(monkeypatch):
+    b = gi.GraphBuilder()
+    pooled = b.average_pool(b.input("x", (1, "height", "width", 4)), (3, 3), padding="same")
+    codes = b.quantize(pooled, "int8", gi.Quantization(0.02, 1))
+    turned = b.transpose(codes, (0, 1, 3, 2))
+    b.output("pooled", pooled)
+    b.output("y", b.matmul(turned, codes, quantization=gi.Quantization(0.05, 0)))
+    model, reference = (gi.compile(b.build(), [name], exact=True) for name in ("cl", "ref"))
+    monkeypatch.delattr(ClBackend, "compile")
+    for size in (4, 11):
+        x = np.random.default_rng(size).standard_normal((1, size, size + 3, 4), np.float32)
+        assert_close(model.run({"x": x}), reference.run({"x": x}))
