@@ -82,7 +82,7 @@ _HOMES = {
     "quantize_array": "tools.quantizer",
     "save": "frontends.saving",
 }
-_MODULES = ("builder", "graph", "layers", "passes", "pattern", "rewrite")
+_MODULES = ("builder", "frontends", "graph", "layers", "passes")
 
 
 def __getattr__(name: str) -> Any:

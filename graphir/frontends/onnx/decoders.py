@@ -5,10 +5,11 @@ from graphir.frontends.onnx.caches import SlidingCache, first_rows, grown
 from graphir.frontends.onnx.conversion import Operator, Results, Size, converts
 from graphir.frontends.onnx.heads import after_past, as_heads, group_size, joined_heads, refuse
 from graphir.frontends.onnx.indexing import counting
-from graphir.frontends.onnx.normalization import rms_norm
+from graphir.frontends.onnx.normalization import rms_norm, skipped
 from graphir.frontends.onnx.rotary import turn_heads
 from graphir.graph import Value
 from graphir.layers import Attention, Gather
+from graphir.layers.composing import widen
 from graphir.sizes import same
 from graphir.tensor import DType
 
@@ -175,5 +176,6 @@ def skip_rms_norm(
     epsilon: float = 1e-12,
 ) -> Results:
     refuse("output", mean=op.wants(1), inv_std_var=op.wants(2))
-    total = x + skip if bias is None else x + skip + bias
-    return [rms_norm(op, total, scale, epsilon=epsilon), None, None, total]
+    total = skipped(x, skip, bias)
+    y = rms_norm(op, total, widen(scale), epsilon=epsilon)
+    return [op.cast(y, x.info.dtype), None, None, op.cast(total, x.info.dtype)]

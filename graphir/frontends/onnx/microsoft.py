@@ -9,6 +9,7 @@ from graphir.frontends.onnx.integer_products import centred, integer_matmul
 from graphir.frontends.onnx.quantization import dequantize, dynamic_quantize, quantize
 from graphir.frontends.onnx.windows import WindowAttributes
 from graphir.graph import Value
+from graphir.layers.composing import widen
 from graphir.tensor import DType
 
 
@@ -187,6 +188,8 @@ def skip_layer_norm(
     *,
     epsilon: float = 1e-12,
 ) -> Results:
-    total = x + skip if bias is None else x + skip + bias
-    results = normalization.layer_norm(op, total, scale, offset, epsilon=epsilon)
-    return [*results, total] if op.wants(3) else results
+    total = normalization.skipped(x, skip, bias)
+    scale, offset = widen(scale), None if offset is None else widen(offset)
+    y, *statistics = normalization.layer_norm(op, total, scale, offset, epsilon=epsilon)
+    results = [op.cast(y, x.info.dtype), *statistics]
+    return [*results, op.cast(total, x.info.dtype)] if op.wants(3) else results

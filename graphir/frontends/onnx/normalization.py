@@ -148,6 +148,12 @@ def layer_norm(
     return [y, mean, op.unary("rsqrt", variance + epsilon)]
 
 
+def skipped(x: Value, skip: Value, bias: Value | None) -> Value:
+    """What ONNX Runtime's Skip operators normalise. In half precision it could overflow."""
+    total = widen(x) + widen(skip)
+    return total if bias is None else total + widen(bias)
+
+
 # ONNX Runtime's optimiser writes the second name, in the standard domain.
 @converts("RMSNormalization", "SimplifiedLayerNormalization")
 def rms_norm(

@@ -28,6 +28,8 @@ from graphir.tensor import Array, DType, Shape
 
 # With an element in more windows than this, they are better off sharing their work.
 _MOST_OVERLAPS, _MOST_OVERLAPS_IN_A_ROW = 48, 24
+# A larger window is worth cutting up for fewer overlaps.
+_MOST_SHARED_TAPS = 256
 _STAGE_TAPS, _MOST_UNROLLED_TAPS = 4, 8
 
 
@@ -36,7 +38,9 @@ def overlaps_much(layer: Pool, shape: Shape) -> bool:
     counts = layer.output_sizes(shape[1:-1], layer.window, layer.ceil)
     pairs = zip(map(ceil_div, layer.window, layer.strides), counts, strict=True)
     overlaps = [most if is_open(count) else min(most, count) for most, count in pairs]
-    return math.prod(overlaps) > _MOST_OVERLAPS or max(overlaps) > _MOST_OVERLAPS_IN_A_ROW
+    is_wide = math.prod(layer.window) > _MOST_SHARED_TAPS
+    most = _MOST_OVERLAPS_IN_A_ROW if is_wide else _MOST_OVERLAPS
+    return math.prod(overlaps) > most or max(overlaps) > _MOST_OVERLAPS_IN_A_ROW
 
 
 def padded(

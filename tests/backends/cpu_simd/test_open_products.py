@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import graphir as gi
-from graphir.backends.cpu_simd import executable
+from graphir.backends.cpu_simd import CpuSimdBackend, executable
 from tests.backends.cpu_simd.fences import fences
 from tests.frontends.onnx.files import assert_agree, noise, parse, runtime_session
+from tests.kernel.running import TARGETS
 
 
 def results(model, inputs, monkeypatch, **options):
@@ -91,3 +92,17 @@ def test_a_quantized_resize_has_the_bits_of_ref(dtype, coordinates, monkeypatch)
 
     for feeds, found in zip(inputs, results(b.build(), inputs, monkeypatch), strict=True):
         np.testing.assert_array_equal(found["y"], reference.run(feeds)["y"])
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_products_in_float64(target):
+    rng, b = np.random.default_rng(0), gi.GraphBuilder()
+    x, w, bias = (rng.standard_normal(shape) for shape in [(2, 13, 21), (75, 21), (75,)])
+    given = b.input("x", (2, "rows", 21), "float64")
+    dense = b.fully_connected(given, *(b.constant(each, "float64") for each in (w, bias)))
+    b.output("y", b.relu(b.matmul(b.transpose(given, (0, 2, 1)), dense)))
+
+    with fences():
+        y = gi.compile(b.build(), [CpuSimdBackend(target)], threads=2)(x)
+
+    np.testing.assert_allclose(y, np.maximum(x.swapaxes(1, 2) @ (x @ w.T + bias), 0), atol=1e-11)

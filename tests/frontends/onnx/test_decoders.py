@@ -188,3 +188,13 @@ def test_the_standard_attention_is_one_layer(inputs, attributes):
     kinds = {node.layer.kind for node in gi.load(model)}
     assert "Attention" in kinds
     assert "Softmax" not in kinds
+
+
+@pytest.mark.parametrize("name", ["SkipLayerNormalization", "SkipSimplifiedLayerNormalization"])
+def test_the_sum_of_a_skip_may_be_too_large_for_float16(name):
+    x = np.float16([[[60_000, -60_000] * 4]])
+    model, feeds = model_of(f"com.microsoft.{name}", (x, x, np.ones(8, np.float16)))
+
+    (y,) = gi.compile(model).run(feeds).values()
+
+    np.testing.assert_array_equal(y, np.sign(x))

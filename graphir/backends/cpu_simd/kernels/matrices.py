@@ -4,9 +4,11 @@ from typing import Generic, NamedTuple, TypeVar
 
 import attrs
 
+from graphir.backends.cpu_simd.kernels.formulas import element_type
 from graphir.backends.cpu_simd.native.calls import Kernel, KernelEmitter
-from graphir.backends.cpu_simd.native.emitter import Pointer, Reg
+from graphir.backends.cpu_simd.native.emitter import Pointer, Reg, vector_type
 from graphir.backends.cpu_simd.native.runs import Part, first_lanes
+from graphir.tensor import DType
 
 T = TypeVar("T")
 
@@ -37,10 +39,13 @@ class MatrixArguments(NamedTuple, Generic[T]):
 
 @attrs.frozen
 class MatrixKernel(Kernel):
+    dtype: DType = DType.FLOAT32
+    """Or float64, of which a vector takes two registers."""
+
     def emit(self, code: KernelEmitter) -> None:
         n = MatrixArguments(*code.integers(len(MatrixArguments._fields)))
-        a, b, y = map(code.pointer, (n.a, n.b, n.y))
-        lanes, vectors = code.target.lanes, 4 if code.target.registers > 16 else 2
+        a, b, y = (code.pointer(at, element_type(self.dtype)) for at in (n.a, n.b, n.y))
+        lanes, vectors = code.target.lanes, code.target.registers // 2 // self.dtype.itemsize
         tiles = (n.rows + (TILE_ROWS - 1)) // TILE_ROWS
         whole = n.columns // (lanes * vectors) * (lanes * vectors)
         for tile in code.loop(n.stop, n.first):
@@ -62,7 +67,8 @@ def _tile(
     n: MatrixArguments[Reg], a: list[Pointer], b: Pointer, y: list[Pointer], parts: list[Part]
 ) -> None:
     code = b.code
-    sums = [[code.variable(code.vector(0)) for _ in parts] for _ in a]
+    zero = code.constant(vector_type(code.target.lanes, b.element), 0)
+    sums = [[code.variable(zero) for _ in parts] for _ in a]
     for step in code.loop(n.depth):
         weights = [part.load(b + step * n.b_row) for part in parts]
         for row, totals in zip(a, sums, strict=True):

@@ -49,7 +49,7 @@ from graphir.kernel.views import View
 from graphir.layers import Conv, FullyConnected, Layer, MatMul, Pool, TransposeConv
 from graphir.layers.products import Product
 from graphir.layers.spatial import Windowed
-from graphir.sizes import is_open, larger, needed
+from graphir.sizes import is_open, larger, needed, typical
 from graphir.sizes.multiples import ceil_div
 from graphir.tensor import DType, Shape
 
@@ -66,6 +66,7 @@ _MOST_PLANES = 4
 _WIDEST_WINDOW = 128
 _MOST_PHASES = 4096
 _MOST_CACHED_BYTES = 32 << 20
+_SMALLEST_FLOAT64_SIDE = 8
 
 
 def fits_row_kernels(layer: Layer, inputs: Sequence[Value]) -> bool:
@@ -135,6 +136,7 @@ class Lowering:
             return
         layer, own = anchor_of(node)
         takes = isinstance(layer, HEAVY_LAYERS) and own[0].info.dtype is DType.FLOAT32
+        takes |= _is_large_in_float64(layer, node.output, own)
         if not (takes and fits_row_kernels(layer, own) and node.output.info.size):
             self.work += describe(node, self.storage, self.exact)
             return
@@ -334,7 +336,7 @@ class Lowering:
 
     def _fully_connected(self, to: Destination, x: View, w: View, bias: View | None = None) -> None:
         outputs, depth = w.shape
-        if is_open(outputs, depth):
+        if is_open(outputs, depth) or x.dtype is DType.FLOAT64:
             self._open_product(to, x, w.transpose((1, 0)), bias)
             return
         rows = x.size // depth
@@ -360,7 +362,7 @@ class Lowering:
     def _matmul(self, to: Destination, a: View, b: View) -> None:
         *batch, rows, columns = to.image.shape
         depth, count = a.shape[-1], math.prod(batch)
-        if is_open(depth, columns, *b.shape[-2:]):
+        if is_open(depth, columns, *b.shape[-2:]) or a.dtype is DType.FLOAT64:
             self._open_product(to, a, b)
             return
         if b.size == depth * columns:
@@ -377,13 +379,13 @@ class Lowering:
         self.work.append(Convolution(a, Window(), to, b, None, 1, self.target, self.store))
 
     def _open_product(self, to: Destination, a: View, b: View, bias: View | None = None) -> None:
-        if a.dtype is not DType.FLOAT32 or b.dtype is not DType.FLOAT32:
+        if not a.dtype.is_float or b.dtype is not a.dtype:
             raise needed(sum(b.shape[-2:]), "multiplies these types at known sizes only")
-        is_plain = to.formula == identity() and bias is None and to.image.is_dense
-        sums = to.image if is_plain else View.new(to.image.shape)
+        is_plain = to.formula == identity(a.dtype) and bias is None and to.image.is_dense
+        sums = to.image if is_plain else View.new(to.image.shape, a.dtype)
         self._float_matrices(a, b, sums)
         if bias is not None:
-            self.work.append(compute(sums, operand(0) + operand(1), sums, bias))
+            self.work.append(compute(sums, operand(0, a.dtype) + operand(1, a.dtype), sums, bias))
         if not is_plain:
             self.work.append(compute(to.image, to.formula, sums, *to.operands))
 
@@ -461,6 +463,13 @@ class Lowering:
         nests, view = reshaped(x, shape)
         self.work += nests
         return view
+
+
+def _is_large_in_float64(layer: Layer | None, y: Value, inputs: Sequence[Value]) -> bool:
+    """A nest does as well for a product that fills no tile."""
+    is_product = isinstance(layer, FullyConnected | MatMul) and y.info.rank > 1
+    is_wide = is_product and inputs[0].info.dtype is DType.FLOAT64
+    return is_wide and min(map(typical, y.shape[-2:])) >= _SMALLEST_FLOAT64_SIDE
 
 
 def _is_one_row(x: View, window: Window, to: Destination) -> bool:

@@ -1,4 +1,4 @@
-"""Plans a matrix product whose depth or columns are open."""
+"""Plans a matrix product whose depth or columns are open, or whose type is float64."""
 
 from collections.abc import Sequence
 
@@ -25,4 +25,5 @@ class Matrices(Standalone):
         layout = [view.strides[axis] for axis in (0, 1) for view in self.views]
         words = *map(Place.of, self.views), *layout, rows, depth, columns
         shares = shared_out(Span(0, count * ceil_div(rows, TILE_ROWS)), cycles, threads)
-        return [[[Call(MatrixKernel(), MatrixArguments._make((*words, *x)))] for x in shares]]
+        kernel = MatrixKernel(self.views[0].dtype)
+        return [[[Call(kernel, MatrixArguments._make((*words, *x)))] for x in shares]]
