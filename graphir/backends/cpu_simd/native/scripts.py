@@ -54,12 +54,14 @@ class ScriptKernel(Kernel):
         table = Pointer(arguments, "i64") + (0 - here)
         number = code.variable(0)
         with code.forever() as end:
-            code.leave_if(number.get() >= count, end)
-            fields = table + (first + number.get() * len(Instruction._fields))
-            operation, to, *operands = ((fields + n).load() for n in range(5))
-            a, b, c = ((table + position).load() for position in operands)
-            number.set(number.get() + 1)
-            with code.when(operation <= Operation.MAX):
+            # A loop of their own, so that the next of these never waits to see if a jump is taken.
+            with code.forever() as other:
+                code.leave_if(number.get() >= count, end)
+                fields = table + first + number.get() * len(Instruction._fields)
+                operation, to, *operands = ((fields + n).load() for n in range(5))
+                a, b, c = ((table + position).load() for position in operands)
+                number.set(number.get() + 1)
+                code.leave_if(operation > Operation.MAX, other)
                 extreme = code.select((a < b).equals(operation.equals(Operation.MIN)), a, b)
                 is_sum = operation.equals(Operation.MULTIPLY_ADD)
                 (table + to).store(code.select(is_sum, a * b + c, extreme))
