@@ -202,7 +202,7 @@ class _IntegerTile(_Tile):
         is_low = 2 * count * layout.planes <= _SUMS_THAT_HIDE_LATENCY
         # Few sums fit in registers, and each is then split so that no product waits for another.
         totals = code.stack(code.vector(0).type, count) if is_low else results
-        chains = min(layout.parts, 2) if is_low else 1
+        chains = 2 if is_low else 1
         totals = Pointer(totals.address)
         for at in range(count):
             (totals + at * self.lanes).store(code.vector(0))
@@ -256,12 +256,12 @@ class _IntegerTile(_Tile):
     def _add_steps(
         self, sums: dict[_Sum, Variable], steps: Iterator[tuple[Pointer, _Inputs]], chains: int
     ) -> None:
-        for step, inputs in steps:
+        for number, (step, inputs) in enumerate(steps):
             words = self.words(step)
             for part in range(self.layout.parts):
                 codes = [self._codes(word, part) for word in words]
                 for at, total in sums.items():
-                    if at.chain == part % chains:
+                    if at.chain == (number * self.layout.parts + part) % chains:
                         word = inputs.get(at.row, part, at.plane)
                         total.set(self._dot(total.get(), codes[at.vector], word))
 
