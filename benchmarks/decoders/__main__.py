@@ -20,7 +20,7 @@ def main() -> None:
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=["speed"])
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--passages", type=int, default=16, help="of 256 tokens, for perplexity")
     parser.add_argument("--long", action="store_true", help="also time steps with a long cache")
     options = parser.parse_args()
@@ -61,7 +61,7 @@ def print_memory(folder: Path, kinds: list[Kind]) -> None:
         command = [sys.executable, "-m", "benchmarks.decoders.memory", engine, str(path)]
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
 
-    _header("File", "Resident MB (peak)", "ONNX Runtime", "llama.cpp")
+    _header("File", "Resident MiB (peak)", "ONNX Runtime", "llama.cpp")
     for kind in kinds:
         llama = megabytes("LlamaCpp", gguf_file(kind.gguf))
         for file in kind.files:

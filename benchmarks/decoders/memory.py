@@ -1,4 +1,4 @@
-"""`python -m benchmarks.decoders.memory ENGINE FILE`: megabytes after a short chat, and at most."""
+"""`python -m benchmarks.decoders.memory ENGINE FILE`: MiB after a short chat, and at most."""
 
 import sys
 from pathlib import Path

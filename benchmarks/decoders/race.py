@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -24,18 +24,28 @@ from benchmarks.timing import interleave
 
 PROMPT, LONG_CONTEXT = 256, 2048
 _STEPS_BEFORE_REWINDING = 64
+Rounds: TypeAlias = dict[str, list[float]]
 
 
 class Result(NamedTuple):
     task: str
     file: str
-    seconds: float
-    peers: dict[str, float]
+    rounds: list[float]
+    peer_rounds: Rounds
     bytes_read: float = 0
 
     @property
+    def seconds(self) -> float:
+        return statistics.median(self.rounds)
+
+    @property
+    def peers(self) -> dict[str, float]:
+        return {name: statistics.median(times) for name, times in self.peer_rounds.items()}
+
+    @property
     def ratio(self) -> float:
-        return min(self.peers.values()) / self.seconds
+        """The median over the rounds, against the peer for which that is least."""
+        return min(float(np.median(np.divide(x, self.rounds))) for x in self.peer_rounds.values())
 
 
 def bandwidth(threads: int) -> float:
@@ -61,7 +71,7 @@ def race(
         engines[f"ONNX Runtime {file}"] = OnnxRuntime(folder / file, threads)
     _check_agreement(engines, ids[:PROMPT])
 
-    def results(task: str, times: Mapping[str, float], bytes_read: float = 0) -> Iterator[Result]:
+    def results(task: str, times: Rounds, bytes_read: float = 0) -> Iterator[Result]:
         for file in kind.files:
             peers = {name: times[name] for name in shared if name in times}
             peers["ONNX Runtime"] = times[f"ONNX Runtime {file}"]
@@ -72,7 +82,7 @@ def race(
             engine.truncate(min(engine.length, PROMPT))
             for start in range(engine.length, context, PROMPT):
                 engine.feed(ids[start : start + PROMPT])
-        times = _times(racers, partial(_step, ids, context), 4 * rounds, warm_up=True)
+        times = _times(racers, partial(_step, ids, context), 2 * rounds, warm_up=True)
         read = PARAMETERS * kind.bytes_per_weight + context * CACHE_BYTES_PER_TOKEN
         return results(task, times, read)
 
@@ -95,10 +105,9 @@ def _check_agreement(engines: Mapping[str, Engine], ids: Array) -> None:
 
 def _times(
     engines: Mapping[str, Engine], task: Callable[[Engine], None], rounds: int, warm_up: bool
-) -> dict[str, float]:
+) -> Rounds:
     calls = {name: partial(task, engine) for name, engine in engines.items()}
-    times = interleave(calls, 0, rounds, warm_up)
-    return {name: statistics.median(each) for name, each in times.items()}
+    return interleave(calls, 0, rounds, warm_up)
 
 
 def _prompt(ids: Array, engine: Engine) -> None:

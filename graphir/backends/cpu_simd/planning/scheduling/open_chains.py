@@ -33,6 +33,8 @@ _HEIGHTS = (1, 8, 64, 512, 4096)
 _TALLEST = 1 << 14
 # A few rows take as long as this many, since they wait for their weights.
 _FEWEST_BUSY_PIXELS = 4
+# A script works out each band's calls, which the cost model does not count.
+_TALLER_BANDS = 2
 
 
 class _Piece(NamedTuple):
@@ -106,7 +108,7 @@ def _band(chain: Chain, target: Target) -> int:
     """The most rows that go through the chain at a time. Wider images take fewer."""
     (_, height, width, _), multiple = chain[-1].output.shape, chain[-1].row_multiple
     tall = _stand_ins(chain, 1, _TALLEST if is_open(height) else height)
-    rows = best_sharing(tall, target, 1).band
+    rows = best_sharing(tall, target, 1).band * _TALLER_BANDS
     if is_open(width):
         rows = rows * tall[-1].output.shape[2] // width
     return larger(rows // multiple, 1) * multiple
