@@ -13,6 +13,8 @@ from graphir.runtime.program import NO_SIZES, Program, Runnable
 from graphir.sizes import Sizes
 from graphir.tensor import Array, TensorInfo
 
+_NO_ROOMS: Mapping[int, CallerBuffer] = {}
+
 
 class UnknownStateError(InputError, KeyError):
     """A KeyError too, so that `in` and `get` work as on any mapping."""
@@ -49,13 +51,14 @@ class State(MutableMapping[str, Array]):
         with self._lock:
             if self._initial is not program.initial_state:
                 self._adopt(program)
-            count, arrays, held = len(program.output_names), {}, [*self._arrays.values()]
-            rooms = {at: pair[held[at - count] is pair[0]] for at, pair in self._rooms.items()}
-            written = {**(targets or {}), **rooms} if rooms else targets
-            results = program.run([*inputs, *held], written, sizes)
+            count, arrays, rooms = len(program.output_names), {}, _NO_ROOMS
+            if self._rooms:
+                rooms = self._free_rooms(count)
+                targets = {**(targets or {}), **rooms}
+            results = program.run([*inputs, *self._arrays.values()], targets, sizes)
             # All states change at once, so a call that is interrupted changes none.
             for index, name in enumerate(self._arrays, count):
-                arrays[name] = rooms.get(index) or results[index]
+                arrays[name] = rooms[index] if index in rooms else results[index]
             self._arrays = arrays
         return results[:count]
 
@@ -104,6 +107,11 @@ class State(MutableMapping[str, Array]):
 
     def __repr__(self) -> str:
         return repr(self.saved())
+
+    def _free_rooms(self, first: int) -> Mapping[int, CallerBuffer]:
+        """`first` is the position of the first state among the outputs."""
+        held = [*self._arrays.values()]
+        return {at: pair[held[at - first] is pair[0]] for at, pair in self._rooms.items()}
 
     def _on_host(self) -> dict[str, Array]:
         return {

@@ -47,29 +47,27 @@ def pad(script: Script, layer: Pad, y: TypedView, x: TypedView) -> None:
 
 def _repeat_in_borders(script: Script, layer: Pad, y: View, x: View) -> None:
     """Along an axis whose borders are done, later ones keep to the interior, which is dense."""
-    rank = len(x.shape)
     axes = [axis for axis, pair in enumerate(layer.padding) if any(pair)]
-    picks = {axis: _sources(script, layer, axis, x.shape[axis], rank) for axis in axes}
+    picks = {axis: _sources(script, layer, axis, x, 0, y.shape[axis]) for axis in axes[1:]}
     for axis in axes:
         (before, after), size = layer.padding[axis], x.shape[axis]
-        own = picks.pop(axis)
+        picks.pop(axis, None)
         for start, count in ((0, before), (before + size, after)):
-            border, tables = (
-                y.slice(axis, start, count),
-                {axis: own.slice(axis - rank, start, count)},
-            )
-            moves = [Move(t, x.strides[a], x.shape[a]) for a, t in (tables | picks).items()]
+            border = y.slice(axis, start, count)
+            tables = {axis: _sources(script, layer, axis, x, start, count), **picks}
+            moves = [Move(table, x.strides[a], x.shape[a]) for a, table in tables.items()]
             script.store(border, script.load(held(x, [axis, *picks], border.shape), *moves))
         y = y.slice(axis, before, size)
 
 
-def _sources(script: Script, layer: Pad, axis: int, size: int, rank: int) -> View:
-    """For each place along a padded axis, the one in the input that it repeats."""
-    before, after = layer.padding[axis]
+def _sources(script: Script, layer: Pad, axis: int, x: View, start: int, count: int) -> View:
+    """For some places along a padded axis, the one in the input that each repeats."""
+    (before, after), size, rank = layer.padding[axis], x.shape[axis], len(x.shape)
     if not is_open(size, before, after):
-        return along(np.pad(np.arange(size), (before, after), layer.mode), DType.INT32, axis, rank)
-    places = script.positions(before + size + after, DType.INT64, rank - 1 - axis)
-    place, last = script.load(places) - script.size(before), script.size(size - 1)
+        whole = np.pad(np.arange(size), (before, after), layer.mode)
+        return along(whole[start : start + count], DType.INT32, axis, rank)
+    places = script.positions(count, DType.INT64, rank - 1 - axis)
+    place, last = script.load(places) + script.size(start - before), script.size(size - 1)
     if layer.mode == "edge":
         return script.keep(fn.minimum(fn.maximum(place, place.like(0)), last))
     period = {"wrap": size, "reflect": 2 * size - 2, "symmetric": 2 * size}[layer.mode]
