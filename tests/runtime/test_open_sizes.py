@@ -54,7 +54,7 @@ def test_every_size_runs_the_program_that_compile_made(
 ):
     path = mixer(tmp_path)
     model, peer = gi.compile(path, [each_backend]), runtime_session(path)
-    monkeypatch.delattr(executable, "machine_code")
+    monkeypatch.delattr(executable, "machine_codes")
 
     for size in (3, 5), (1, 1), (0, 4), (2, 0), (7, 130), (3, 5):
         assert_agree(model.run(feeds := mixed(*size)), peer.run(None, feeds))

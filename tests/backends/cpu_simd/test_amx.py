@@ -176,7 +176,6 @@ def test_the_kernels_compile_on_any_machine(monkeypatch):
 
     monkeypatch.setattr(backend, "host_target", lambda _: target)
     monkeypatch.setattr(backend, "check_loading", lambda _: None)
-    monkeypatch.setattr(executable, "machine_code", lambda driver, _: compile_only([driver])[0])
     monkeypatch.setattr(executable, "machine_codes", compile_only)
     rng, shapes = np.random.default_rng(0), [(1, 17, 17, 64), (32, 3, 3, 64)]
     codes, _ = product(rng, layers.Conv, *shapes, "uint8", **window())

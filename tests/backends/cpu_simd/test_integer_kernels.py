@@ -96,7 +96,6 @@ def test_the_arm_kernels_compile_and_call_no_helper(monkeypatch, name, instructi
         return [SimpleNamespace(address=0) for _ in kernels]
 
     monkeypatch.setattr(backend, "host_target", lambda _: target)
-    monkeypatch.setattr(executable, "machine_code", lambda driver, _: compile_only([driver])[0])
     monkeypatch.setattr(executable, "machine_codes", compile_only)
     for each in ("stem/uint8", "conv/long_sum", "depthwise/few", "dense/int8", "max/uint8"):
         gi.compile(case(each)[0], backends=[CpuSimdBackend()], threads=1, exact=True)
